@@ -92,3 +92,11 @@ def needs():
 def mount_namespaces(needs, tmp_path_factory):
     command = [*with_tmpfs(tmp_path_factory.mktemp("mount"), "1m"), "true"]
     needs(shutil.which("unshare") and subprocess.run(command).returncode == 0, "root or user namespaces")
+
+
+@pytest.fixture(scope="session")
+def no_network(needs):
+    """A prefix for a command, which runs it in a network namespace of its own."""
+    command = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    needs(shutil.which("unshare") and subprocess.run([*command, "true"]).returncode == 0, "root or user namespaces")
+    return command

@@ -30,6 +30,10 @@ class Unavailable(EnvfixError):
     exit_code = 3
 
 
+class NotServed(Unavailable):
+    """The server answers, but does not have the file."""
+
+
 class NodeFault(EnvfixError):
     """The one failure that a node's health check may exit non-zero for."""
 

@@ -1,6 +1,5 @@
 """A site's settings for conda and pip: mirrors, indexes, proxies, certificates and credentials."""
 
-import configparser
 import functools
 import os
 import re
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from envfix.errors import BadInput
+from envfix.memo import remembered
 from envfix.text import redact
 
 
@@ -76,12 +76,28 @@ def channel_address(name: str) -> str:
     return f"{str(base).rstrip('/')}/{name}" if base else name
 
 
+def channel_url(name: str) -> str:
+    """With a closing slash, and without credentials."""
+    address = redact(channel_address(name) + "/")
+    if "://" in address:
+        return address.rstrip("/") + "/"
+
+    def ask_library() -> str:
+        import rattler
+
+        return str(rattler.Channel(address.rstrip("/")).base_url)
+
+    return remembered("channel", name, ask_library) if address == f"{name}/" else ask_library()
+
+
 def verifies_certificates() -> bool:
     return str(os.environ.get("CONDA_SSL_VERIFY", _condarc().get("ssl_verify"))).lower() not in ("false", "no", "0")
 
 
 @functools.cache
 def _pip_settings() -> dict[str, str]:
+    import configparser
+
     home = os.path.expanduser("~")
     folders = [
         *os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":"),

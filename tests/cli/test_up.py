@@ -3,9 +3,15 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
+from envfix.advice.fit import build_in
+from envfix.advice.hardware import ArchList
+from envfix.curate.binary import confirmed_archs
+from envfix.errors import Unfit
+from envfix.stack.prefix import read_prefix
 from support.cli import REPOSITORY, envfix, environment
 
 pytestmark = pytest.mark.network
@@ -34,7 +40,7 @@ def test_a_built_wheel_takes_a_bare_folder_to_a_proven_environment(folder, no_dr
     env = environment(no_driver | {"PYTHONPATH": folder / "site"})
     done = subprocess.run([folder / "site/bin/envfix", "up"], cwd=folder, env=env, capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "PASS"), done.stdout + done.stderr
-    assert "@EXPLICIT" in (folder / "env.lock").read_text()
+    assert "# catalog: cpu\n" in (folder / "env.lock").read_text()
     assert f"source {folder}/env/activate" in done.stdout
 
 
@@ -53,12 +59,16 @@ def test_it_locks_around_a_broken_stack_and_then_reuses_what_it_made(folder, no_
         assert envfix(*arguments, *change, cwd=folder, env=no_driver | unreachable).code == 3
 
 
-def test_on_a_login_node_it_is_not_proven_on_gpus(folder, no_driver, nvml):
+def test_on_a_login_node_it_is_not_proven_on_gpus(db, folder, no_driver, nvml):
     target = ["--gpus", "2", "--gpu-model", "TITAN V", "--driver", "418"]
     result = envfix("up", "--json", "--ranks", "1", *target, cwd=folder, env=no_driver)
     assert (result.code, result.json["verdict"], result.json["backend"]) == (0, "warn", "gloo")
     assert "not proven on GPUs" in result.json["skipped"][0]["reason"]
     assert result.json["next"] == f"envfix burnin -p {folder}/env --gpus 2"
+    build = build_in(db, read_prefix(folder / "env"), "linux-64")
+    assert str(confirmed_archs(folder / "env", build)) == "3.5 5.0+PTX 6.0 6.1 7.0 7.5"
+    with pytest.raises(Unfit, match="does not have the true architecture list"):
+        confirmed_archs(folder / "env", replace(build, archs=ArchList.parse("3.5 5.0 6.0 6.1 7.0 7.5+PTX")))
     quick = ["burnin", "-p", folder / "env", "--json", "--workers", "0", "--ranks", "1", "--no-triage"]
     assert envfix(*quick, env=no_driver).json["verdict"] == "warn"
     # NVML shows GPUs that CUDA cannot open.

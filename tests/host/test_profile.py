@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from envfix.errors import BadInput
 from envfix.host.model import Gpu, Host
-from envfix.host.profile import parse_profiles, to_profile
+from envfix.host.profile import kinds_of_host, parse_profiles, to_profile
 
 GPU = {"name": "NVIDIA A100-SXM4-80GB", "compute_capability": "8.0", "memory_bytes": 85899345920}
 MINIMAL = {"schema": 1, "platform": "linux-64", "driver": "535.104.05", "glibc": "2.28", "gpus": [GPU]}
@@ -32,6 +32,15 @@ def test_any_value_is_read_or_refused_by_name(key, value):
         assert host.platform == "linux-64"
 
 
+def test_a_lock_reads_one_profile_of_each_kind_and_misses_no_kind():
+    changes = [{}, {"limits": {"cpus": 2}}, {}, {"glibc": "2.17"}, {"driver": "470.82"}, {"driver_state": "mismatch"}]
+    changes += [{"gpus": [GPU, GPU | {"compute_capability": "7.0"}]}, {"kernel": "3.10"}, {"platform": "linux-aarch64"}]
+    text = "\n".join(json.dumps(MINIMAL | {"hostname": f"n{at}"} | change) for at, change in enumerate(changes))
+    first, *others = kinds_of_host(text, "nodes.json")
+    assert first.hostname == "n[0-2]"
+    assert others == parse_profiles(text, "nodes.json")[3:]
+
+
 def test_labels_of_srun_and_keys_of_later_releases_are_passed_over():
     line = json.dumps(MINIMAL | {"later": 1})
     (host,) = parse_profiles(f"srun: job 7 queued\n 0: {line[:50]}\n 0: {line[50:]}\n", "nodes.json")
@@ -41,6 +50,7 @@ def test_labels_of_srun_and_keys_of_later_releases_are_passed_over():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (json.dumps(MINIMAL) + "\n" + json.dumps(MINIMAL | {"gpus": 2}), "line 2: gpus: expected a list"),
         ("", "holds no host profile"),
         (json.dumps(MINIMAL) + "\n" + json.dumps(MINIMAL)[:-9], "line 2: the JSON is damaged"),
         (json.dumps(MINIMAL) + "\nnode2 says " + json.dumps(MINIMAL), "line 2: text stands before"),
@@ -48,6 +58,7 @@ def test_labels_of_srun_and_keys_of_later_releases_are_passed_over():
         (json.dumps(MINIMAL | {"gpus": [{"compute_capability": 8.0}]}), r"gpus\[0\].compute_capability: expected text"),
     ],
 )
-def test_refusals(text, message):
+@pytest.mark.parametrize("parse", [parse_profiles, kinds_of_host])
+def test_refusals(parse, text, message):
     with pytest.raises(BadInput, match=message):
-        parse_profiles(text, "nodes.json")
+        parse(text, "nodes.json")

@@ -1,4 +1,4 @@
-"""Locks from the real conda-forge, judged by rules written out here and not by the database."""
+"""Locks from the catalog and from the real conda-forge, judged by rules written out here and not by the database."""
 
 import re
 
@@ -8,8 +8,6 @@ from envfix.lock import formats
 from envfix.versions import version
 from support.cli import envfix
 from support.nvml import MODELS
-
-pytestmark = pytest.mark.network
 
 # For each host, the ranges [from, below) that the CUDA toolkit, cuDNN and NCCL must lie in.
 HOSTS = {
@@ -25,10 +23,19 @@ HOSTS = {
 }
 
 
+@pytest.mark.parametrize("source", ["catalog", pytest.param("solver", marks=pytest.mark.network)])
 @pytest.mark.parametrize(("models", "driver", "glibc", "cuda", "cudnn", "nccl"), HOSTS.values(), ids=HOSTS)
-def test_detected_and_described_hosts_get_one_fitting_stack(nvml, models, driver, glibc, cuda, cudnn, nccl):
+def test_detected_and_described_hosts_get_one_fitting_stack(
+    nvml, no_network, tmp_path, source, models, driver, glibc, cuda, cudnn, nccl
+):
     common = ["lock", "--gpus", "2", *(["--glibc", glibc] if glibc else [])]
-    detected = envfix(*common, env=nvml(driver, *models * 2))
+    if source == "catalog":
+        detected = envfix(*common, env=nvml(driver, *models * 2) | {"ENVFIX_CACHE_DIR": tmp_path}, before=no_network)
+        assert re.search("^# verified: 20", detected.out, re.MULTILINE), detected.err
+    else:
+        common.append("--latest")
+        detected = envfix(*common, env=nvml(driver, *models * 2))
+        assert "# verified" not in detected.out
     described = envfix(*common, "--offline", "--driver", driver, *(f"--gpu-model={MODELS[one][0]}" for one in models))
     assert detected.code == described.code == 0, detected.err + described.err
     lock = formats.parse(detected.out, "detected")

@@ -87,8 +87,8 @@ def test_credentials_stay_out(likeness, tmp_path, form):
 def test_offline_uses_the_index_of_an_earlier_run(likeness, tmp_path):
     with serving(likeness.folder.parent) as server:
         env = {"CONDA_CHANNEL_ALIAS": server.url, "ENVFIX_CACHE_DIR": tmp_path}
-        assert envfix("lock", "--gpus", "0", "--offline", env=env).code == 3
-        online = envfix("lock", "--gpus", "0", env=env)
+        assert envfix("lock", "--latest", "--gpus", "0", "--offline", env=env).code == 3
+        online = envfix("lock", "--latest", "--gpus", "0", env=env)
         server.requests.clear()
-        assert envfix("lock", "--gpus", "0", "--offline", env=env).out == online.out != ""
+        assert envfix("lock", "--latest", "--gpus", "0", "--offline", env=env).out == online.out != ""
         assert not server.requests

@@ -27,6 +27,21 @@ class Match:
     condition: Condition
     evidence: tuple[str, ...]
 
+    @property
+    def steers(self) -> bool:
+        """Whether a lock tries to escape it, by other versions."""
+        advisory = self.advisory
+        is_known_bug = advisory.kind == "version-bug" and advisory.proven and advisory.severity != "info"
+        return is_known_bug and bool(self.condition.packages)
+
+    @property
+    def rules_out(self) -> bool:
+        """Whether a lock must escape it."""
+        return self.steers and self.advisory.severity == "error" and not self.advisory.needs_evidence
+
+    def __str__(self) -> str:
+        return f"{', '.join(self.evidence)}: {self.advisory.summary} [{self.advisory.id}]"
+
     def finding(self) -> Finding:
         if self.advisory.proven:
             return self.advisory.finding(self.evidence)

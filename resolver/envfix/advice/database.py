@@ -1,7 +1,6 @@
 """Loads compat/, a later edition of it, and the advisories of the site."""
 
 import datetime
-import difflib
 import functools
 import json
 import os
@@ -10,14 +9,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from envfix import records, toml
+from envfix import records
 from envfix.advice.advisory import Advisory
 from envfix.advice.builds import Builds, Libraries, Releases
 from envfix.advice.hardware import Drivers, Gpus
 from envfix.advice.logs.lore import Lore
 from envfix.advice.translations import Translations
 from envfix.errors import BadInput
-from envfix.files import user_dir
+from envfix.files import site_folders, user_dir
+from envfix.memo import remembered
 from envfix.stack.model import Package, Stack
 
 T = TypeVar("T")
@@ -71,6 +71,8 @@ class Database:
     def advisory(self, name: str) -> Advisory:
         """For an id that the user typed."""
         if name not in self.advisories:
+            import difflib
+
             close = [
                 *(one for one in self.advisories if name in one),
                 *difflib.get_close_matches(name, self.advisories),
@@ -83,30 +85,36 @@ class Database:
 @functools.cache
 def current() -> Database:
     """The newest edition, with the site's advisories on top."""
-    db = newest_edition()
-    for folder in site_folders():
-        db = replace(db, advisories=db.advisories | _advisories(_files(folder), str(folder), ""))
-    return db
+    files, source = _newest_files()
+    sites = {str(folder): _files(folder) for folder in site_folders("ENVFIX_ADVISORIES", "advisories")}
+
+    def make() -> Database:
+        db = load(files, source)
+        for folder, texts in sites.items():
+            db = replace(db, advisories=db.advisories | _advisories(texts, folder, ""))
+        return db
+
+    return remembered("database", (files, sites), make)
 
 
 def newest_edition() -> Database:
-    files = stored_update().get("files")
-    if files and _parse(About, files, ABOUT, str(update_path())).edition > bundled().about.edition:
-        return load(files, str(update_path()))
-    return bundled()
+    return load(*_newest_files())
 
 
 @functools.cache
 def bundled() -> Database:
-    return load(_files(BUNDLED) | _files(BUNDLED / "advisories", "advisories/"), str(BUNDLED))
+    return load(_bundled_files(), str(BUNDLED))
 
 
-def site_folders() -> list[Path]:
-    named = [Path(folder) for folder in os.environ.get("ENVFIX_ADVISORIES", "").split(":") if folder]
-    if missing := [folder for folder in named if not folder.is_dir()]:
-        raise BadInput(f"ENVFIX_ADVISORIES names {missing[0]}, which is not a folder")
-    usual = (Path("/etc/envfix/advisories"), user_dir("XDG_CONFIG_HOME", ".config") / "advisories")
-    return [*filter(os.path.isdir, usual), *named]
+def _newest_files() -> tuple[Mapping[str, str], str]:
+    ours, stored, source = _bundled_files(), stored_update().get("files"), str(update_path())
+    if stored and _parse(About, stored, ABOUT, source).edition > _parse(About, ours, ABOUT, str(BUNDLED)).edition:
+        return stored, source
+    return ours, str(BUNDLED)
+
+
+def _bundled_files() -> dict[str, str]:
+    return _files(BUNDLED) | _files(BUNDLED / "advisories", "advisories/")
 
 
 def update_path() -> Path:
@@ -155,11 +163,17 @@ def _advisories(files: Mapping[str, str], source: str, folder: str) -> dict[str,
 
 
 def _files(folder: Path, prefix: str = "") -> dict[str, str]:
-    paths = (path for path in folder.glob("*.[tT][oO][mM][lL]") if not path.name.startswith("."))
-    return {prefix + path.name: path.read_text(encoding="utf-8-sig", errors="replace") for path in paths}
+    texts = {}
+    for name in sorted(os.listdir(folder)):
+        if name.lower().endswith(".toml") and not name.startswith("."):
+            with open(f"{folder}/{name}", "rb", buffering=0) as stream:
+                texts[prefix + name] = stream.read().decode("utf-8-sig", "replace")
+    return texts
 
 
 def _parse(kind: type[T], files: Mapping[str, str], name: str, source: str) -> T:
+    from envfix import toml
+
     if name not in files:
         raise BadInput(f"{source} has no {name}")
     try:

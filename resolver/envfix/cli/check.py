@@ -45,7 +45,7 @@ def check(
     Example: (pip freeze; nvidia-smi) | envfix check -
     """
     db = database.current()
-    target = options.target_options(hosts, gpu_models, driver, glibc)
+    target = options.target_options(hosts, gpu_models, driver, glibc, each=True)
     if file and file.is_dir():
         raise BadInput(f"{file} is a folder", hint=f"to check an environment, write -p {file}")
     text = read_input(file, "listing") if file else ""

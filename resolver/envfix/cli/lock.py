@@ -19,11 +19,13 @@ from envfix.host import system
 from envfix.host.detect import detect
 from envfix.host.model import Host
 from envfix.lock import formats
+from envfix.lock.catalog import store
+from envfix.lock.catalog.answer import from_catalog
 from envfix.lock.formats import Format
 from envfix.lock.model import Lock
 from envfix.lock.request import Request
 from envfix.stack.model import Package
-from envfix.text import listing, size
+from envfix.text import size
 
 FormatOption = Annotated[
     Format | None, typer.Option("--format", help="Default: conda-lock for a .yml name, else explicit.")
@@ -51,7 +53,7 @@ def lock(
     driver: options.Driver = None,
     glibc: options.Glibc = None,
 ) -> None:
-    """Lock the newest PyTorch stack that fits the target.
+    """Lock a PyTorch stack that fits the target.
 
     Example: envfix lock torchvision --gpus 2 -o env.lock
     """
@@ -61,11 +63,11 @@ def lock(
     output = None if str(output) == "-" else output
     form = check_output(output, form)
     machines = target_hosts(database.current(), target, detect)
-    solved = solve(request, machines, output or Path(), offline=offline, explain=explain)
+    locked = obtain(request, machines, output or Path(), latest=latest, offline=offline, explain=explain)
     if output:
-        write_atomically(output, formats.render(solved, form))
+        write_atomically(output, formats.render(locked, form))
     else:
-        sys.stdout.write(formats.render(solved, form))
+        sys.stdout.write(formats.render(locked, form))
 
 
 def with_project(
@@ -89,35 +91,50 @@ def check_output(output: Path | None, chosen: Format | None) -> Format:
     return form
 
 
-def solve(
-    request: Request, hosts: Sequence[Host], path: Path, *, offline: bool, explain: bool, failed: Sequence[Package] = ()
+def obtain(
+    request: Request,
+    hosts: Sequence[Host],
+    path: Path,
+    *,
+    latest: bool,
+    offline: bool,
+    explain: bool,
+    failed: Sequence[Package] = (),
 ) -> Lock:
-    """Makes a lock, and tells standard error what the user should know about it."""
-    from envfix.lock.compose import make_lock
-    from envfix.lock.search import NoBuild
+    """Takes a lock from the catalog or the solver, and tells standard error what the user should know about it."""
+    db, progress = database.current(), StderrProgress()
+    catalog = [] if latest else store.current()
+    written = None if latest or failed else from_catalog(db, catalog, request, hosts)
+    if written is None:
+        from envfix.lock.compose import make_lock
+        from envfix.lock.search import NoBuild
 
-    progress = StderrProgress()
-    try:
-        with progress.step("Solving"):
-            locked = make_lock(
-                database.current(), request, hosts, offline=offline, failed=failed, base=path.parent, progress=progress
-            )
-    except NoBuild as failure:
-        for loser in failure.losers if explain else ():
-            show(str(loser), label="passed over: ", err=True)
-        raise
+        try:
+            with progress.step("Solving"):
+                written = make_lock(
+                    db,
+                    request,
+                    hosts,
+                    offline=offline,
+                    failed=failed,
+                    base=path.parent,
+                    progress=progress,
+                    catalog=catalog,
+                )
+        except NoBuild as failure:
+            for loser in failure.losers if explain else ():
+                show(str(loser), label="passed over: ", err=True)
+            raise
+    header = written.lock.header
     if explain:
-        if versions := listing(locked.choice.newer_other_kind, 20):
-            show(f"torch {versions}: the index has no build of the kind needed", label="passed over: ", err=True)
-        for loser in locked.choice.losers:
-            show(str(loser), label="passed over: ", err=True)
-        for name in dict.fromkeys(locked.choice.solved.avoided):
-            show(f"{database.current().advisories[name].summary} [{name}]", label="avoided: ", err=True)
-    for notice in locked.notices:
+        for line in written.passed_over():
+            show(line, label="passed over: ", err=True)
+        for name in filter(db.advisories.__contains__, header.get("advisories-avoided", "").split()):
+            show(f"{db.advisories[name].summary} [{name}]", label="avoided: ", err=True)
+    for notice in written.notices:
         progress.notice(notice)
-    for finding in locked.findings:
+    for finding in written.findings:
         show_finding(finding, err=True)
-    header = locked.lock.header
-    download = size(int(header["download-bytes"])) + " from conda" * bool(locked.lock.pypi)
+    download = size(int(header["download-bytes"])) + " from conda" * bool(written.lock.pypi)
     progress.notice(f"Locked {header['stack']}: {header['packages']} packages, {download}")
-    return locked.lock
+    return written.lock

@@ -1,49 +1,22 @@
 """The entry point, and the one place where a failure becomes a message and an exit code."""
 
 import contextlib
+import gc
 import io
 import os
 import signal
 import sys
-import traceback
+from collections.abc import Callable
 from types import FrameType
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
-
-from envfix import __version__
-from envfix.cli import burnin, check, db, detect, diagnose, install, lock, run, up
-from envfix.cli.terminal import show
+from envfix.cli.terminal import show, show_error
 from envfix.errors import EnvfixError, NodeFault, Unavailable
-
-app = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (up.up, detect.detect, lock.lock, install.install, burnin.burnin, check.check, diagnose.diagnose):
-    app.command()(command)
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.add_typer(db.app, name="db")
 
 
 class Interrupted(BaseException):
     def __init__(self, number: int) -> None:
         self.number = number
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        show(f"envfix {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def envfix(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
-) -> None:
-    """Pick, lock, install and prove a PyTorch environment for multi-GPU jobs."""
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
@@ -70,14 +43,27 @@ def _run_as_health_check() -> int:
     try:
         return int(isinstance(_run()[1], NodeFault))
     except Exception:
+        import traceback
+
         traceback.print_exc()
         return 0
+
+
+def _command_line() -> Callable[..., object]:
+    """Imported only now, so that Ctrl-C is handled from the start, and without collecting garbage meanwhile."""
+    gc.disable()
+    from envfix.cli.app import app_for
+
+    app = app_for(sys.argv[1:])
+    gc.freeze()
+    gc.enable()
+    return app
 
 
 def _run() -> tuple[int, EnvfixError | None]:
     try:
         try:
-            app(prog_name="envfix")
+            _command_line()(prog_name="envfix")
         finally:
             sys.stdout.flush()
     except SystemExit as ending:
@@ -89,16 +75,9 @@ def _run() -> tuple[int, EnvfixError | None]:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE, None
     except OSError as error:
-        return _fail(Unavailable(f"{error.filename}: {error.strerror}" if error.filename else str(error))), None
+        show_error(Unavailable(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
+        return Unavailable.exit_code, None
     except EnvfixError as error:
-        return _fail(error), error
+        show_error(error)
+        return error.exit_code, error
     return 0, None
-
-
-def _fail(error: EnvfixError) -> int:
-    show(error.message, label="error: ", style="error", err=True)
-    for line in dict.fromkeys(map(str, error.details)):
-        show(line, indent=2, err=True)
-    if error.hint:
-        show(error.hint, label="hint: ", indent=2, err=True)
-    return error.exit_code

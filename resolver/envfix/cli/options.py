@@ -8,7 +8,7 @@ import typer
 
 from envfix.advice.target import TargetOptions
 from envfix.files import read_input
-from envfix.host.profile import parse_profiles
+from envfix.host.profile import kinds_of_host, parse_profiles
 
 
 class Source(str, Enum):
@@ -45,7 +45,7 @@ Relax = Annotated[bool, typer.Option("--relax", help="If the pins cannot work, m
 TorchFrom = Annotated[Source | None, typer.Option(help="Default: conda-forge, and wheels where it cannot serve.")]
 Python = Annotated[str | None, typer.Option("--python", metavar="V", help="A Python version or range.")]
 Torch = Annotated[str | None, typer.Option("--torch", metavar="V", help="A torch version or range.")]
-Latest = Annotated[bool, typer.Option("--latest", help="Solve afresh for the newest stack that fits.")]
+Latest = Annotated[bool, typer.Option("--latest", help="Solve for the newest stack that fits, not the catalog's.")]
 Channels = Annotated[list[str] | None, typer.Option("--channel", metavar="C", help="A channel ahead of conda-forge.")]
 Allow = Annotated[
     list[str] | None, typer.Option("--allow", metavar="ID", help="Accept a stack that meets this advisory.")
@@ -64,7 +64,9 @@ Glibc = Annotated[str | None, typer.Option(metavar="VERSION", help="Such as 2.28
 
 
 def target_options(
-    hosts: list[Path] | None, gpu_models: list[str] | None, driver: str | None, glibc: str | None
+    hosts: list[Path] | None, gpu_models: list[str] | None, driver: str | None, glibc: str | None, *, each: bool = False
 ) -> TargetOptions:
-    profiles = [host for path in hosts or () for host in parse_profiles(read_input(path, "host profile"), str(path))]
+    """Without `each`, profiles that are alike to a lock become one."""
+    parse = parse_profiles if each else kinds_of_host
+    profiles = [host for path in hosts or () for host in parse(read_input(path, "host profile"), str(path))]
     return TargetOptions(tuple(profiles), tuple(gpu_models or ()), driver, glibc)

@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import TextIO
 
+from envfix.errors import EnvfixError
 from envfix.progress import Progress
 from envfix.text import one_line, redact, size
 
@@ -39,6 +40,14 @@ def show(
         end = indent + len(label) if label else len(line)
         line = f"\x1b[{_STYLES[style]}m{line[:end]}\x1b[0m{line[end:]}"
     print(line, file=stream, flush=True)
+
+
+def show_error(error: EnvfixError, subject: str = "") -> None:
+    show(subject + error.message, label="error: ", style="error", err=True)
+    for line in dict.fromkeys(map(str, error.details)):
+        show(line, indent=2, err=True)
+    if error.hint:
+        show(error.hint, label="hint: ", indent=2, err=True)
 
 
 def show_json(document: object) -> None:

@@ -16,9 +16,9 @@ from envfix.burnin.plan import Options
 from envfix.cli import options
 from envfix.cli.burnin import finish
 from envfix.cli.install import activation_lines
-from envfix.cli.lock import FormatOption, check_output, solve, with_project
+from envfix.cli.lock import FormatOption, check_output, obtain, with_project
 from envfix.cli.terminal import StderrProgress
-from envfix.errors import Unfit
+from envfix.errors import NotServed, Unfit
 from envfix.files import write_atomically
 from envfix.host.detect import detect
 from envfix.host.model import Host
@@ -92,8 +92,16 @@ def up(
     kept = reuse.reusable(db, path, request, machines, latest=latest)
     if kept:
         progress.notice(f"Keeping {path} ({kept.header['stack']}); --latest solves again.")
-    lock = kept or solve(request, machines, path, offline=offline, explain=explain)
-    report, fresh = bring_up(lock, write=not kept)
+    lock = kept or obtain(request, machines, path, latest=latest, offline=offline, explain=explain)
+    try:
+        report, fresh = bring_up(lock, write=not kept)
+    except NotServed as error:
+        if "catalog" not in lock.header:
+            raise
+        progress.notice(f"The channel lacks part of the catalog's stack ({error.message}). Solving with what it has.")
+        latest = True
+        lock = obtain(request, machines, path, latest=latest, offline=offline, explain=explain)
+        report, fresh = bring_up(lock, write=True)
     failed: list[Package] = []
     while (
         fresh
@@ -104,7 +112,7 @@ def up(
         failed.append(culprit)
         progress.notice(f"The burn-in failed on {culprit} ({report.findings[0].cause}). Locking around it.")
         try:
-            lock = solve(request, machines, path, offline=offline, explain=explain, failed=failed)
+            lock = obtain(request, machines, path, latest=latest, offline=offline, explain=explain, failed=failed)
         except Unfit as error:
             progress.notice(f"No other stack meets the request: {error.message}")
             break

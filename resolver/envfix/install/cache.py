@@ -7,6 +7,7 @@ import asyncio
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -21,7 +22,7 @@ import rattler
 from rattler import package_streaming
 
 from envfix import network, sites
-from envfix.errors import Unavailable
+from envfix.errors import NotServed, Unavailable
 from envfix.files import cache_dir
 from envfix.lock.model import LockedPackage, PypiPackage
 
@@ -150,6 +151,11 @@ async def _download(
                 if isinstance(error, OSError) and error.errno and not error.filename:
                     raise  # our own disk
                 advance(-sink.size)
+                if isinstance(error, FileNotFoundError) or re.search(r"\((404|410) ", str(error)):
+                    hint = "a mirror may hold only part of its channel: `envfix lock --latest` solves with what it has"
+                    raise NotServed(
+                        f"cannot download {locked.url}", details=[network.root_cause(error)], hint=hint
+                    ) from None
                 if not attempts_left or not sink.size:  # the client has retried failures before the first byte
                     hint = "check the network and any proxy, then run the same command again"
                     raise Unavailable(

@@ -1,15 +1,15 @@
 """Which builds of torch could serve a target, best first. No solver is involved yet."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from envfix.advice.builds import CPU, TorchBuild
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding
 from envfix.advice.fit import build_findings, torch_build
-from envfix.lock.index import Offer
+from envfix.lock.model import Offer
 from envfix.lock.target import Target
-from envfix.stack.model import PYPI, Package
+from envfix.stack.model import PYPI, Package, Stack
 from envfix.versions import version
 
 OLDEST_TORCH = (1, 6)  # the burn-in's workload needs it
@@ -24,6 +24,7 @@ class Candidate:
     target: Target  # on a login node, with the current GPUs that this build covers
     findings: tuple[Finding, ...]
     on_pypi: bool = False  # a wheel of the variant that PyPI has
+    is_near: bool = False  # it holds the torch of the stack to stay close to
 
     @property
     def is_wheel(self) -> bool:
@@ -41,23 +42,23 @@ class Candidate:
         return any(finding.id == "ptx-only-gpu" for finding in self.findings)
 
 
-def candidates(db: Database, offers: Iterable[Offer], target: Target) -> list[Candidate]:
+def candidates(db: Database, offers: Iterable[Offer], target: Target, near: Stack | None = None) -> list[Candidate]:
     """Those with an objection are kept, in the place that they would have had, to explain the choice."""
     wants_tegra = all(_embedded(db, one) for one in target.capabilities) and bool(target.capabilities)
     groups: dict[tuple[TorchBuild, bool], list[Package]] = {}
     for offer in offers:
         build = torch_build(db, offer.package, target.platform, tegra=offer.tegra)
         right_kind = build.cuda is not None and (build.cuda == CPU) == (target.gpus == 0)
-        right_kind = right_kind or _on_pypi(
-            db, offer.package, target
-        )  # which also runs on the CPU, if nothing else is to be had
+        right_kind |= _on_pypi(db, offer.package, target)  # it also runs on the CPU, if nothing else is to be had
         if right_kind and version(build.version) >= OLDEST_TORCH and (wants_tegra or not offer.tegra):
             groups.setdefault((build, offer.package.origin == PYPI), []).append(offer.package)
-    judged = [_judge(db, build, packages, target) for (build, _), packages in groups.items()]
-    return sorted(judged, key=lambda candidate: _rank(db, candidate), reverse=True)
+    judged = [judge(db, build, packages, target) for (build, _), packages in groups.items()]
+    kept = set(near.named("pytorch") if near else ())
+    judged = [replace(one, is_near=not kept.isdisjoint(one.packages)) for one in judged]
+    return sorted(judged, key=lambda candidate: rank(db, candidate), reverse=True)
 
 
-def _judge(db: Database, build: TorchBuild, packages: list[Package], target: Target) -> Candidate:
+def judge(db: Database, build: TorchBuild, packages: list[Package], target: Target) -> Candidate:
     if target.gpus_unknown and build.archs:
         current = [arch.compute_capability for arch in db.gpus.architectures if arch.current]
         target = target.with_gpus([one for one in current if db.gpus.coverage(build.archs, one) == "kernels"])
@@ -70,7 +71,7 @@ def _on_pypi(db: Database, package: Package, target: Target) -> bool:
     return release is not None and package.cuda == release.pypi_cuda
 
 
-def _rank(db: Database, candidate: Candidate) -> tuple[object, ...]:
+def rank(db: Database, candidate: Candidate) -> tuple[object, ...]:
     """Within a torch version: PyPI's variant, the newest CUDA that every driver knows in full, the nearest above."""
     build, cuda = candidate.build, candidate.build.cuda or CPU
     first = (

@@ -13,14 +13,16 @@ from envfix.errors import Unavailable, Unfit
 from envfix.lock.candidates import candidates
 from envfix.lock.constraints import limited_to
 from envfix.lock.halves import Halves
-from envfix.lock.index import Index, Offer, allows
+from envfix.lock.index import Index
+from envfix.lock.model import Offer
 from envfix.lock.pypi import NeedsTorch, Pypi
 from envfix.lock.relax import nearby_releases, relax
 from envfix.lock.request import Request
 from envfix.lock.search import Choice, NoBuild, Search
+from envfix.lock.specs import allows
 from envfix.lock.target import Target
 from envfix.lock.wishes import TORCH, Wish, Wishes
-from envfix.stack.model import PYPI, Package
+from envfix.stack.model import PYPI, Package, Stack
 from envfix.text import listing
 from envfix.versions import is_version, version
 
@@ -35,6 +37,7 @@ class Chooser:
     wishes: Wishes
     target: Target
     failed: Sequence[Package] = ()  # blamed by a burn-in, and to be left out
+    near: Stack | None = None  # a verified stack to stay close to
     notices: list[str] = field(default_factory=list)
     _lacking: dict[object, int] = field(default_factory=dict)
     _unreachable: list[Unavailable] = field(default_factory=list)
@@ -99,7 +102,7 @@ class Chooser:
     def _search(self, wishes: Sequence[Wish]) -> Search:
         db, index, target = self.db, self.index, self.target
         pypi = Pypi(target.platform, target.oldest("glibc") or "2.17", self.wishes.indexes, index.offline)
-        halves = Halves(db, index, pypi, replace(self.wishes, wishes=list(wishes)), self._lacking)
+        halves = Halves(db, index, pypi, replace(self.wishes, wishes=list(wishes)), self._lacking, self.near)
         for wish in wishes:
             is_companion = wish.name == TORCH or wish.name in db.releases.companions()  # a wheel may serve for these
             if wish.conda and not is_companion and not index.offers(wish.name, [wish.text]):

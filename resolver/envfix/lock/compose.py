@@ -1,35 +1,29 @@
-"""Turns a choice into a lock, with a header that says what it is for and what it needs."""
+"""A lock from the solver."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from envfix.advice.builds import CPU, TorchBuild
+from envfix.advice.builds import CPU
 from envfix.advice.database import Database
-from envfix.advice.finding import Finding, ranked
-from envfix.advice.fit import library_findings
-from envfix.advice.target import describe
-from envfix.host.model import Gpu, Host
+from envfix.host.model import Host
+from envfix.lock.catalog import match
+from envfix.lock.catalog.entry import Entry
 from envfix.lock.choose import Chooser
+from envfix.lock.header import Written, write_lock
 from envfix.lock.index import Index
-from envfix.lock.model import FORMAT_VERSION, Lock
 from envfix.lock.request import Request
 from envfix.lock.search import UNREACHABLE, Choice
 from envfix.lock.target import Target, reduce_target
-from envfix.lock.wishes import Wishes, local_text, translate
+from envfix.lock.wishes import TORCH, Wishes, local_text, translate
 from envfix.progress import QUIET, Progress
-from envfix.stack.model import Package, Stack
-from envfix.text import listing, one_line, plural
-from envfix.versions import version
+from envfix.stack.model import Package
+from envfix.text import listing, plural
 
 
 @dataclass(frozen=True)
-class Locked:
-    lock: Lock
+class Locked(Written):
     choice: Choice
-    notices: tuple[str, ...]
-    findings: tuple[Finding, ...]
 
 
 def make_lock(
@@ -41,113 +35,82 @@ def make_lock(
     failed: Sequence[Package] = (),
     base: Path = Path(),
     progress: Progress = QUIET,
+    catalog: Sequence[Entry] = (),
 ) -> Locked:
-    """`base` is the folder that the lock will be in."""
+    """`base` is the folder that the lock will be in. The solution stays near the best entry of `catalog`."""
     wishes = translate(db, request, hosts[0].platform)
     for change in dict.fromkeys(wishes.changes):
         progress.notice(f"Translated: {change}")
     target = reduce_target(db, hosts, 0 if request.gpus is None and wishes.cuda == CPU else request.gpus)
+    near = _nearest(db, catalog, request, wishes, target)
     index = Index(target.platform, wishes.channels, offline=offline)
-    chooser = Chooser(db, index, request, wishes, target, failed)
+    chooser = Chooser(db, index, request, wishes, target, failed, near.stack if near else None)
     choice = chooser.choose()
-    solution = choice.solved.solution
-    stack = solution.stack
-    build = replace(choice.candidate.build, version=db.packages_of(stack, "torch")[0].version.partition("+")[0])
-    findings = _findings(db, choice, stack)
-    needs = _needs(db, choice, stack)
-    notices = [*chooser.notices, *_notices(db, target, build, needs), *_project_notices(wishes, choice, build)]
-    header = {
-        "envfix-lock": str(FORMAT_VERSION),
-        "request": request.as_text(),
-        "target": _target_line(request, target, wishes),
-        "stack": ", ".join([str(build), *map(str, stack.named("python"))]),
-        **needs,
-        "advisories-avoided": " ".join(sorted(set(choice.solved.avoided))),
-        "advisories-met": " ".join(finding.id for finding in findings),
+    solved = choice.solved
+    more = {
         "failed-burn-in": ", ".join(map(str, failed)),
-        **{f"note-{number}": notice for number, notice in enumerate(notices, 1)},
         **{f"local-{number}": local_text(local, base) for number, local in enumerate(wishes.local, 1)},
-        "packages": str(len(stack.packages)),
-        "download-bytes": str(solution.download_bytes),
     }
-    header = {key: one_line(value) for key, value in header.items() if value}
-    lock = Lock(target.platform, solution.packages, header, index.channels, solution.pypi)
-    return Locked(lock, choice, (*target.notices, *notices), findings)
+    written = write_lock(
+        db,
+        request,
+        target,
+        choice.candidate,
+        solved.solution,
+        matches=solved.matches,
+        avoided=solved.avoided,
+        channels=index.channels,
+        more=more,
+        notes=[*chooser.notices, *_project_notes(wishes, choice), *_distance(near, choice)],
+        cpu_by_project=wishes.cuda == CPU,
+    )
+    return Locked(written.lock, written.notices, written.findings, lambda: _passed_over(choice), choice)
 
 
-def _findings(db: Database, choice: Choice, stack: Stack) -> tuple[Finding, ...]:
-    candidate = choice.candidate
-    findings = list(candidate.findings)
-    for host in candidate.target.hosts:
-        findings += library_findings(db, host, stack, candidate.build, candidate.target.gpus)
-    findings += [match.finding() for match in choice.solved.matches if not match.advisory.needs_evidence]
-    return ranked(finding for finding in findings if finding.severity != "info")
+def _nearest(db: Database, catalog: Sequence[Entry], request: Request, wishes: Wishes, target: Target) -> Entry | None:
+    if request.torch_from == "wheels":
+        return None
+    family = {TORCH, "python", *db.releases.companions()}
+    specs = [
+        wish.text if wish.conda else f"{wish.conda_name} {wish.versions}".strip()
+        for wish in wishes.wishes
+        if wish.conda or wish.conda_name in family
+    ]
+    fit = match.select(db, match.judged(db, catalog, target, request.allow), target, specs)[0]
+    return fit.entry if fit else None
 
 
-def _needs(db: Database, choice: Choice, stack: Stack) -> dict[str, str]:
-    build, target = choice.candidate.build, choice.candidate.target
-    depends = " ".join(spec for locked in choice.solved.solution.packages for spec in locked.depends)
-    floors = re.findall(r"__glibc >=([0-9.]*[0-9])", depends)
-    tags = (re.findall(r"manylinux_2_([0-9]+)", locked.url) for locked in choice.solved.solution.pypi)
-    floors += [f"2.{min(map(int, minors))}" for minors in tags if minors]
-    needs = {"needs-glibc": max(floors, key=version, default="")}
-    if not target.gpus or build.archs is None:
-        return needs
-    served = []
-    for arch in db.gpus.architectures:
-        host = Host(target.platform, gpus=(Gpu(compute_capability=arch.compute_capability),))
-        has_kernels = db.gpus.coverage(build.archs, arch.compute_capability) == "kernels"
-        if has_kernels and not any(library_findings(db, host, stack, build, target.gpus)):
-            served.append(arch.compute_capability)
-    cuda = build.cuda or ""
-    floor = db.drivers.paired.get(cuda) if choice.candidate.needs_ptx else db.drivers.floor(cuda)
-    return needs | {"needs-driver": floor or f"one for CUDA {cuda}", "needs-compute-capability": " ".join(served)}
+def _distance(near: Entry | None, choice: Choice) -> list[str]:
+    if near is None or not choice.candidate.is_near:
+        return []
+    solved = {(package.name, package.version, package.build) for package in choice.solved.solution.stack.packages}
+    kept = sum((package.name, package.version, package.build) in solved for package in near.stack.packages)
+    return [
+        f"Solved near the catalog's {near.name}, keeping {kept} of its {len(near.files)} packages."
+        " This stack is not itself verified. --latest solves afresh."
+    ]
 
 
-def _notices(db: Database, target: Target, build: TorchBuild, needs: dict[str, str]) -> list[str]:
-    notices = []
-    if target.gpus_unknown:
-        notices.append(
-            f"The target shows no GPU, so this stack covers as many current GPUs as it can. It needs driver"
-            f" {needs['needs-driver']} or later, and compute capability {needs['needs-compute-capability']}."
-            " To aim exactly, run `envfix detect --json > node.json` on a GPU node and add --host node.json,"
-            " or give --gpu-model and --driver."
-        )
-    if not build.verified:
-        notices.append(f"Unverified: {build} is not in the database, so its GPUs are assumed from its toolkit.")
-    driver_hosts = [host for host in target.hosts if host.driver]
-    if behind := [host.driver for host in driver_hosts if not db.drivers.compiles_ptx(host, build.cuda or "0")]:
-        notices.append(
-            f"Driver {behind[0]} runs CUDA {build.cuda} through minor-version compatibility:"
-            " compiled kernels work, extensions that ship only PTX do not."
-        )
-    return notices
+def _passed_over(choice: Choice) -> list[str]:
+    versions = listing(choice.newer_other_kind, 20)
+    other_kind = [f"torch {versions}: the index has no build of the kind needed"] if versions else []
+    return [*other_kind, *map(str, choice.losers)]
 
 
-def _project_notices(wishes: Wishes, choice: Choice, build: TorchBuild) -> list[str]:
-    notices = []
+def _project_notes(wishes: Wishes, choice: Choice) -> list[str]:
+    notes, build = [], choice.candidate.build
     if wishes.cuda not in (None, build.cuda):
         asked = "the CPU" if wishes.cuda == CPU else f"CUDA {wishes.cuda}"
         loser = next((one for one in choice.losers if one.candidate.build.cuda == wishes.cuda), None)
         why = loser or "no such build suits the target and the other pins"
-        notices.append(f"The project asks for {asked}, which gives way to {build}: {why}.")
+        notes.append(f"The project asks for {asked}, which gives way to {build}: {why}.")
     elif skipped := next((one for one in choice.losers if one.reason == UNREACHABLE), None):
-        notices.append(f"Passed over {skipped}.")
+        notes.append(f"Passed over {skipped}.")
     if count := len(choice.solved.solution.pypi) + len(wishes.local):
-        notices.append(
+        notes.append(
             f"This lock has {plural(count, 'package')} for pip. conda and micromamba skip such packages silently:"
             " install it with envfix."
         )
     if sources := [one.name for one in choice.solved.solution.pypi if not one.url.endswith(".whl")]:
-        notices.append(f"These have no wheel for the target, and are built on installing: {listing(sources, 12)}.")
-    return notices
-
-
-def _target_line(request: Request, target: Target, wishes: Wishes) -> str:
-    cpu = "CPU, as the project asks" if wishes.cuda == CPU else "CPU"
-    gpus = f"{target.gpus} per node of {describe(target.hosts)}" if target.capabilities else f"{target.gpus} GPUs"
-    line = f"{gpus if target.gpus else cpu}; glibc {target.oldest('glibc')}; {target.platform}"
-    options = request.target
-    if options.profiles and not options.gpu_models:
-        return line
-    return f"{line} ({'platform' if options.glibc else 'glibc and platform'} of the machine that wrote this lock)"
+        notes.append(f"These have no wheel for the target, and are built on installing: {listing(sources, 12)}.")
+    return notes

@@ -12,11 +12,11 @@ from envfix.advice.database import Database
 from envfix.advice.translations import among
 from envfix.lock.candidates import Candidate
 from envfix.lock.constraints import torch_spec, virtual_packages
-from envfix.lock.index import Index, Solution, Unsolvable
-from envfix.lock.model import PypiPackage
+from envfix.lock.index import Index, Unsolvable
+from envfix.lock.model import PypiPackage, Solution
 from envfix.lock.pypi import Pypi, Question
 from envfix.lock.wishes import TORCH, Wish, Wishes
-from envfix.stack.model import Package, normalised
+from envfix.stack.model import Package, Stack, normalised
 from envfix.versions import major_minor
 
 _MOST_ROUNDS = 12
@@ -25,8 +25,17 @@ _PYTHONS_TRIED = 3
 
 
 class Halves:
-    def __init__(self, db: Database, index: Index, pypi: Pypi, wishes: Wishes, lacking: dict[object, int]) -> None:
-        """`lacking` remembers how many pins have no wheels, across the attempts of one command."""
+    def __init__(
+        self,
+        db: Database,
+        index: Index,
+        pypi: Pypi,
+        wishes: Wishes,
+        lacking: dict[object, int],
+        near: Stack | None = None,
+    ) -> None:
+        """`lacking` remembers how many pins have no wheels, across attempts. `near` is a stack to stay close to."""
+        self.near = near
         self._db, self.index, self._pypi, self.wishes, self._lacking = db, index, pypi, wishes, lacking
         self._family = {TORCH, *db.releases.companions()}
         self._hopeless: dict[str, Unsolvable] = {}  # Pythons for which the PyPI packages fail, whatever the torch
@@ -62,10 +71,9 @@ class Halves:
             }
         pins = [one.text for one in self.wishes.wishes if one.conda and one.name == "python"]
         allowed = self.index.python_minors(tuple(pins)) & minors
-        return sorted(
-            ((self._count_lacking(f"3.{minor}"), f"3.{minor}") for minor in sorted(allowed, reverse=True)),
-            key=lambda one: one[0],
-        )
+        kept = major_minor(self.near.named("python")[0].version)[1] if self.near and candidate.is_near else None
+        ordered = sorted(allowed, key=lambda minor: (minor != kept, -minor))
+        return sorted(((self._count_lacking(f"3.{minor}"), f"3.{minor}") for minor in ordered), key=lambda one: one[0])
 
     def _count_lacking(self, python: str) -> int:
         pins = {
@@ -84,14 +92,15 @@ class Halves:
         """`constraints` are conda's, and `limits` pip's."""
         virtual = virtual_packages(candidate.target, None if candidate.is_wheel else candidate.build.cuda)
         specs = self.conda_specs(family=not candidate.is_wheel) + ([] if candidate.is_wheel else [torch_spec(torch)])
+        near = self.near if candidate.is_near else None
         if not candidate.is_wheel and not self.requirements():
-            return self.index.solve(specs, constraints, virtual)
+            return self.index.solve(specs, constraints, virtual, near)
         problems: list[Unsolvable] = []
         attempts = 0
         for _, python in self.pythons(candidate):
 
             def solve_conda(more: Sequence[str], held: Sequence[str], python: str = python) -> Solution:
-                return self.index.solve([*specs, *more, f"python {python}.*"], [*constraints, *held], virtual)
+                return self.index.solve([*specs, *more, f"python {python}.*"], [*constraints, *held], virtual, near)
 
             try:
                 if python in self._hopeless:

@@ -1,9 +1,8 @@
-"""The package index and the solver: the only module of `lock` that talks to py-rattler."""
+"""The package index and the solver."""
 
 import asyncio
 import re
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import rattler
@@ -13,13 +12,14 @@ from rattler.package import BuildString
 from envfix import network, sites
 from envfix.errors import BadInput, Unavailable
 from envfix.files import cache_dir
-from envfix.lock.model import Lock, LockedPackage, PypiPackage
+from envfix.lock.model import CONDA_FORGE, LockedPackage, Offer, Solution
+from envfix.lock.specs import match_spec
 from envfix.stack.model import Package, Stack, channel_name
 from envfix.text import redact
+from envfix.versions import version
 
 T = TypeVar("T")
 
-CONDA_FORGE = "conda-forge"
 _INDEX_TIMEOUT = 300
 
 
@@ -29,25 +29,6 @@ class Unsolvable(Exception):
     def __init__(self, reason: str, report: str = "") -> None:
         super().__init__(reason)
         self.report = report  # in full, where the PyPI half failed
-
-
-@dataclass(frozen=True)
-class Offer:
-    """A build that the index has."""
-
-    package: Package
-    tegra: bool = False
-
-
-@dataclass(frozen=True)
-class Solution:
-    packages: tuple[LockedPackage, ...]
-    download_bytes: int
-    pypi: tuple[PypiPackage, ...] = ()
-
-    @property
-    def stack(self) -> Stack:
-        return Lock("", self.packages, pypi=self.pypi).stack
 
 
 class Index:
@@ -60,6 +41,7 @@ class Index:
             raise BadInput(f"not a usable channel: {error}") from None
         self.offline = offline
         self._pythons: dict[tuple[str, ...], set[int]] = {}
+        self._favoured: dict[Stack, list[rattler.RepoDataRecord]] = {}
         self._gateway = rattler.Gateway(
             cache_dir=cache_dir() / "index",
             default_config=rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
@@ -86,12 +68,31 @@ class Index:
             self._pythons[specs] = {int(parts[1]) for parts in versions if parts[0] == "3"}
         return self._pythons[specs]
 
-    def solve(self, specs: Iterable[str], constraints: Iterable[str], virtual: Mapping[str, str]) -> Solution:
+    def _records_of(self, stack: Stack) -> list[rattler.RepoDataRecord]:
+        """Those of the stack's packages that the index still has, each from the first channel with its name."""
+        wanted = {package.name: package for package in stack.packages}
+        query = self._gateway.query(self._channels, self._subdirs, list(wanted), recursive=False)
+        first: dict[str, str | None] = {}
+        found = {}
+        for record in (record for part in self._run(query) for record in part):
+            name = record.name.normalized
+            is_same = (str(record.build), str(record.version)) == (wanted[name].build, wanted[name].version)
+            if first.setdefault(name, record.channel) == record.channel and is_same:
+                found[name] = record
+        return list(found.values())
+
+    def solve(
+        self, specs: Iterable[str], constraints: Iterable[str], virtual: Mapping[str, str], near: Stack | None = None
+    ) -> Solution:
+        """The packages of `near` are kept wherever nothing demands others."""
+        if near and near not in self._favoured:
+            self._favoured[near] = self._records_of(near)
         solving = rattler.solve(
             self._channels,
             [match_spec(spec) for spec in specs],
             gateway=self._gateway,
             platforms=self._subdirs,
+            locked_packages=self._favoured[near] if near else None,
             constraints=[match_spec(spec) for spec in constraints],
             virtual_packages=[
                 rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(value), BuildString("0"))
@@ -105,7 +106,7 @@ class Index:
         by_name = {record.name.normalized: record for record in records}
         ordered = rattler.PackageRecord.sort_topologically([by_name[name] for name in sorted(by_name)])
         packages = tuple(_locked(by_name[record.name.normalized]) for record in ordered)
-        return Solution(packages, sum(record.size or 0 for record in records))
+        return Solution(packages, sum(record.size or 0 for record in records), floors=_floors(records))
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         try:
@@ -122,24 +123,11 @@ class Index:
             ) from None
 
 
-def match_spec(text: str) -> rattler.MatchSpec:
-    try:
-        return rattler.MatchSpec(text)
-    except (exceptions.InvalidMatchSpecError, exceptions.PackageNameMatcherParseError) as error:
-        raise BadInput(
-            f"{text!r} is not a package spec: {error}", hint="write numpy, numpy=1.26 or 'numpy<2'"
-        ) from None
-
-
-def allows(versions: str, number: str) -> bool:
-    return rattler.VersionSpec(versions).matches(rattler.Version(number))
-
-
-def spec_name(text: str) -> str:
-    name = match_spec(text).name.as_package_name()
-    if name is None:
-        raise BadInput(f"{text!r} names no package")
-    return name.normalized
+def _floors(records: Sequence[rattler.RepoDataRecord]) -> dict[str, str]:
+    specs = " ".join(spec for record in records for spec in (*record.depends, *record.constrains))
+    names = {"glibc": "__glibc", "kernel": "__linux"}
+    found = {part: re.findall(rf"{name} ?>=([0-9.]*[0-9])", specs) for part, name in names.items()}
+    return {part: max(floors, key=version) for part, floors in found.items() if floors}
 
 
 def _locked(record: rattler.RepoDataRecord) -> LockedPackage:

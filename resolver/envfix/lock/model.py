@@ -1,13 +1,15 @@
-"""The Lock value, whatever its format."""
+"""The Lock value, whatever its format, and what it is made from."""
 
 import hashlib
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from envfix.stack.model import PYPI, Package, Stack, channel_name, normalised
 
 FORMAT_VERSION = 1
+CONDA_FORGE = "conda-forge"
 
 _FILE_NAME = re.compile(r"([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2)", re.ASCII)
 _HASHES = {"sha256": re.compile("[0-9a-f]{64}"), "md5": re.compile("[0-9a-f]{32}")}
@@ -41,7 +43,7 @@ class LockedPackage:
     def digest(self) -> str:
         return self.sha256 or self.md5 or ""
 
-    @property
+    @cached_property
     def package(self) -> Package:
         name, version, build = self.file_name.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
         return Package(name, version, build, channel_name(self.url))
@@ -109,3 +111,23 @@ class Lock:
     def number(self, key: str) -> int | None:
         text = self.header.get(key, "")
         return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A build that the index has."""
+
+    package: Package
+    tegra: bool = False
+
+
+@dataclass(frozen=True)
+class Solution:
+    packages: tuple[LockedPackage, ...]
+    download_bytes: int
+    pypi: tuple[PypiPackage, ...] = ()
+    floors: dict[str, str] = field(default_factory=dict)  # the oldest glibc and kernel that the conda packages accept
+
+    @property
+    def stack(self) -> Stack:
+        return Lock("", self.packages, pypi=self.pypi).stack

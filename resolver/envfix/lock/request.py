@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from envfix.advice.target import TargetOptions, describe
@@ -44,14 +44,14 @@ class Request:
 
     def as_text(self) -> str:
         """One line, equal for equal requests."""
-        parts: dict[str, Any] = asdict(self) | {
+        parts: dict[str, Any] = vars(self) | {
             "specs": sorted(self.specs),
             "channels": [redact(one) for one in self.channels],
             "project": self.project and _digest(self.project),
             "relax": None,  # it decides whether a lock is made, not what a made one is good for
         }
         profiles = sorted({f"{describe([host])}, glibc {host.glibc}, {host.platform}" for host in self.target.profiles})
-        target = parts.pop("target") | {"profiles": profiles}
+        target = vars(parts.pop("target")) | {"profiles": profiles}
         return json.dumps({name: value for name, value in (parts | target).items() if value or value == 0})
 
 

@@ -10,6 +10,7 @@ from envfix.errors import BadInput
 from envfix.files import read_input
 from envfix.host.model import Host
 from envfix.lock import formats
+from envfix.lock.header import CPU_BY_PROJECT
 from envfix.lock.model import Lock
 from envfix.lock.needs import unmet_needs
 from envfix.lock.request import Request
@@ -43,7 +44,7 @@ def reusable(db: Database, path: Path, request: Request, hosts: Sequence[Host], 
 
 def _cpu_on_purpose(lock: Lock, request: Request) -> bool:
     """By the project's own choice, and not because the machine that wrote the lock had no GPU."""
-    return request.gpus is None and lock.header.get("target", "").startswith("CPU, as the project asks")
+    return request.gpus is None and lock.header.get("target", "").startswith(CPU_BY_PROJECT)
 
 
 def _fits(db: Database, lock: Lock, host: Host, gpus: int | None) -> bool:

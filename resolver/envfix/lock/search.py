@@ -9,7 +9,8 @@ from envfix.errors import Unavailable, Unfit
 from envfix.lock.candidates import Candidate, candidates
 from envfix.lock.constraints import library_limits, torch_spec, virtual_packages
 from envfix.lock.halves import Halves
-from envfix.lock.index import Offer, Unsolvable
+from envfix.lock.index import Unsolvable
+from envfix.lock.model import Offer
 from envfix.lock.steer import Inescapable, Solved, Steering
 from envfix.lock.target import Target
 from envfix.versions import version
@@ -76,7 +77,7 @@ class Search:
 
     def _try_all(self, target: Target) -> Choice | list[Loser]:
         losers: list[Loser] = []
-        ranked = sorted(candidates(self.db, self.offers, target), key=self._suitability)
+        ranked = sorted(candidates(self.db, self.offers, target, self.halves.near), key=self._suitability)
         checked = False
         for position, candidate in enumerate(ranked):
             if candidate.objection:
@@ -112,12 +113,19 @@ class Search:
         return losers
 
     def _suitability(self, candidate: Candidate) -> tuple[object, ...]:
-        """Reorders equals only where a project has its say: a Python that its pins have wheels for, then its CUDA."""
+        """Reorders equals for a Python that a project's pins have wheels for, for its CUDA, and for the catalog."""
         pythons = [] if candidate.objection or not self.halves.requirements() else self.halves.pythons(candidate)
         wish, cuda = self.halves.wishes.cuda or "", candidate.build.cuda or ""
         other_cuda = (wish != cuda, wish.partition(".")[0] != cuda.partition(".")[0]) if wish else ()
         covered = -len(candidate.target.capabilities)
-        return candidate.needs_ptx, pythons[0][0] if pythons else 0, candidate.is_wheel, covered, other_cuda
+        return (
+            candidate.needs_ptx,
+            pythons[0][0] if pythons else 0,
+            candidate.is_wheel,
+            covered,
+            other_cuda,
+            not candidate.is_near,
+        )
 
     def _each_has_kernels(self, target: Target) -> bool:
         """If so, PTX would only hide that the target's GPUs need different builds."""
@@ -198,6 +206,8 @@ def _outranked(winner: Candidate, rest: Sequence[Candidate]) -> list[Loser]:
             return (other.objection or other.findings[0]).evidence[0]
         if len(other.target.capabilities) < len(winner.target.capabilities):
             return "covers fewer current GPUs"
+        if winner.is_near:
+            return f"{winner} is in the catalog"
         return f"{winner} suits the driver or the project's pins better"
 
     alike = (other for other in rest if winner.build.archs and other.build.archs and other.is_wheel == winner.is_wheel)

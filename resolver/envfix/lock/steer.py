@@ -1,16 +1,16 @@
 """Solves for one candidate, steering clear of the advisories that the solution would meet."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from envfix.advice.conditions import Match, Situation, matches, package_in
+from envfix.advice.conditions import Match, package_in
 from envfix.advice.database import Database
-from envfix.advice.facts import facts_of
 from envfix.advice.remedies import nearest_outside
 from envfix.lock.candidates import Candidate
 from envfix.lock.constraints import constraint_sets, limited_to
 from envfix.lock.halves import Halves
-from envfix.lock.index import Solution, Unsolvable
+from envfix.lock.index import Unsolvable
+from envfix.lock.model import Solution
 from envfix.stack.model import PYPI, Package
 
 
@@ -18,7 +18,7 @@ class Inescapable(Unsolvable):
     """The candidate solves only with a version that an advisory rules out."""
 
     def __init__(self, match: Match) -> None:
-        super().__init__(f"{', '.join(match.evidence)}: {match.advisory.summary} [{match.advisory.id}]")
+        super().__init__(str(match))
         self.advisory = match.advisory
 
 
@@ -61,7 +61,7 @@ class Steering:
 
     def _clear_of_errors(self, solved: Solved) -> Solved:
         for match in solved.matches:
-            if self._steers(match) and match.advisory.severity == "error" and not match.advisory.needs_evidence:
+            if self._steers(match) and match.rules_out:
                 if escaped := next(self._escapes(solved, match), None):
                     return escaped
                 raise Inescapable(match)
@@ -89,19 +89,11 @@ class Steering:
                 continue
 
     def _steers(self, match: Match) -> bool:
-        advisory = match.advisory
-        is_known_bug = advisory.kind == "version-bug" and advisory.proven and advisory.severity != "info"
-        return is_known_bug and bool(match.condition.packages) and advisory.id not in self.allowed
+        return match.steers and match.advisory.id not in self.allowed
 
     def _solved(
         self, torch: tuple[Package, ...], constraints: Sequence[str], limits: Sequence[str], avoided: tuple[str, ...]
     ) -> Solved:
-        target = self.candidate.target
         solution = self.halves.solve(self.candidate, torch, constraints, limits)
-        situation = Situation(stack=solution.stack, environ={})
-        found = [
-            match
-            for host in target.hosts
-            for match in matches(self.db, replace(situation, facts=facts_of(host, target.gpus)))
-        ]
-        return Solved(torch, tuple(dict.fromkeys(constraints)), tuple(limits), solution, tuple(found), avoided)
+        found = self.candidate.target.matches(self.db, solution.stack)
+        return Solved(torch, tuple(dict.fromkeys(constraints)), tuple(limits), solution, found, avoided)

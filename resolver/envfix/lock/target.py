@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from envfix.advice.conditions import Situation, standing_findings
+from envfix.advice.conditions import Match, Situation, matches, standing_findings
 from envfix.advice.database import Database
 from envfix.advice.facts import facts_of
 from envfix.advice.target import describe
 from envfix.errors import BadInput, Unfit
 from envfix.host.model import Gpu, Host
+from envfix.stack.model import Stack
 from envfix.text import listing, plural
 from envfix.versions import version
 
@@ -54,6 +55,11 @@ class Target:
     def joined(cls, parts: Sequence["Target"]) -> "Target":
         names = {key: value for part in parts for key, value in part.names.items()}
         return cls(tuple(host for part in parts for host in part.hosts), parts[0].gpus, names)
+
+    def matches(self, db: Database, stack: Stack) -> tuple[Match, ...]:
+        """The advisories that the stack meets on any of the hosts."""
+        situations = (Situation(facts_of(host, self.gpus), stack, {}) for host in self.hosts)
+        return tuple(match for situation in situations for match in matches(db, situation))
 
     def with_gpus(self, capabilities: Sequence[str]) -> "Target":
         gpus = tuple(Gpu(compute_capability=capability) for capability in capabilities)

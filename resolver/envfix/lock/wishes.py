@@ -12,8 +12,9 @@ from envfix.advice.builds import CPU, variant_of
 from envfix.advice.database import Database
 from envfix.advice.translations import among
 from envfix.errors import BadInput
-from envfix.lock.index import CONDA_FORGE, match_spec, spec_name
+from envfix.lock.model import CONDA_FORGE
 from envfix.lock.request import Request
+from envfix.lock.specs import match_spec, spec_name
 from envfix.sites import Indexes
 from envfix.stack.model import Package, normalised
 from envfix.stack.project.model import Local, Pin, Project

@@ -1,0 +1,42 @@
+"""The tree of commands."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from envfix import __version__
+from envfix.cli.terminal import show
+
+COMMANDS = ("up", "detect", "lock", "install", "burnin", "check", "diagnose", "run", "catalog", "db")
+
+
+def app_for(arguments: Sequence[str]) -> typer.Typer:
+    """Holds only the command that `arguments` name, if they name one: loading the others would double a short run."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(envfix)
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        module = importlib.import_module(f"envfix.cli.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(context_settings={"allow_interspersed_args": name != "run"})(getattr(module, name))
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        show(f"envfix {__version__}")
+        raise typer.Exit
+
+
+def envfix(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Pick, lock, install and prove a PyTorch environment for multi-GPU jobs."""

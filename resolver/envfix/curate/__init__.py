@@ -1,0 +1,1 @@
+"""Makes entries of the catalog, by trying them."""

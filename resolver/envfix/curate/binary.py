@@ -1,0 +1,57 @@
+"""What an installed torch says of itself, held against the database."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from envfix.advice.builds import CPU, TorchBuild
+from envfix.advice.hardware import ArchList
+from envfix.errors import Unfit
+from envfix.stack.activation import activated
+from envfix.stack.prefix import python_of
+from envfix.versions import major_minor
+
+_IMPORT_TIMEOUT = 600
+# The public get_arch_list() is empty where there is no GPU.
+_QUESTION = (
+    "import json, torch; cuda = torch.version.cuda; print(json.dumps([cuda, cuda and torch._C._cuda_getArchFlags()]))"
+)
+
+
+def confirmed_archs(prefix: Path, build: TorchBuild) -> ArchList | None:
+    """The binary's architecture list, if it and its CUDA version are what the database expects of `build`."""
+    cuda, flags = _ask(prefix)
+    if (major_minor(cuda) if cuda else CPU) != (CPU if build.cuda == CPU else major_minor(build.cuda or "0")):
+        raise Unfit(f"{build} says that it was built for {f'CUDA {cuda}' if cuda else 'the CPU'}")
+    if not cuda:
+        return None
+    kernels, ptx = (_capabilities(flags or "", kind) for kind in ("sm", "compute"))
+    expected = build.archs if build.verified else None
+    if expected is None or (set(expected.kernels), set(expected.ptx)) != (kernels, ptx):
+        raise Unfit(
+            f"the database does not have the true architecture list of {build}",
+            details=[f"binary: {flags}", f"database: {expected or 'none'}"],
+            hint="correct compat/builds-conda-forge.toml, or install a newer database with `envfix db update`",
+        )
+    return expected
+
+
+def _ask(prefix: Path) -> tuple[str | None, str | None]:
+    command, environ = [str(python_of(prefix)), "-I", "-c", _QUESTION], activated(prefix, os.environ)
+    try:
+        done = subprocess.run(
+            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_IMPORT_TIMEOUT
+        )
+    except subprocess.TimeoutExpired:
+        raise Unfit(f"torch did not import within {_IMPORT_TIMEOUT} s") from None
+    if done.returncode:
+        raise Unfit("torch does not import", details=done.stderr.splitlines()[-3:])
+    cuda, flags = json.loads(done.stdout.splitlines()[-1])
+    return cuda, flags
+
+
+def _capabilities(flags: str, kind: str) -> set[str]:
+    """sm_86 is 8.6. A suffix, as in sm_90a, marks a second kernel for the same GPU."""
+    return {f"{major}.{minor}" for major, minor in re.findall(rf"\b{kind}_([0-9]+)([0-9])", flags)}

@@ -1,0 +1,1 @@
+"""Stacks that are known good because they were tried."""

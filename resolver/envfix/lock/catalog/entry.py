@@ -1,0 +1,136 @@
+"""An entry of the catalog, and its file."""
+
+import datetime
+import json
+import re
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from envfix import records
+from envfix.advice.hardware import ArchList
+from envfix.host.model import Host
+from envfix.lock.model import CONDA_FORGE, LockedPackage
+from envfix.stack.model import Package, Stack
+from envfix.text import listing, plural
+from envfix.versions import version
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The request that the entry was solved from, and that a rebuild solves again."""
+
+    gpus: int
+    hosts: tuple[Host, ...]
+    specs: tuple[str, ...] = ()
+    python: str | None = None
+    torch: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.hosts:
+            raise ValueError("hosts is empty")
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A burn-in that passed."""
+
+    date: str
+    glibc: str
+    ranks: int
+    gpus: tuple[str, ...] = ()  # none for a run on the CPU
+    driver: str | None = None
+
+    def __post_init__(self) -> None:
+        datetime.date.fromisoformat(self.date)
+
+    def __str__(self) -> str:
+        if not self.gpus:
+            return f"{self.date} on the CPU only ({plural(self.ranks, 'rank')}), not on a GPU"
+        return f"{self.date} on {plural(len(self.gpus), 'GPU')} ({listing(self.gpus)}) with driver {self.driver}"
+
+
+@dataclass(frozen=True)
+class File:
+    """A package of conda-forge, named without its address."""
+
+    subdir: str
+    name: str
+    sha256: str
+    md5: str
+    depends: tuple[str, ...] = ()
+    channel: str = CONDA_FORGE
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w-]+/[\w-]+/[\w.+!%-]+", f"{self.channel}/{self.subdir}/{self.name}", re.ASCII):
+            raise ValueError("channel, subdir and name are plain names, not addresses")
+        self.at(f"file:///{self.channel}/")
+
+    def at(self, channel_url: str) -> LockedPackage:
+        return LockedPackage(f"{channel_url}{self.subdir}/{self.name}", self.sha256, self.md5, self.depends)
+
+    @property
+    def package(self) -> Package:
+        return self.at(f"file:///{self.channel}/").package
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    platform: str
+    recipe: Recipe
+    proofs: tuple[Proof, ...]
+    floors: dict[str, str]  # the oldest glibc and kernel that its packages accept
+    download_bytes: int
+    files: tuple[File, ...]  # dependencies first
+    archs: ArchList | None = None  # as read from the binary; None for a CPU build
+    avoided: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not self.proofs:
+            raise ValueError("proofs is empty, so nothing says that it was tried")
+        if any(len(self.stack.named(name)) != 1 for name in ("pytorch", "python")):
+            raise ValueError("files must hold one pytorch and one python")
+        for part, floor in self.floors.items():
+            if part not in ("glibc", "kernel"):
+                raise ValueError(f"floors.{part}: unknown key")
+            version(floor)
+
+    @cached_property
+    def stack(self) -> Stack:
+        return Stack(tuple(file.package for file in self.files))
+
+    @property
+    def torch(self) -> Package:
+        return self.stack.named("pytorch")[0]
+
+    @property
+    def verified(self) -> str:
+        """When and on what. A proof on GPUs says more than any on the CPU."""
+        return "; ".join(map(str, [proof for proof in self.proofs if proof.gpus] or self.proofs))
+
+
+def parse(text: str, name: str) -> Entry:
+    data = json.loads(text)
+    if not isinstance(data, dict) or (stated := data.pop("format", None)) is None:
+        raise ValueError("it is not a catalog entry")
+    if stated != FORMAT:
+        raise ValueError(f"format {stated} needs a newer envfix")
+    return records.load(Entry, data | {"name": name}, ignore_unknown=True)
+
+
+def render(entry: Entry) -> str:
+    """A line for each key and each file, so that a rebuild reads well as a diff."""
+    data = {"format": FORMAT, **asdict(entry), "archs": entry.archs and str(entry.archs)}
+    del data["name"]
+    data["recipe"]["hosts"] = [
+        {"platform": host.platform, "glibc": host.glibc, "driver": host.driver, "cuda": host.cuda}
+        | {"gpus": [{"name": gpu.name, "compute_capability": gpu.compute_capability} for gpu in host.gpus]}
+        for host in entry.recipe.hosts
+    ]
+    files: list[dict[str, Any]] = data.pop("files")
+    lines = [f' "{key}": {json.dumps(value)}' for key, value in data.items()]
+    listed = ",\n".join(f"  {json.dumps({'name': file['name']} | file)}" for file in files)
+    return "{\n" + ",\n".join([*lines, f' "files": [\n{listed}\n ]']) + "\n}\n"
