@@ -18,5 +18,5 @@ def client(timeout: int | None = None) -> Client:
 
 def root_cause(error: BaseException) -> str:
     """rattler reports a chain of errors, the most specific last."""
-    lines = [re.sub(r"^\s*([0-9]+: )?", "", line) for line in str(error).splitlines()]
+    lines = [re.sub(r"^\s*([0-9]+: |Caused by: )?", "", line) for line in str(error).splitlines()]
     return next((line for line in reversed(lines) if line), type(error).__name__)

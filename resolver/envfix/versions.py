@@ -1,5 +1,6 @@
 """Numeric versions and ranges of them, for packages, drivers, kernels and compute capabilities alike."""
 
+import functools
 import operator
 import re
 from collections.abc import Iterable
@@ -20,6 +21,7 @@ _OPERATORS = {
 _OPPOSITES = {">=": "<", "<=": ">", "==": "!=", "!=": "==", ">": "<=", "<": ">="}
 
 
+@functools.lru_cache(maxsize=4096)
 def version(text: str) -> Version:
     """The leading numbers of `text`, made comparable: 2.0 equals 2, and a post-release is one more number."""
     match = _RELEASE.match(text)
@@ -37,6 +39,7 @@ def is_version(text: str) -> bool:
     return _RELEASE.match(text) is not None
 
 
+@functools.lru_cache(maxsize=4096)
 def major_minor(text: str) -> tuple[int, int]:
     major, minor, *_ = (*version(text), 0)
     return major, minor
@@ -59,12 +62,7 @@ class Range:
         return cls(tuple(alternative for one in ranges for alternative in one.alternatives))
 
     def __contains__(self, text: str) -> bool:
-        if () in self.alternatives:
-            return True
-        if not is_version(text):
-            return False
-        value = version(text)
-        return any(all(_OPERATORS[op](value, version(bound)) for op, bound in terms) for terms in self.alternatives)
+        return _is_within(text, self.alternatives)
 
     def __str__(self) -> str:
         return "|".join(",".join(op + bound for op, bound in terms) or "*" for terms in self.alternatives)
@@ -73,6 +71,16 @@ class Range:
         """Every other version, in conda's syntax."""
         groups = ("|".join(_OPPOSITES[op] + bound for op, bound in terms) or "<0" for terms in self.alternatives)
         return ",".join(f"({group})" for group in groups)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_within(text: str, alternatives: tuple[tuple[tuple[str, str], ...], ...]) -> bool:
+    if () in alternatives:
+        return True
+    if not is_version(text):
+        return False
+    value = version(text)
+    return any(all(_OPERATORS[op](value, version(bound)) for op, bound in terms) for terms in alternatives)
 
 
 def _terms(text: str) -> list[tuple[str, str]]:

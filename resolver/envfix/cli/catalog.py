@@ -11,6 +11,7 @@ from envfix.advice import database
 from envfix.advice.fit import torch_build
 from envfix.advice.target import target_hosts
 from envfix.cli import options
+from envfix.cli.targets import target_options
 from envfix.cli.terminal import StderrProgress, show, show_error, show_json
 from envfix.errors import BadInput, EnvfixError
 from envfix.files import write_atomically
@@ -78,7 +79,7 @@ def build(
     from envfix.curate.verify import recipe_of, verified
 
     db, progress, host = database.current(), StderrProgress(), detect()
-    target = options.target_options(hosts, gpu_models, driver, glibc)
+    target = target_options(hosts, gpu_models, driver, glibc)
     request = Request(tuple(specs or ()), python, torch, gpus, target=target)
     paths = {path.stem: path for path in store.paths_in(folder)}
     if add is None:

@@ -14,6 +14,7 @@ from envfix.advice.fit import build_in
 from envfix.advice.target import describe, pasted_host, target_hosts
 from envfix.cli import options
 from envfix.cli.report import conclude
+from envfix.cli.targets import target_options
 from envfix.cli.terminal import show
 from envfix.errors import BadInput
 from envfix.files import read_input
@@ -45,7 +46,7 @@ def check(
     Example: (pip freeze; nvidia-smi) | envfix check -
     """
     db = database.current()
-    target = options.target_options(hosts, gpu_models, driver, glibc, each=True)
+    target = target_options(hosts, gpu_models, driver, glibc, each=True)
     if file and file.is_dir():
         raise BadInput(f"{file} is a folder", hint=f"to check an environment, write -p {file}")
     text = read_input(file, "listing") if file else ""

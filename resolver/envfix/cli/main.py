@@ -6,7 +6,6 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import NoReturn
 
@@ -25,6 +24,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -49,21 +49,12 @@ def _run_as_health_check() -> int:
         return 0
 
 
-def _command_line() -> Callable[..., object]:
-    """Imported only now, so that Ctrl-C is handled from the start, and without collecting garbage meanwhile."""
-    gc.disable()
-    from envfix.cli.app import app_for
-
-    app = app_for(sys.argv[1:])
-    gc.freeze()
-    gc.enable()
-    return app
-
-
 def _run() -> tuple[int, EnvfixError | None]:
     try:
         try:
-            _command_line()(prog_name="envfix")
+            from envfix.cli.app import app_for  # only now, so that Ctrl-C is handled from the start
+
+            app_for(sys.argv[1:])(prog_name="envfix")
         finally:
             sys.stdout.flush()
     except SystemExit as ending:

@@ -6,9 +6,7 @@ from typing import Annotated
 
 import typer
 
-from envfix.advice.target import TargetOptions
-from envfix.files import read_input
-from envfix.host.profile import kinds_of_host, parse_profiles
+from envfix.lock.naming import Format
 
 
 class Source(str, Enum):
@@ -41,6 +39,7 @@ Files = Annotated[
     ),
 ]
 Extras = Annotated[list[str] | None, typer.Option("--extra", metavar="NAME", help="An extra of pyproject.toml.")]
+Form = Annotated[Format | None, typer.Option("--format", help="Default: conda-lock for a .yml name, else explicit.")]
 Relax = Annotated[bool, typer.Option("--relax", help="If the pins cannot work, make the smallest change found.")]
 TorchFrom = Annotated[Source | None, typer.Option(help="Default: conda-forge, and wheels where it cannot serve.")]
 Python = Annotated[str | None, typer.Option("--python", metavar="V", help="A Python version or range.")]
@@ -61,12 +60,3 @@ GpuModels = Annotated[
 ]
 Driver = Annotated[str | None, typer.Option(metavar="VERSION", help="Such as 535.104.05.")]
 Glibc = Annotated[str | None, typer.Option(metavar="VERSION", help="Such as 2.28.")]
-
-
-def target_options(
-    hosts: list[Path] | None, gpu_models: list[str] | None, driver: str | None, glibc: str | None, *, each: bool = False
-) -> TargetOptions:
-    """Without `each`, profiles that are alike to a lock become one."""
-    parse = parse_profiles if each else kinds_of_host
-    profiles = [host for path in hosts or () for host in parse(read_input(path, "host profile"), str(path))]
-    return TargetOptions(tuple(profiles), tuple(gpu_models or ()), driver, glibc)

@@ -16,7 +16,8 @@ from envfix.burnin.plan import Options
 from envfix.cli import options
 from envfix.cli.burnin import finish
 from envfix.cli.install import activation_lines
-from envfix.cli.lock import FormatOption, check_output, obtain, with_project
+from envfix.cli.locking import check_output, obtain, with_project
+from envfix.cli.targets import target_options
 from envfix.cli.terminal import StderrProgress
 from envfix.errors import NotServed, Unfit
 from envfix.files import write_atomically
@@ -49,7 +50,7 @@ def up(
     offline: options.Offline = False,
     channels: options.Channels = None,
     allow: options.Allow = None,
-    form: FormatOption = None,
+    form: options.Form = None,
     output: Annotated[Path | None, typer.Option("-o", "--output", metavar="FILE", help="Default: env.lock.")] = None,
     explain: options.Explain = False,
     hosts: options.Hosts = None,
@@ -70,7 +71,7 @@ def up(
     from envfix.install import installer, preflight
 
     db, progress = database.current(), StderrProgress()
-    target = options.target_options(hosts, gpu_models, driver, glibc)
+    target = target_options(hosts, gpu_models, driver, glibc)
     request = Request(tuple(specs or ()), python, torch, gpus, tuple(channels or ()), tuple(allow or ()), target)
     request = with_project(request, files, extras, torch_from, relax)
     path = output or Path("conda-lock.yml" if form is Format.CONDA_LOCK else "env.lock")

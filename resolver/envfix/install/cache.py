@@ -101,22 +101,24 @@ async def _fetch_all(entries: Sequence[Entry | PypiEntry], scratch: Path, advanc
     async def fetch_one(entry: Entry | PypiEntry) -> None:
         async with slots:
             archive = scratch / entry.locked.file_name
-            record = await _download(client, entry.locked, archive, advance)
+            size = await _download(client, entry.locked, archive, advance)
         if isinstance(entry, PypiEntry):
             entry.layer.mkdir(exist_ok=True)
             archive.replace(entry.file)
             return
         layer = scratch / entry.locked.digest
         try:
-            await package_streaming.download_and_extract(client, archive.as_uri(), layer / entry.folder.name)
+            sha256, md5 = await package_streaming.download_and_extract(
+                client, archive.as_uri(), layer / entry.folder.name
+            )
         except OSError as error:
             raise Unavailable(
                 f"cannot unpack {archive.name} in {cache_dir()}", details=[network.root_cause(error)]
             ) from None
         archive.unlink()
-        (layer / "archive.json").write_text(json.dumps(record))
+        (layer / "archive.json").write_text(json.dumps({"size": size, "sha256": sha256.hex(), "md5": md5.hex()}))
         # rattler fetches a package again unless it finds its own note: a revision number, then the hash.
-        (layer / f"{entry.folder.name}.lock").write_bytes((1).to_bytes(8, "big") + bytes.fromhex(record["sha256"]))
+        (layer / f"{entry.folder.name}.lock").write_bytes((1).to_bytes(8, "big") + sha256)
         if not entry.is_whole():  # another install may have got there first
             shutil.rmtree(entry.layer, ignore_errors=True)
             layer.rename(entry.layer)
@@ -125,25 +127,26 @@ async def _fetch_all(entries: Sequence[Entry | PypiEntry], scratch: Path, advanc
 
 
 class _Sink:
-    def __init__(self, file: BinaryIO, advance: Callable[[int], None]) -> None:
+    def __init__(self, file: BinaryIO, kind: str, advance: Callable[[int], None]) -> None:
         self.size = 0
-        self.hashes = {"sha256": hashlib.sha256(), "md5": hashlib.md5(usedforsecurity=False)}
+        self.hash = hashlib.new(kind, usedforsecurity=False)
         self._file, self._advance = file, advance
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
-        for digest in self.hashes.values():
-            digest.update(data)
+        self.hash.update(data)
         self.size += len(data)
         self._advance(len(data))
 
 
 async def _download(
     client: rattler.Client, locked: LockedPackage | PypiPackage, archive: Path, advance: Callable[[int], None]
-) -> dict[str, Any]:
+) -> int:
+    """Returns the size, once the strongest hash that the lock gives has been checked."""
+    kind = "sha256" if locked.sha256 else "md5"
     for attempts_left in reversed(range(network.RETRIES + 1)):
         with archive.open("wb") as file:
-            sink = _Sink(file, advance)
+            sink = _Sink(file, kind, advance)
             try:
                 await _transfer(client, sites.with_credentials(locked.url), sink)
                 break
@@ -161,15 +164,13 @@ async def _download(
                     raise Unavailable(
                         f"cannot download {locked.url}", details=[network.root_cause(error)], hint=hint
                     ) from None
-    found = {name: digest.hexdigest() for name, digest in sink.hashes.items()}
-    for name in found:
-        if (expected := getattr(locked, name, None)) and expected != found[name]:
-            raise Unavailable(
-                f"{locked.file_name} does not have the hash that the lock gives",
-                details=[f"from {locked.url}", f"expected {name} {expected}", f"received {name} {found[name]}"],
-                hint="try again; if it repeats, the mirror or the lock has been altered",
-            )
-    return {"size": sink.size, **found}
+    if (received := sink.hash.hexdigest()) != locked.digest:
+        raise Unavailable(
+            f"{locked.file_name} does not have the hash that the lock gives",
+            details=[f"from {locked.url}", f"expected {kind} {locked.digest}", f"received {kind} {received}"],
+            hint="try again; if it repeats, the mirror or the lock has been altered",
+        )
+    return sink.size
 
 
 async def _transfer(client: rattler.Client, url: str, sink: _Sink) -> None:

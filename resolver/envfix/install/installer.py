@@ -8,7 +8,7 @@ from pathlib import Path
 from envfix.advice.database import Database
 from envfix.errors import Unavailable
 from envfix.host.model import Host
-from envfix.install import cache, contents, link, preflight, pypi
+from envfix.install import bytecode, cache, contents, link, preflight, pypi
 from envfix.install.replacement import Replacement
 from envfix.lock.model import Lock
 from envfix.progress import Progress
@@ -94,7 +94,7 @@ def _build(
     with progress.step(f"Linking {plural(len(entries), 'package')}"):
         link.link(entries, staging, prefix)
     with progress.step("Compiling bytecode"):
-        link.compile_bytecode(staging)
+        bytecode.compile_bytecode(staging)
     notices = contents.carry_over(prefix, staging) if prefix.exists() else []
     with replacement.swapped():
         notices += link.run_post_link(entries, prefix)

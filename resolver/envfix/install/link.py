@@ -15,8 +15,6 @@ from envfix.errors import BadInput, Unavailable
 from envfix.install.cache import Entry
 from envfix.text import redact
 
-_MOST_COMPILERS = 16  # login nodes have hundreds of cores, and other users
-
 
 def link(entries: Sequence[Entry], staging: Path, prefix: Path) -> None:
     cache = PackageCache.new_layered([entry.layer for entry in entries], validation_mode=ValidationMode.skip())
@@ -42,15 +40,6 @@ def _record(entry: Entry) -> rattler.RepoDataRecord:
         raise BadInput(f"{locked.file_name} holds another package, {record.name.normalized}")
     url = redact(locked.url)
     return rattler.RepoDataRecord(record, locked.file_name, url, url.rsplit("/", 2)[0] + "/")
-
-
-def compile_bytecode(staging: Path) -> None:
-    """Packages ship files that are not meant to compile, so the exit status says nothing."""
-    libraries = [str(folder) for folder in staging.glob("lib/python[0-9].*") if not folder.is_symlink()]
-    if libraries and (staging / "bin/python").exists():
-        workers = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
-        command = [str(staging / "bin/python"), "-I", "-m", "compileall", "-qq", "-j", str(workers), *libraries]
-        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
 def run_post_link(entries: Sequence[Entry], prefix: Path) -> list[str]:

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from enum import Enum
 from pathlib import Path
 
 from envfix.errors import BadInput
@@ -10,23 +9,9 @@ from envfix.files import read_input
 from envfix.host import system
 from envfix.lock import explicit
 from envfix.lock.model import FORMAT_VERSION, Lock
+from envfix.lock.naming import Format, format_for, misleads_micromamba
 
-
-class Format(str, Enum):
-    EXPLICIT = "explicit"
-    CONDA_LOCK = "conda-lock"
-
-
-def format_for(path: Path | None, chosen: Format | None) -> Format:
-    """Installers go by a lock's name, and some install nothing, without an error, when it misleads them."""
-    is_yaml = path is not None and path.suffix.lower() in (".yml", ".yaml")
-    if chosen is Format.EXPLICIT and is_yaml:
-        raise BadInput(f"conda and micromamba would take {path} for YAML", hint="name an explicit lock env.lock")
-    return chosen or (Format.CONDA_LOCK if is_yaml else Format.EXPLICIT)
-
-
-def misleads_micromamba(path: Path, form: Format) -> bool:
-    return form is Format.CONDA_LOCK and not path.name.endswith(("-lock.yml", "-lock.yaml"))
+__all__ = ["Format", "format_for", "is_lock", "misleads_micromamba", "parse", "read_lock", "render"]
 
 
 def render(lock: Lock, form: Format) -> str:

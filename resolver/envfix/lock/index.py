@@ -1,6 +1,7 @@
 """The package index and the solver."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -9,9 +10,9 @@ import rattler
 from rattler import exceptions
 from rattler.package import BuildString
 
-from envfix import network, sites
-from envfix.errors import BadInput, Unavailable
-from envfix.files import cache_dir
+from envfix import network
+from envfix.errors import Unavailable
+from envfix.lock.gateway import open_gateway, places
 from envfix.lock.model import CONDA_FORGE, LockedPackage, Offer, Solution
 from envfix.lock.specs import match_spec
 from envfix.stack.model import Package, Stack, channel_name
@@ -19,8 +20,6 @@ from envfix.text import redact
 from envfix.versions import version
 
 T = TypeVar("T")
-
-_INDEX_TIMEOUT = 300
 
 
 class Unsolvable(Exception):
@@ -34,19 +33,11 @@ class Unsolvable(Exception):
 class Index:
     def __init__(self, platform: str, channels: Sequence[str] = (), *, offline: bool = False) -> None:
         self.channels = tuple(dict.fromkeys([*channels, CONDA_FORGE]))
-        try:
-            self._channels = [rattler.Channel(sites.channel_address(name)) for name in self.channels]
-            self._subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
-        except (exceptions.InvalidChannelError, exceptions.InvalidUrlError, exceptions.ParseSubdirError) as error:
-            raise BadInput(f"not a usable channel: {error}") from None
+        self._channels, self._subdirs = places(self.channels, platform)
+        self._gateway, self._fetching = open_gateway(offline=offline)
         self.offline = offline
         self._pythons: dict[tuple[str, ...], set[int]] = {}
         self._favoured: dict[Stack, list[rattler.RepoDataRecord]] = {}
-        self._gateway = rattler.Gateway(
-            cache_dir=cache_dir() / "index",
-            default_config=rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch"),
-            client=network.client(_INDEX_TIMEOUT),
-        )
 
     def offers(self, name: str, specs: Iterable[str] = ()) -> list[Offer]:
         """The builds of `name` that meet all `specs`, from the first channel that has it, as the solver sees them."""
@@ -110,7 +101,10 @@ class Index:
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            return asyncio.run(work)
+            with contextlib.closing(work):
+                if self._fetching:
+                    self._fetching.result()
+                return asyncio.run(work)
         except (exceptions.GatewayError, exceptions.FetchRepoDataError, exceptions.CacheDirError, OSError) as error:
             where = ", ".join(redact(channel.base_url) for channel in self._channels)
             if self.offline:
