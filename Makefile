@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: up test lint reference reproduce
+.PHONY: up test lint reference reproduce catalog benchmark
 
 up: $(VENV)/installed
 	$(VENV)/bin/envfix up $(ARGS)
@@ -19,6 +19,12 @@ reference: $(VENV)/installed
 
 reproduce: $(VENV)/installed
 	$(VENV)/bin/python maintain/reproduce.py $(ARGS)
+
+catalog: $(VENV)/installed
+	$(VENV)/bin/envfix catalog build lockfiles $(ARGS)
+
+benchmark: $(VENV)/installed
+	$(VENV)/bin/python benchmarks/peers.py $(ARGS)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -17,10 +17,19 @@ def seconds(command, expect=(0,), **options):
     return time.perf_counter() - start
 
 
-def compare(title, ours, peer, target, rounds=3):
-    """`ours` and `peer` return the seconds that one run took."""
-    mine, theirs = (statistics.median(times) for times in zip(*((ours(), peer()) for _ in range(rounds)), strict=True))
-    print_row(title, mine, theirs, target)
+def compare(title, ours, peer, target, rounds=3, warm=False):
+    """`ours` and `peer` return the seconds that one run took. With `warm`, each runs once before it counts."""
+    if warm:
+        ours(), peer()
+    times = {ours: [], peer: []}
+    for turn in range(rounds):
+        for run in (peer, ours) if turn % 2 else (ours, peer):
+            times[run].append(run())
+    print_row(title, statistics.median(times[ours]), statistics.median(times[peer]), target)
+
+
+def print_head():
+    print("| Ours / peer | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|", flush=True)
 
 
 def print_row(title, mine, theirs, target):
