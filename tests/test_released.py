@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 
 from envfix.host.profile import parse_profiles
+from envfix.lock.catalog import store
 from envfix.lock.formats import read_lock
+from support.cli import envfix
 
 RELEASED = Path(__file__).with_name("released")
 
@@ -23,3 +25,24 @@ def test_profile():
     assert (host.driver, [gpu.compute_capability for gpu in host.gpus]) == ("535.104.05", ["8.0", "8.0"])
     assert None not in asdict(host.limits).values()
     assert host.links[0].peer_access
+
+
+def test_catalog_entry():
+    entry = store.read(RELEASED / "catalog-entry-1.json")
+    assert (str(entry.torch), str(entry.archs), len(entry.files)) == (
+        "pytorch 1.6.0",
+        "3.5 5.0+PTX 6.0 6.1 7.0 7.5",
+        43,
+    )
+    assert (entry.recipe.hosts[0].driver, entry.floors, entry.proofs[0].date) == (
+        "418",
+        {"glibc": "2.17"},
+        "2026-12-25",
+    )
+
+
+@pytest.mark.parametrize("name", ["explicit-1.txt", "conda-lock-1.yml"])
+def test_the_commands_take_them(name):
+    result = envfix("check", RELEASED / name, "--host", RELEASED / "profile-1.json", "--json")
+    assert (result.code, result.json["stack"][:5]) == (0, "torch")
+    assert "# catalog: " in envfix("lock", "--host", RELEASED / "profile-1.json").out

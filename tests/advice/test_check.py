@@ -140,3 +140,11 @@ def test_a_venvs_torch_states_its_own_cuda(tmp_path, nvml):
     (site / "torch/version.py").write_text("cuda: Optional[str] = '13.0'\n")
     result = envfix("check", "-p", tmp_path, "--json", env=nvml("550.54.14", "A100"))
     assert (result.json["stack"], result.causes) == ("torch 2.9.1 (CUDA 13.0), python 3.12.4", ["driver-too-old"])
+
+
+@pytest.mark.parametrize(("others", "code"), [("", 2), ("setuptools==84.0.0", 0)])
+def test_pip_freeze_of_a_conda_environment_is_told_why_it_shows_no_torch(others, code):
+    frozen = f"torch @ file:///home/conda/feedstock_root/build_artifacts/libtorch_1791585345187/work\n{others}"
+    result = envfix("check", "-", input=frozen)
+    assert (result.code, "PASS" in result.out) == (code, False)
+    assert "a torch that conda installed" in result.out + result.err

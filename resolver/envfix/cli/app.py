@@ -39,4 +39,7 @@ def _print_version(asked: bool) -> None:
 def envfix(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    """Pick, lock, install and prove a PyTorch environment for multi-GPU jobs."""
+    """Pick, lock, install and prove a PyTorch environment for multi-GPU jobs.
+
+    Example: envfix up --gpus 2
+    """

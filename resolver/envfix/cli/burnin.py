@@ -156,13 +156,10 @@ def finish(
         show(f"Burn-in: {nodes}{where}{report.backend}", style="bold")
         for stage in report.stages:
             seconds = "" if stage.seconds is None else f"{stage.seconds:.1f} s"
-            text = f"{stage.name:<23} {seconds:>7}  {stage.summary}".rstrip()
-            show(
-                text,
-                label=f"{stage.status:<7} " if stage.seconds is None else f"{stage.status:<5}",
-                style=stage.status,
-                indent=2,
-            )
+            label = f"{stage.status:<7} " if stage.seconds is None else f"{stage.status:<5}"
+            columns = f"{stage.name:<23} {seconds:>7}  "
+            hang = 2 + len(label) + len(columns)
+            show((columns + stage.summary).rstrip(), label=label, style=stage.status, indent=2, hang=hang)
         if changed := [
             f"{name}={value}" if value else f"no {name}" for name, value in report.changed_variables.items()
         ]:

@@ -23,9 +23,11 @@ from envfix.host.model import Limits
 from envfix.host.pasted import parse_host
 from envfix.lock import formats
 from envfix.lock.needs import unmet_needs
-from envfix.stack.listing import parse_listing
+from envfix.stack.listing import hides_torch, parse_listing
 from envfix.stack.model import Stack
 from envfix.stack.prefix import active_prefix, read_prefix
+
+_HIDDEN = "pip freeze does not show the version of a torch that conda installed; use -p PREFIX, or `conda list`"
 
 
 def check(
@@ -55,7 +57,7 @@ def check(
     listed = lock.stack if lock else parse_listing(text)
     if file and listed is None and not pasted.has_gpu_facts:
         hint = "check reads a lock, conda list, conda env export, pip freeze, pip list, collect_env and nvidia-smi"
-        raise BadInput(f"{file} describes no environment", hint=hint)
+        raise BadInput(f"{file} describes no environment", hint=_HIDDEN if hides_torch(text) else hint)
     if prefix and listed and not lock:
         raise BadInput(f"{file} and -p each describe an environment", hint="give one, or a lock with -p")
     if file is None:
@@ -70,7 +72,9 @@ def check(
     judgement = judge.check(db, stack, machines, gpus, os.environ if runs_here else None)
     findings = [*judgement.findings, *(judge.drift(lock.stack, stack) if lock and prefix else ())]
     findings += [finding for host in machines for finding in unmet_needs(db, lock, host)] if lock else []
-    skipped = list(judgement.skipped)
+    skipped = [
+        replace(one, reason=_HIDDEN) if one.what == "torch" and hides_torch(text) else one for one in judgement.skipped
+    ]
     if pasted.other_system:
         skipped.append(Skipped("the operating system", f"the database is for Linux, not {pasted.other_system}"))
     build = build_in(db, stack, machines[0].platform)

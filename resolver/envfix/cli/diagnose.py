@@ -14,7 +14,7 @@ from envfix.errors import BadInput
 
 
 def diagnose(
-    logs: Annotated[list[Path], typer.Argument(metavar="LOG", help="The logs of one run; - is standard input.")],
+    logs: Annotated[list[Path], typer.Argument(metavar="LOG...", help="The logs of one run; - is standard input.")],
     json: options.Json = False,
     strict: options.Strict = False,
 ) -> None:

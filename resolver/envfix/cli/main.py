@@ -66,7 +66,7 @@ def _run() -> tuple[int, EnvfixError | None]:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE, None
     except OSError as error:
-        show_error(Unavailable(f"{error.filename}: {error.strerror}" if error.filename else str(error)))
+        show_error(Unavailable(f"{error.filename or 'input or output failed'}: {error.strerror or error}"))
         return Unavailable.exit_code, None
     except EnvfixError as error:
         show_error(error)

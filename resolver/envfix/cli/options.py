@@ -31,7 +31,7 @@ Duration = Annotated[
 ]
 StallTimeout = Annotated[float, typer.Option(min=1, metavar="S", help="How long without progress counts as a hang.")]
 NoTriage = Annotated[bool, typer.Option("--no-triage", help="After a failure, do not rerun to prove a workaround.")]
-Specs = Annotated[list[str] | None, typer.Argument(metavar="SPEC", help="More packages, such as 'numpy<2'.")]
+Specs = Annotated[list[str] | None, typer.Argument(metavar="SPEC...", help="More packages, such as 'numpy<2'.")]
 Files = Annotated[
     list[Path] | None,
     typer.Option(

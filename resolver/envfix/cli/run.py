@@ -25,7 +25,7 @@ from envfix.stack.prefix import active_prefix, python_of, read_prefix
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The job, after `--`.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="The job, after `--`.")],
     prefix: options.Prefix = None,
     gpus: options.Gpus = None,
     burnin: Annotated[

@@ -27,13 +27,20 @@ def _is_terminal(stream: TextIO) -> bool:
 
 
 def show(
-    text: str = "", *, label: str = "", style: str = "", indent: int = 0, wrap: bool = True, err: bool = False
+    text: str = "",
+    *,
+    label: str = "",
+    style: str = "",
+    indent: int = 0,
+    wrap: bool = True,
+    hang: int = 0,
+    err: bool = False,
 ) -> None:
-    """One line, wrapped on a terminal. `style` colours the label, or the text where there is no label."""
+    """One line, wrapped on a terminal to the column `hang`. `style` colours the label, or else the text."""
     stream = sys.stderr if err else sys.stdout
     line = " " * indent + one_line(label) + one_line(text)
     if wrap and _is_terminal(stream):
-        hanging = " " * (indent + (len(label) if len(label) <= 24 and label else 2))
+        hanging = " " * (hang or indent + (len(label) if len(label) <= 24 and label else 2))
         width = shutil.get_terminal_size().columns
         line = textwrap.fill(line, width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False)
     if style in _STYLES and _is_terminal(stream) and not os.environ.get("NO_COLOR"):

@@ -32,12 +32,17 @@ _ABANDONED = 24 * 3600
 
 
 @dataclass(frozen=True)
-class Entry:
-    locked: LockedPackage
+class _Cached:
+    locked: LockedPackage | PypiPackage
 
     @property
     def layer(self) -> Path:
         return cache_dir() / "packages" / self.locked.digest
+
+
+@dataclass(frozen=True)
+class Entry(_Cached):
+    locked: LockedPackage
 
     @property
     def folder(self) -> Path:
@@ -66,14 +71,10 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class PypiEntry:
+class PypiEntry(_Cached):
     """Kept as the file it is, for uv to install."""
 
     locked: PypiPackage
-
-    @property
-    def layer(self) -> Path:
-        return cache_dir() / "packages" / self.locked.digest
 
     @property
     def file(self) -> Path:

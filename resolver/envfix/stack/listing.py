@@ -45,6 +45,12 @@ def parse_listing(text: str) -> Stack | None:
     return Stack(tuple(packages)) if packages else None
 
 
+def hides_torch(text: str) -> bool:
+    """pip freeze shows a package that conda installed by the folder it was built in, without a version."""
+    lines = re.findall(r"^[\s>]*torch @ .*", text.lower(), re.MULTILINE)
+    return any(_BUILT_BY_CONDA.search(line) and ".whl" not in line for line in lines)
+
+
 def _entries(text: str) -> Iterator[_Entry]:
     in_dependencies = in_pip = False
     pip_indent = 0

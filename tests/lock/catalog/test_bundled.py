@@ -114,7 +114,9 @@ def test_the_newest_entry_that_satisfies_the_request(db, model, driver, specs, m
 
 def test_latest_is_mentioned_only_where_a_newer_torch_fits(db):
     assert "--latest" in answer(db, ["A100"], "535").notices[-1]
-    assert "--latest" not in " ".join(answer(db, ["TITAN V"], "418", torch="1.6").notices)
+    assert ", 2.12:" in answer(db, ["A100"], "535", torch="<2.13").notices[-1]
+    assert "--latest" not in " ".join(answer(db, ["A100"], "535", torch="2.10").notices)
+    assert "--latest" not in " ".join(answer(db, ["TITAN V"], "418", torch="1.6.*|>=1.11").notices)
     newest = replace(db, releases=replace(db.releases, releases=(db.releases.of("2.10.0"),)))
     assert "--latest" not in " ".join(answer(newest, ["A100"], "535").notices)
 

@@ -42,7 +42,7 @@ def from_catalog(db: Database, entries: Sequence[Entry], request: Request, hosts
         more={"catalog": entry.name, "verified": entry.verified},
     )
     notices = [f"From the catalog ({entry.name}), verified {entry.verified}."]
-    if not request.torch and (newer := newer_torch(db, fit)):
+    if newer := newer_torch(db, fit, request.match_specs()):
         notices.append(
             f"The database knows a newer torch for this target, {newer}: --latest solves afresh, unverified."
         )

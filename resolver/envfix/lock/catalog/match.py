@@ -93,13 +93,17 @@ def _is_met(spec: str, package: Package) -> bool:
     return spec_allows(spec, package)
 
 
-def newer_torch(db: Database, fit: Fit) -> str | None:
-    """The newest release beyond the entry's that conda-forge is known to build for the target."""
-    target = fit.candidate.target
+def newer_torch(db: Database, fit: Fit, specs: Sequence[str]) -> str | None:
+    """The newest release beyond the entry's that the pins allow, and that conda-forge builds for the target."""
+    target, python = fit.candidate.target, fit.entry.stack.named("python")[0]
     for release in sorted(db.releases.releases, key=lambda release: version(release.series), reverse=True):
         if version(release.series) <= version(fit.entry.torch.version):
             break
         torch = Package("pytorch", release.series)
+        if not all(_is_met(spec, torch) for spec in specs if _name(spec) == "pytorch"):
+            continue
+        if "python" in map(_name, specs) and version(python.version) < version(release.oldest_python):
+            continue
         known = {cuda: db.conda_builds.archs(torch, cuda, target.platform) for cuda in db.drivers.paired}
         builds = [TorchBuild(release.series, cuda, archs) for cuda, archs in known.items() if archs]
         if any(fit.candidate.build.cuda == CPU or _suits(db, build, target) for build in builds):

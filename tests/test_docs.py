@@ -1,0 +1,117 @@
+"""The commands that the manual and --help show."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import typer
+
+from envfix.cli.app import app_for
+from support.cli import ENVFIX, REPOSITORY, envfix, environment
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+TREE = typer.main.get_command(app_for([]))
+FAILS = ("envfix diagnose",)  # it exits with 1 for a failed run
+
+# These are parsed, but not run.
+NOT_RUN = {
+    "envfix up torchvision --gpus 2": "downloads gigabytes; see cli/test_up.py",
+    "envfix up --gpus 2": "downloads gigabytes; see cli/test_up.py",
+    "envfix up --host nodes.json --gpus 4": "downloads gigabytes; see cli/test_up.py",
+    "envfix burnin -p ./env --gpus 2 --workers 8 --batch-size 256": "needs GPUs",
+    "envfix burnin -p ./env --workers 8 --batch-size 256 --sample-shape 3x224x224": "needs 5 GiB of /dev/shm",
+    "envfix burnin -p ./env --workers 8": "needs 4 GiB of memory; see burnin/test_healthy.py",
+    "envfix burnin --node-health --gpus 8 -p /opt/envs/torch": "needs GPUs; see burnin/test_health.py",
+    "srun envfix burnin": "see burnin/test_cluster.py",
+    "srun --nodes 4 --gpus-per-node 1 envfix detect --json > nodes.json": "see burnin/test_cluster.py",
+    "envfix catalog build lockfiles": "downloads gigabytes; see curate/test_build.py",
+    "envfix catalog build /shared/envfix --add a100 torchvision": "see curate/test_build.py",
+    "envfix catalog build /shared/envfix --add a100 torchvision --gpus 4": "see curate/test_build.py",
+    "envfix db update https://mirror.example/envfix/compat.tar.gz": "see advice/test_database.py",
+}
+
+
+def commands(command=TREE, path=()):
+    yield path, command
+    for name, child in getattr(command, "commands", {}).items():
+        yield from commands(child, (*path, name))
+
+
+def shown():
+    blocks = [block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)]
+    lines = [line.partition(" #")[0].strip() for block in blocks for line in block.splitlines()]
+    lines += [line for _, command in commands() for line in re.findall("Example: (.*)", command.help)]
+    return [line for line in dict.fromkeys(lines) if not line.startswith("make ")]
+
+
+@pytest.mark.parametrize("path", [path for path, _ in commands()], ids=lambda path: " ".join(("envfix", *path)))
+def test_help_has_an_example_and_fits_80_columns(path):
+    text = envfix(*path, "--help", env={"COLUMNS": 80}).out
+    assert re.search(rf"Example: .*envfix {' '.join(path)}", text)
+    assert max(map(len, text.splitlines())) <= 80
+
+
+@pytest.mark.parametrize("line", [line for line in shown() if "envfix " in line])
+def test_a_command_parses(line):
+    arguments, command = shlex.split(re.search(r"envfix ([^|]*?)(?: > .*| \|.*|$)", line)[1]), TREE
+    while hasattr(command, "commands"):
+        command = command.commands[arguments.pop(0)]
+    assert command.make_context("envfix", arguments).args == []
+
+
+def test_every_exception_is_still_shown():
+    assert NOT_RUN.keys() - shown() == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        headings = re.findall("^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (target, anchor)
+
+
+def test_version_and_completion():
+    assert re.fullmatch(r"envfix [0-9.]+\n", envfix("--version").out)
+    for words, completed in (("envfix ca", "catalog"), ("envfix lock --la", "--latest")):
+        asked = {"_ENVFIX_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": words.count(" ")}
+        assert envfix(env=asked).out.split() == [completed]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory, no_driver):
+    """Runs a line in a project's folder, which `up` has given a real environment."""
+    folder = tmp_path_factory.mktemp("project")
+    log = (REPOSITORY / "tests/advice/logs/size-mismatch.log").read_text()
+    files = {
+        "environment.yml": "dependencies: [python=3.12, pytorch]",
+        "pyproject.toml": '[project]\nname = "a"\nversion = "1"\noptional-dependencies.train = ["torch"]',
+        "requirements-dev.txt": "tqdm",
+        "train.py": "import torch",
+        "data.py": "import torch\ndef make_dataset(): return torch.utils.data.TensorDataset(torch.ones(512, 3))",
+        "bin/nvidia-smi": "#!/bin/sh\necho No devices were found",
+        **dict.fromkeys(("slurm-4711.out", "rank0.log", "rank1.log"), log),
+    }
+    (folder / "bin").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text + "\n")
+    (folder / "bin/nvidia-smi").chmod(0o755)
+    env = environment(no_driver | {"PATH": f"{folder}/bin:{Path(ENVFIX).parent}:{os.environ['PATH']}"})
+
+    def run(line):
+        return subprocess.run(["bash", "-c", line], cwd=folder, env=env, capture_output=True, text=True)
+
+    made = run("envfix up -f environment.yml && cp env.lock first.lock")
+    assert made.returncode == 0, made.stdout + made.stderr
+    yield run
+    shutil.rmtree(folder)
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("line", [line for line in shown() if line not in NOT_RUN and "envfix up -f" not in line])
+def test_a_command_runs(project, line):
+    done = project(f"cp first.lock env.lock; source ./env/activate; {line}")
+    assert done.returncode == int(line.startswith(FAILS)), done.stdout + done.stderr
