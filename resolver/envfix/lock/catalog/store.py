@@ -32,6 +32,6 @@ def _entries(texts: Mapping[str, str]) -> list[Entry]:
         try:
             entries[Path(path).stem] = parse(text, Path(path).stem)
         except (ValueError, RecursionError) as error:
-            hint = "make it again with `envfix catalog build`, or remove it; --latest does without the catalog"
+            hint = "remove it, and make it again with `envfix catalog build --add`; --latest does without the catalog"
             raise BadInput(f"cannot use the catalog entry {path}: {error}", hint=hint) from None
     return list(entries.values())
