@@ -37,18 +37,21 @@ def timer(command, before=None, **options):
 
 
 def locks(tools, work):
-    ours = [ENVFIX, "lock", *A100, "-o", work / "env.lock"]
+    def afresh(command, name):
+        return timer(command, lambda: (work / name).unlink(missing_ok=True), cwd=work)
+
     for flags in ([], ["--latest"]):
-        seconds([*ours, *flags])
+        ours = afresh([ENVFIX, "lock", *A100, *flags, "-o", "env.lock"], "env.lock")
+        ours()
         _describe_to_peers(read_lock(work / "env.lock").stack, work)
-        pixi = timer([tools["pixi"], "lock"], lambda: (work / "pixi.lock").unlink(missing_ok=True), cwd=work)
+        pixi = afresh([tools["pixi"], "lock"], "pixi.lock")
         if flags:
-            compare("`lock --latest` / `pixi lock`", timer([*ours, *flags]), pixi, 1.0, rounds=15, warm=True)
+            compare("`lock --latest` / `pixi lock`", ours, pixi, 1.0, rounds=25, warm=True)
             continue
-        compare("`lock` from the catalog / `pixi lock`", timer(ours), pixi, 0.25, rounds=15, warm=True)
+        compare("`lock` from the catalog / `pixi lock`", ours, pixi, 0.25, rounds=25, warm=True)
         command = [tools["conda-lock"], "lock", "--conda", tools["micromamba"], "-f", "environment.yml"]
-        peer = timer(command, lambda: (work / "conda-lock.yml").unlink(missing_ok=True), cwd=work)
-        compare("`lock` from the catalog / `conda-lock lock`", timer(ours), peer, 0.1, rounds=7, warm=True)
+        peer = afresh(command, "conda-lock.yml")
+        compare("`lock` from the catalog / `conda-lock lock`", ours, peer, 0.1, rounds=7, warm=True)
 
 
 def _describe_to_peers(stack, work):
@@ -100,7 +103,7 @@ def starts(tools, work):
     doctor = timer([*OFFLINE, tools["env-doctor"], "check"], cwd=work / "empty", expect=(0, 1, 2))
     for title, arguments in (("`detect`", ["detect"]), ("`check` of a prefix", ["check", "-p", _environment(work)])):
         ours = timer([*OFFLINE, ENVFIX, *arguments])
-        compare(f"{title} / `env-doctor check`", ours, doctor, 0.6, rounds=15, warm=True)
+        compare(f"{title} / `env-doctor check`", ours, doctor, 0.6, rounds=25, warm=True)
 
 
 def _environment(work):
@@ -115,7 +118,7 @@ def scale(tools, work):
     (work / "one.json").write_text(profiles[0])
     (work / "many.json").write_text("\n".join(profiles))
     many, one = (timer([ENVFIX, "lock", "--host", work / name]) for name in ("many.json", "one.json"))
-    compare("`lock` for 1,000 profiles / for one", many, one, 2, rounds=15, warm=True)
+    compare("`lock` for 1,000 profiles / for one", many, one, 2, rounds=25, warm=True)
     (work / "advisories").mkdir()
     for path, copy in itertools.product((REPOSITORY / "compat/advisories").glob("*.toml"), range(9)):
         text = re.sub(r'^id = ".*"', f'id = "{path.stem}-{copy}"', path.read_text(), flags=re.MULTILINE)
@@ -123,7 +126,7 @@ def scale(tools, work):
     check = [ENVFIX, "check", "-p", _environment(work)]
     more = {"ENVFIX_ADVISORIES": str(work / "advisories"), "ENVFIX_CACHE_DIR": str(work / "more")}
     tenfold = timer(check, env=os.environ | more)
-    compare("`check` with ten times the advisories / as it is", tenfold, timer(check), 2, rounds=15, warm=True)
+    compare("`check` with ten times the advisories / as it is", tenfold, timer(check), 2, rounds=25, warm=True)
 
 
 def _profiles():

@@ -37,10 +37,10 @@ def write_atomically(path: Path, text: str) -> None:
         try:
             with draft.open("w", encoding="utf-8") as stream:
                 stream.write(text)
-                stream.flush()
-                os.fsync(stream.fileno())
-            if path.exists():
-                draft.chmod(path.stat().st_mode)
+                if path.exists():  # only then has a power cut something to lose, and syncing can take long
+                    stream.flush()
+                    os.fsync(stream.fileno())
+                    draft.chmod(path.stat().st_mode)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
