@@ -24,7 +24,7 @@ NOT_RUN = {
     "envfix up --host nodes.json --gpus 4": "downloads gigabytes; see cli/test_up.py",
     "envfix burnin -p ./env --gpus 2 --workers 8 --batch-size 256": "needs GPUs",
     "envfix burnin -p ./env --workers 8 --batch-size 256 --sample-shape 3x224x224": "needs 5 GiB of /dev/shm",
-    "envfix burnin -p ./env --workers 8": "needs 4 GiB of memory; see burnin/test_healthy.py",
+    "envfix burnin -p ./env --workers 8": "16 workers on two cores; see burnin/test_healthy.py",
     "envfix burnin --node-health --gpus 8 -p /opt/envs/torch": "needs GPUs; see burnin/test_health.py",
     "srun envfix burnin": "see burnin/test_cluster.py",
     "srun --nodes 4 --gpus-per-node 1 envfix detect --json > nodes.json": "see burnin/test_cluster.py",
