@@ -40,13 +40,14 @@ def locks(tools, work):
     def afresh(command, name):
         return timer(command, lambda: (work / name).unlink(missing_ok=True), cwd=work)
 
-    for flags in ([], ["--latest"]):
+    latest = {"`lock --latest`": ["--latest"], "`lock --latest`, with builds rejected": ["--latest", "--glibc", "2.17"]}
+    for title, flags in {"": [], **latest}.items():
         ours = afresh([ENVFIX, "lock", *A100, *flags, "-o", "env.lock"], "env.lock")
         ours()
-        _describe_to_peers(read_lock(work / "env.lock").stack, work)
+        _describe_to_peers(read_lock(work / "env.lock").stack, "2.17" if "--glibc" in flags else "2.28", work)
         pixi = afresh([tools["pixi"], "lock"], "pixi.lock")
         if flags:
-            compare("`lock --latest` / `pixi lock`", ours, pixi, 1.0, rounds=25, warm=True)
+            compare(f"{title} / `pixi lock`", ours, pixi, 1.0, rounds=25, warm=True)
             continue
         compare("`lock` from the catalog / `pixi lock`", ours, pixi, 0.25, rounds=25, warm=True)
         command = [tools["conda-lock"], "lock", "--conda", tools["micromamba"], "-f", "environment.yml"]
@@ -54,7 +55,7 @@ def locks(tools, work):
         compare("`lock` from the catalog / `conda-lock lock`", ours, peer, 0.1, rounds=7, warm=True)
 
 
-def _describe_to_peers(stack, work):
+def _describe_to_peers(stack, glibc, work):
     """The peers are told the build of torch and the Python that envfix has to work out."""
     (torch,), (python,) = stack.named("pytorch"), stack.named("python")
     build, channel = torch.build.partition("_")[0] + "*", sites.channel_url("conda-forge").rstrip("/")
@@ -64,7 +65,7 @@ channels = ["{channel}"]
 platforms = ["linux-64"]
 [system-requirements]
 cuda = "12.9"
-libc = "2.28"
+libc = "{glibc}"
 [dependencies]
 pytorch = {{ version = "=={torch.version}", build = "{build}" }}
 python = "=={python.version}"
@@ -73,7 +74,7 @@ pip = "*"
     specs = [f"pytorch={torch.version}={build}", f"python={python.version}", "pip"]
     document = {"channels": [channel], "platforms": ["linux-64"], "dependencies": specs}
     (work / "environment.yml").write_text(json.dumps(document))
-    virtual = {"__cuda": "12.9", "__glibc": "2.28", "__linux": "5.10", "__unix": "0"}
+    virtual = {"__cuda": "12.9", "__glibc": glibc, "__linux": "5.10", "__unix": "0"}
     (work / "virtual-packages.yml").write_text(json.dumps({"subdirs": {"linux-64": {"packages": virtual}}}))
 
 

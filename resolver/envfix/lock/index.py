@@ -39,10 +39,14 @@ class Index:
         self._pythons: dict[tuple[str, ...], set[int]] = {}
         self._favoured: dict[Stack, list[rattler.RepoDataRecord]] = {}
 
+    def records(self, *names: str) -> list[rattler.RepoDataRecord]:
+        """From every channel, in the channels' order."""
+        query = self._gateway.query(self._channels, self._subdirs, names, recursive=False)
+        return [record for part in self._run(query) for record in part]
+
     def offers(self, name: str, specs: Iterable[str] = ()) -> list[Offer]:
         """The builds of `name` that meet all `specs`, from the first channel that has it, as the solver sees them."""
-        query = self._gateway.query(self._channels, self._subdirs, [name], recursive=False)
-        records = [record for part in self._run(query) for record in part]
+        records = self.records(name)
         wanted = [match_spec(spec) for spec in specs]
         return [
             Offer(
@@ -62,10 +66,9 @@ class Index:
     def _records_of(self, stack: Stack) -> list[rattler.RepoDataRecord]:
         """Those of the stack's packages that the index still has, each from the first channel with its name."""
         wanted = {package.name: package for package in stack.packages}
-        query = self._gateway.query(self._channels, self._subdirs, list(wanted), recursive=False)
         first: dict[str, str | None] = {}
         found = {}
-        for record in (record for part in self._run(query) for record in part):
+        for record in self.records(*wanted):
             name = record.name.normalized
             is_same = (str(record.build), str(record.version)) == (wanted[name].build, wanted[name].version)
             if first.setdefault(name, record.channel) == record.channel and is_same:

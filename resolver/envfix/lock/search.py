@@ -8,6 +8,7 @@ from envfix.advice.database import Database
 from envfix.errors import Unavailable, Unfit
 from envfix.lock.candidates import Candidate, candidates
 from envfix.lock.constraints import library_limits, torch_spec, virtual_packages
+from envfix.lock.dead_ends import DeadEnds
 from envfix.lock.halves import Halves
 from envfix.lock.index import Unsolvable
 from envfix.lock.model import Offer
@@ -78,7 +79,8 @@ class Search:
     def _try_all(self, target: Target) -> Choice | list[Loser]:
         losers: list[Loser] = []
         ranked = sorted(candidates(self.db, self.offers, target, self.halves.near), key=self._suitability)
-        checked = False
+        checked = False  # until a solve has failed, nothing is spent on foreseeing failures
+        dead_ends = DeadEnds(self.halves.index, target.oldest("glibc") or "0")
         for position, candidate in enumerate(ranked):
             if candidate.objection:
                 losers.append(Loser(candidate, candidate.objection.evidence[0]))
@@ -86,6 +88,9 @@ class Search:
                 losers.append(Loser(candidate, "only PTX would serve a GPU that other builds have kernels for"))
             elif self.unreachable and candidate.is_wheel and not candidate.on_pypi:
                 losers.append(Loser(candidate, UNREACHABLE))
+            elif checked and not candidate.is_wheel and dead_ends.holds_for_all(candidate.packages):
+                reason = Unsolvable("something that it needs does not exist")
+                losers.append(Loser(candidate, partial(self._why_unsolvable, candidate, reason)))
             else:
                 try:
                     solved = Steering(self.db, self.halves, candidate, self.allowed).solve(
