@@ -5,7 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from envfix.advice import database
+from envfix.cli import main
 from envfix.host.profile import parse_profiles
+from envfix.install import bytecode, link
+from envfix.lock import index
 from envfix.lock.catalog import store
 from envfix.lock.formats import read_lock
 from support.cli import envfix
@@ -46,3 +50,10 @@ def test_the_commands_take_them(name):
     result = envfix("check", RELEASED / name, "--host", RELEASED / "profile-1.json", "--json")
     assert (result.code, result.json["stack"][:5]) == (0, "torch")
     assert "# catalog: " in envfix("lock", "--host", RELEASED / "profile-1.json").out
+
+
+def test_functions_stay_where_they_were_released():
+    assert (index.spec_name("NumPy<2"), index.allows("<2", "1.26")) == ("numpy", True)
+    assert link.compile_bytecode is bytecode.compile_bytecode
+    assert all(folder.is_dir() for folder in database.site_folders())
+    assert "lock" in [command.callback.__name__ for command in main.app.registered_commands]

@@ -58,7 +58,7 @@ def user_dir(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or os.path.expanduser(f"~/{default}")) / "envfix"
 
 
-def site_folders(variable: str, name: str) -> list[Path]:
+def added_folders(variable: str, name: str) -> list[Path]:
     """Where a site or a user keeps additions of this kind. Later folders have the last word."""
     named = [Path(folder) for folder in os.environ.get(variable, "").split(":") if folder]
     if missing := [folder for folder in named if not folder.is_dir()]:

@@ -16,7 +16,7 @@ from envfix.advice.hardware import Drivers, Gpus
 from envfix.advice.logs.lore import Lore
 from envfix.advice.translations import Translations
 from envfix.errors import BadInput
-from envfix.files import site_folders, user_dir
+from envfix.files import added_folders, user_dir
 from envfix.memo import remembered
 from envfix.stack.model import Package, Stack
 
@@ -86,7 +86,7 @@ class Database:
 def current() -> Database:
     """The newest edition, with the site's advisories on top."""
     files, source = _newest_files()
-    sites = {str(folder): _files(folder) for folder in site_folders("ENVFIX_ADVISORIES", "advisories")}
+    sites = {str(folder): _files(folder) for folder in site_folders()}
 
     def make() -> Database:
         db = load(files, source)
@@ -115,6 +115,10 @@ def _newest_files() -> tuple[Mapping[str, str], str]:
 
 def _bundled_files() -> dict[str, str]:
     return _files(BUNDLED) | _files(BUNDLED / "advisories", "advisories/")
+
+
+def site_folders() -> list[Path]:
+    return added_folders("ENVFIX_ADVISORIES", "advisories")
 
 
 def update_path() -> Path:

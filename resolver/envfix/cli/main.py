@@ -72,3 +72,12 @@ def _run() -> tuple[int, EnvfixError | None]:
         show_error(error)
         return error.exit_code, error
     return 0, None
+
+
+def __getattr__(name: str) -> object:
+    """`app`, with every command, is made only for a program that asks for it."""
+    if name != "app":
+        raise AttributeError(name)
+    from envfix.cli.app import app_for
+
+    return app_for([])

@@ -12,6 +12,7 @@ from rattler.package_cache import PackageCache, ValidationMode
 
 from envfix import network
 from envfix.errors import BadInput, Unavailable
+from envfix.install.bytecode import compile_bytecode as compile_bytecode
 from envfix.install.cache import Entry
 from envfix.text import redact
 

@@ -14,7 +14,9 @@ from envfix import network
 from envfix.errors import Unavailable
 from envfix.lock.gateway import open_gateway, places
 from envfix.lock.model import CONDA_FORGE, LockedPackage, Offer, Solution
+from envfix.lock.specs import allows as allows
 from envfix.lock.specs import match_spec
+from envfix.lock.specs import spec_name as spec_name
 from envfix.stack.model import Package, Stack, channel_name
 from envfix.text import redact
 from envfix.versions import version

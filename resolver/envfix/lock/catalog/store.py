@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from envfix.errors import BadInput
-from envfix.files import read_input, site_folders
+from envfix.files import added_folders, read_input
 from envfix.lock.catalog.entry import Entry, parse
 from envfix.memo import remembered
 
@@ -13,7 +13,7 @@ BUNDLED = Path(__file__).parents[2] / "lockfiles"
 
 def current() -> list[Entry]:
     """A site's entry replaces an earlier one of the same name."""
-    folders = [BUNDLED, *site_folders("ENVFIX_CATALOG", "catalog")]
+    folders = [BUNDLED, *added_folders("ENVFIX_CATALOG", "catalog")]
     texts = {str(path): read_input(path, "catalog entry") for folder in folders for path in paths_in(folder)}
     return remembered("catalog", texts, lambda: _entries(texts))
 
