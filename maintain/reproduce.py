@@ -17,9 +17,9 @@ from envfix.advice.facts import facts_of
 from envfix.host import system
 from envfix.host.detect import detect
 from envfix.install.installer import install
-from envfix.lock.index import Index
+from envfix.lock.backends.conda import Index
+from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.model import Lock
-from envfix.lock.specs import spec_name
 from envfix.progress import Progress
 from envfix.stack.prefix import read_prefix
 

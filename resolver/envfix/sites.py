@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from envfix.errors import BadInput
-from envfix.memo import remembered
+from envfix.parse_cache import cached
 from envfix.text import redact
 
 
@@ -87,7 +87,7 @@ def channel_url(name: str) -> str:
 
         return str(rattler.Channel(address.rstrip("/")).base_url)
 
-    return remembered("channel", name, ask_library) if address == f"{name}/" else ask_library()
+    return cached("channel", name, ask_library) if address == f"{name}/" else ask_library()
 
 
 def verifies_certificates() -> bool:

@@ -36,7 +36,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith(('ss', 'tch')) else 's'}"
 
 
-def listing(items: Iterable[str], most: int = 6) -> str:
+def join_names(items: Iterable[str], most: int = 6) -> str:
     distinct = list(dict.fromkeys(items))
     rest = len(distinct) - most
     return ", ".join(distinct[:most]) + (f" and {rest} more" if rest > 0 else "")

@@ -5,7 +5,7 @@ import pytest
 from envfix.advice.builds import variant_of
 from envfix.advice.events import event_findings
 from envfix.advice.hardware import ArchList
-from envfix.advice.target import described_gpu
+from envfix.advice.machines import described_gpu
 from envfix.errors import BadInput
 from envfix.host.detect import detect
 from envfix.host.watch import Watch

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envfix.advice.fit import stack_fit
-from envfix.advice.target import TargetOptions, target_hosts
+from envfix.advice.machines import TargetOptions, target_hosts
 from envfix.errors import Unfit
-from envfix.lock.compose import make_lock
 from envfix.lock.request import Request
+from envfix.lock.solve.resolve import make_lock
 from support.channel import Channel, torch_channel
 from support.cli import envfix
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from envfix.lock.dead_ends import DeadEnds
-from envfix.lock.index import Index, Unsolvable
+from envfix.lock.backends.conda import Index, Unsolvable
+from envfix.lock.backends.dead_ends import DeadEnds
 from envfix.stack.model import Package
 from support.channel import Channel
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from envfix.errors import BadInput
 from envfix.lock.request import Request
-from envfix.lock.wishes import translate
+from envfix.lock.solve.requirements import translate
 from envfix.stack.project.files import read_project
 
 

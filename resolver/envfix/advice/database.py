@@ -13,11 +13,11 @@ from envfix import records
 from envfix.advice.advisory import Advisory
 from envfix.advice.builds import Builds, Libraries, Releases
 from envfix.advice.hardware import Drivers, Gpus
-from envfix.advice.logs.lore import Lore
+from envfix.advice.logs.patterns import Patterns
 from envfix.advice.translations import Translations
 from envfix.errors import BadInput
 from envfix.files import added_folders, user_dir
-from envfix.memo import remembered
+from envfix.parse_cache import cached
 from envfix.stack.model import Package, Stack
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Database:
     releases: Releases
     libraries: Libraries
     names: Names
-    lore: Lore
+    lore: Patterns
     translations: Translations
     advisories: dict[str, Advisory]
 
@@ -94,7 +94,7 @@ def current() -> Database:
             db = replace(db, advisories=db.advisories | _advisories(texts, folder, ""))
         return db
 
-    return remembered("database", (files, sites), make)
+    return cached("database", (files, sites), make)
 
 
 def newest_edition() -> Database:
@@ -145,7 +145,7 @@ def load(files: Mapping[str, str], source: str) -> Database:
         releases=_parse(Releases, files, "releases.toml", source),
         libraries=_parse(Libraries, files, "libraries.toml", source),
         names=_parse(Names, files, "packages.toml", source),
-        lore=_parse(Lore, files, "logs.toml", source),
+        lore=_parse(Patterns, files, "logs.toml", source),
         translations=_parse(Translations, files, "translations.toml", source),
         advisories=_advisories(files, source, "advisories/"),
     )

@@ -8,7 +8,7 @@ from envfix.advice.database import Database
 from envfix.advice.finding import Finding, Skipped
 from envfix.host.model import Gpu, Host
 from envfix.stack.model import PYPI, Package, Stack
-from envfix.text import listing
+from envfix.text import join_names
 from envfix.versions import Range, version
 
 
@@ -58,7 +58,7 @@ def driver_findings(db: Database, host: Host) -> list[Finding]:
 
 def build_findings(db: Database, host: Host, build: TorchBuild) -> list[Finding]:
     if build.cuda == CPU and host.gpus:
-        names = listing(gpu.label for gpu in host.gpus)
+        names = join_names(gpu.label for gpu in host.gpus)
         return [db.advisories["cpu-only-torch"].finding([f"{build} cannot use {names}"])]
     if build.cuda is None or build.archs is None:
         return []
@@ -125,7 +125,7 @@ def stack_fit(db: Database, host: Host, stack: Stack, gpus: int) -> tuple[list[F
     elif not build.verified and not findings:
         skipped.append(Skipped("GPU support", f"the database has no architecture list for {build}"))
     if build.cuda != CPU and (unknown := [gpu.label for gpu in host.gpus if gpu.compute_capability is None]):
-        skipped.append(Skipped("GPU support", f"the compute capability of {listing(unknown)} is not known"))
+        skipped.append(Skipped("GPU support", f"the compute capability of {join_names(unknown)} is not known"))
     return findings, skipped
 
 
@@ -134,4 +134,4 @@ def _by_capability(gpus: Iterable[Gpu]) -> dict[str, str]:
     for gpu in gpus:
         if gpu.compute_capability:
             groups.setdefault(gpu.compute_capability, []).append(gpu.label)
-    return {capability: listing(labels, 2) for capability, labels in groups.items()}
+    return {capability: join_names(labels, 2) for capability, labels in groups.items()}

@@ -21,7 +21,7 @@ from envfix.errors import BadInput, NodeFault
 from envfix.host.detect import detect
 from envfix.host.launcher import launch_of
 from envfix.stack.prefix import active_prefix
-from envfix.text import listing, plural
+from envfix.text import join_names, plural
 
 if TYPE_CHECKING:
     from envfix.burnin.report import Report
@@ -151,7 +151,7 @@ def finish(
     if document is not None:
         document = document | asdict(report)
     elif report.stages:
-        where = f"{plural(len(report.devices), 'rank')} on {listing(report.devices)}, " if report.devices else ""
+        where = f"{plural(len(report.devices), 'rank')} on {join_names(report.devices)}, " if report.devices else ""
         nodes = f"{plural(len(report.nodes), 'node')}, " if report.nodes else ""
         show(f"Burn-in: {nodes}{where}{report.backend}", style="bold")
         for stage in report.stages:

@@ -9,7 +9,7 @@ import typer
 
 from envfix.advice import database
 from envfix.advice.fit import torch_build
-from envfix.advice.target import target_hosts
+from envfix.advice.machines import target_hosts
 from envfix.cli import options
 from envfix.cli.targets import target_options
 from envfix.cli.terminal import StderrProgress, show, show_error, show_json

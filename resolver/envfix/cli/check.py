@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from envfix.advice import check as judge
+from envfix.advice import assess as judge
 from envfix.advice import database
 from envfix.advice.finding import Skipped, ranked
 from envfix.advice.fit import build_in
-from envfix.advice.target import describe, pasted_host, target_hosts
+from envfix.advice.machines import describe, pasted_host, target_hosts
 from envfix.cli import options
 from envfix.cli.report import conclude
 from envfix.cli.targets import target_options

@@ -15,7 +15,7 @@ from envfix.host.detect import detect as detect_host
 from envfix.host.launcher import launch_of, output_goes_through_srun
 from envfix.host.model import Gpu, Host, Link
 from envfix.host.profile import to_profile
-from envfix.text import listing, size
+from envfix.text import join_names, size
 
 UNKNOWN = "unknown"
 
@@ -36,9 +36,9 @@ def detect(json: options.Json = False, strict: options.Strict = False) -> None:
 def _emit(profile: dict[str, Any]) -> None:
     profiles = [profile]
     if output_goes_through_srun() and (launch := launch_of(os.environ)):
-        from envfix.burnin.cluster.funnel import funnel
+        from envfix.burnin.cluster.gather import gather
 
-        profiles = funnel(launch, profile)
+        profiles = gather(launch, profile)
     for one in profiles:
         show_json(one)
 
@@ -84,8 +84,8 @@ def _gpu_lines(gpu: Gpu) -> Iterator[str]:
     slices = "" if gpu.mig_slices is None else f" ({len(gpu.mig_slices)} slices)"
     yield f"compute mode {gpu.compute_mode or UNKNOWN}, MIG {switch[gpu.mig]}{slices}, ECC {switch[gpu.ecc]}{errors}"
     remaps = UNKNOWN if gpu.remapped_rows is None else gpu.remapped_rows
-    throttling = UNKNOWN if gpu.throttling is None else listing(gpu.throttling) or "none"
-    others = listing(f"{process.pid} ({_size(process.memory_bytes)})" for process in gpu.processes or ())
+    throttling = UNKNOWN if gpu.throttling is None else join_names(gpu.throttling) or "none"
+    others = join_names(f"{process.pid} ({_size(process.memory_bytes)})" for process in gpu.processes or ())
     processes = UNKNOWN if gpu.processes is None else others or "none"
     yield f"remapped rows {remaps}, throttling {throttling}, processes {processes}"
 

@@ -36,11 +36,11 @@ def lock(
     Example: envfix lock torchvision --gpus 2 -o env.lock
     """
     if (latest or files or channels) and not (offline or hosts):  # the index is most of the wait, so it goes first
-        from envfix.lock.gateway import start_fetching
+        from envfix.lock.backends.gateway import start_fetching
 
         start_fetching("conda-forge", system.platform())
     from envfix.advice import database
-    from envfix.advice.target import target_hosts
+    from envfix.advice.machines import target_hosts
     from envfix.cli.locking import check_output, obtain, with_project
     from envfix.cli.targets import target_options
     from envfix.files import write_atomically

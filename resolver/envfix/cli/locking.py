@@ -57,8 +57,8 @@ def obtain(
     catalog = [] if latest else store.current()
     written = None if latest or failed else from_catalog(db, catalog, request, hosts)
     if written is None:
-        from envfix.lock.compose import make_lock
-        from envfix.lock.search import NoBuild
+        from envfix.lock.solve.resolve import make_lock
+        from envfix.lock.solve.search import NoBuild
 
         try:
             with progress.step("Solving"):

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from envfix.advice import database
-from envfix.advice.check import check
+from envfix.advice.assess import check
 from envfix.advice.finding import Finding, verdict
 from envfix.burnin.plan import Options
 from envfix.cli import options

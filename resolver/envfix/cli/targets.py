@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from envfix.advice.target import TargetOptions
+from envfix.advice.machines import TargetOptions
 from envfix.files import read_input
 from envfix.host.profile import kinds_of_host, parse_profiles
 

@@ -11,7 +11,7 @@ import typer
 
 from envfix.advice import database
 from envfix.advice.finding import Skipped
-from envfix.advice.target import target_hosts
+from envfix.advice.machines import target_hosts
 from envfix.burnin.plan import Options
 from envfix.cli import options
 from envfix.cli.burnin import finish

@@ -10,7 +10,7 @@ from pathlib import Path
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding
 from envfix.advice.fit import stack_fit
-from envfix.advice.target import TargetOptions
+from envfix.advice.machines import TargetOptions
 from envfix.burnin.plan import Options
 from envfix.burnin.session import burn_in
 from envfix.curate.binary import confirmed_archs
@@ -19,9 +19,9 @@ from envfix.files import cache_dir
 from envfix.host.model import Host
 from envfix.install import installer
 from envfix.lock.catalog.entry import Entry, File, Proof, Recipe
-from envfix.lock.compose import make_lock
 from envfix.lock.model import Lock
 from envfix.lock.request import Request
+from envfix.lock.solve.resolve import make_lock
 from envfix.lock.target import reduce_target
 from envfix.progress import Progress
 

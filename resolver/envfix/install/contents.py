@@ -7,11 +7,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from envfix.advice.check import drift
+from envfix.advice.assess import drift
 from envfix.lock.model import Lock
 from envfix.stack.model import normalised
 from envfix.stack.prefix import UNFINISHED, installed_by_pip, read_prefix
-from envfix.text import listing
+from envfix.text import join_names
 
 STAMP = Path("conda-meta/envfix-lock")  # the digest of the lock that was installed, then the names of its PyPI packages
 ACTIVATE = Path("activate")
@@ -63,8 +63,10 @@ def carry_over(old: Path, new: Path) -> list[str]:
                 os.link(old / name, new / name, follow_symlinks=False)
             except OSError:
                 shutil.copy2(old / name, new / name, follow_symlinks=False)
-    notices = [f"The lock's packages replace these, which pip had installed: {listing(displaced)}"] if displaced else []
-    return notices + ([f"Python's version changed, so install these again: {listing(stranded)}"] if stranded else [])
+    notices = (
+        [f"The lock's packages replace these, which pip had installed: {join_names(displaced)}"] if displaced else []
+    )
+    return notices + ([f"Python's version changed, so install these again: {join_names(stranded)}"] if stranded else [])
 
 
 def _conda_files(prefix: Path, *, strict: bool = True) -> Iterator[str]:

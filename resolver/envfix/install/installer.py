@@ -13,7 +13,7 @@ from envfix.install.replacement import Replacement
 from envfix.lock.model import Lock
 from envfix.progress import Progress
 from envfix.stack import activation
-from envfix.text import listing, plural
+from envfix.text import join_names, plural
 
 
 def install(
@@ -71,7 +71,7 @@ def _fetch(
     wanted: list[cache.Entry | cache.PypiEntry] = [*entries, *files]
     missing = [entry for entry in wanted if not entry.is_whole()]
     if offline and (remote := [entry.locked for entry in missing if not entry.locked.url.startswith("file:")]):
-        names = listing(locked.package.name for locked in remote)
+        names = join_names(locked.package.name for locked in remote)
         raise Unavailable(f"not in the cache: {names}", hint="install once without --offline, where there is a network")
     in_all = lock.number("download-bytes") or 0
     to_download = max(0, in_all - sum(entry.archive()["size"] for entry in entries if entry not in missing))

@@ -7,7 +7,7 @@ from envfix.advice.builds import CPU, TorchBuild
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding
 from envfix.advice.fit import build_findings, torch_build
-from envfix.lock.model import Offer
+from envfix.lock.model import AvailableBuild
 from envfix.lock.target import Target
 from envfix.stack.model import PYPI, Package, Stack
 from envfix.versions import version
@@ -42,7 +42,9 @@ class Candidate:
         return any(finding.id == "ptx-only-gpu" for finding in self.findings)
 
 
-def candidates(db: Database, offers: Iterable[Offer], target: Target, near: Stack | None = None) -> list[Candidate]:
+def candidates(
+    db: Database, offers: Iterable[AvailableBuild], target: Target, near: Stack | None = None
+) -> list[Candidate]:
     """Those with an objection are kept, in the place that they would have had, to explain the choice."""
     wants_tegra = all(_embedded(db, one) for one in target.capabilities) and bool(target.capabilities)
     groups: dict[tuple[TorchBuild, bool], list[Package]] = {}

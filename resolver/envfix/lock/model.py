@@ -114,7 +114,7 @@ class Lock:
 
 
 @dataclass(frozen=True)
-class Offer:
+class AvailableBuild:
     """A build that the index has."""
 
     package: Package

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from envfix.advice.target import TargetOptions, describe
+from envfix.advice.machines import TargetOptions, describe
 from envfix.errors import BadInput
 from envfix.stack.model import normalised
 from envfix.stack.project.model import Project

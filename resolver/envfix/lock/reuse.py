@@ -10,7 +10,7 @@ from envfix.errors import BadInput
 from envfix.files import read_input
 from envfix.host.model import Host
 from envfix.lock import formats
-from envfix.lock.header import CPU_BY_PROJECT
+from envfix.lock.assemble import CPU_BY_PROJECT
 from envfix.lock.model import Lock
 from envfix.lock.needs import unmet_needs
 from envfix.lock.request import Request

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from envfix.advice.conditions import Match, Situation, matches, standing_findings
 from envfix.advice.database import Database
 from envfix.advice.facts import facts_of
-from envfix.advice.target import describe
+from envfix.advice.machines import describe
 from envfix.errors import BadInput, Unfit
 from envfix.host.model import Gpu, Host
 from envfix.stack.model import Stack
-from envfix.text import listing, plural
+from envfix.text import join_names, plural
 from envfix.versions import version
 
 
@@ -41,7 +41,7 @@ class Target:
     @property
     def name(self) -> str:
         names = [name for host in self.hosts for name in self.names.get(repr(host), ())]
-        return f"{describe(self.hosts)} ({listing(names, 3)})" if names else describe(self.hosts)
+        return f"{describe(self.hosts)} ({join_names(names, 3)})" if names else describe(self.hosts)
 
     def parts(self) -> list["Target"]:
         """A target for each GPU model of each host."""
@@ -111,7 +111,7 @@ def _refuse_broken(db: Database, host: Host) -> None:
     if host.driver_broken:
         problem = f"the NVIDIA driver of {where} does not work"
     elif unread:
-        problem = f"the compute capability of {listing(gpu.label for gpu in unread)} on {where} cannot be read"
+        problem = f"the compute capability of {join_names(gpu.label for gpu in unread)} on {where} cannot be read"
     else:
         problem = f"the profile of {where} has GPUs but no driver version"
     hint = "describe the machine with --gpu-model and --driver, or ask for a CPU stack with --gpus 0"

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.check import check
+from envfix.advice.assess import check
 from envfix.advice.fit import torch_build
-from envfix.advice.target import TargetOptions, target_hosts
+from envfix.advice.machines import TargetOptions, target_hosts
 from envfix.lock import formats
 from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.target import TargetOptions, target_hosts
+from envfix.advice.machines import TargetOptions, target_hosts
 from envfix.lock import formats
 from envfix.lock.catalog.entry import Entry, File, Proof, Recipe, render
-from envfix.lock.compose import make_lock
 from envfix.lock.request import Request
+from envfix.lock.solve.resolve import make_lock
 from support.channel import serving, torch_channel
 from support.cli import envfix
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from envfix.advice.logs.lines import Line
-from envfix.advice.logs.lore import Lore
+from envfix.advice.logs.patterns import Patterns
 
 _FRAME = re.compile(r'\s*File "([^"]+)", line [0-9]+|\s*(?:File )?(\S+\.py)(?::[0-9]+,?)? in \S')
 _NAME = r"(?:[A-Za-z_]\w*\.)*(?:\w*(?:Error|Exception)|KeyboardInterrupt|StopIteration|Empty)"
@@ -44,7 +44,7 @@ class _Stream:
     ignored: bool = False
 
 
-def exceptions(lore: Lore, lines: Sequence[Line]) -> list[Raised]:
+def exceptions(lore: Patterns, lines: Sequence[Line]) -> list[Raised]:
     found: list[Raised] = []
     streams: dict[str, _Stream] = {}
     for at, line in enumerate(lines):

@@ -12,7 +12,7 @@ from envfix.burnin.cluster.wire import Message
 from envfix.burnin.report import Report, StageReport
 from envfix.host import hostlist
 from envfix.host.launcher import Launch
-from envfix.text import listing, plural
+from envfix.text import join_names, plural
 
 # Sends each task its order, all at once, and returns their answers: None from one that has gone.
 Ask = Callable[[Mapping[int, Message]], dict[int, Message | None]]
@@ -74,9 +74,9 @@ class Director:
         present = {task.node_index for task in self._tasks.values()}
         absent = [name for index, name in enumerate(self._launch.node_names) if index not in present]
         if len(self._tasks) < self._launch.tasks:
-            tasks = listing(str(number) for number in range(self._launch.tasks) if number not in self._tasks)
+            tasks = join_names(str(number) for number in range(self._launch.tasks) if number not in self._tasks)
             self._findings.append(
-                never_arrived(f"{listing(absent, 20)} never arrived" if absent else f"task {tasks} never arrived")
+                never_arrived(f"{join_names(absent, 20)} never arrived" if absent else f"task {tasks} never arrived")
             )
             self._excluded += [name for name in absent if " " not in name]
         if problems := {task.node: task.problem for task in self._tasks.values() if task.problem}:
@@ -112,7 +112,7 @@ class Director:
         for task in self._tasks.values():
             gpus.setdefault(task.node, {}).update(zip(task.gpus, task.gpu_names, strict=True))
         described = {
-            node: f"{len(found)} x {listing(sorted(found.values()))}" if found else "none"
+            node: f"{len(found)} x {join_names(sorted(found.values()))}" if found else "none"
             for node, found in gpus.items()
         }
         findings, odd = differences(

@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit
 from envfix import sites
 from envfix.advice.database import Database
 from envfix.host.model import Host
+from envfix.lock.assemble import Written, assemble_lock
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.catalog.match import judged, newer_torch, select
-from envfix.lock.header import Written, write_lock
 from envfix.lock.model import Solution
 from envfix.lock.request import Request
 from envfix.lock.target import reduce_target
@@ -30,7 +30,7 @@ def from_catalog(db: Database, entries: Sequence[Entry], request: Request, hosts
         return None
     entry = fit.entry
     packages = tuple(file.at(urls[file.channel]) for file in entry.files)
-    written = write_lock(
+    written = assemble_lock(
         db,
         request,
         target,

@@ -12,7 +12,7 @@ from envfix.advice.hardware import ArchList
 from envfix.host.model import Host
 from envfix.lock.model import CONDA_FORGE, LockedPackage
 from envfix.stack.model import Package, Stack
-from envfix.text import listing, plural
+from envfix.text import join_names, plural
 from envfix.versions import version
 
 FORMAT = 1
@@ -49,7 +49,7 @@ class Proof:
     def __str__(self) -> str:
         if not self.gpus:
             return f"{self.date} on the CPU only ({plural(self.ranks, 'rank')}), not on a GPU"
-        return f"{self.date} on {plural(len(self.gpus), 'GPU')} ({listing(self.gpus)}) with driver {self.driver}"
+        return f"{self.date} on {plural(len(self.gpus), 'GPU')} ({join_names(self.gpus)}) with driver {self.driver}"
 
 
 @dataclass(frozen=True)

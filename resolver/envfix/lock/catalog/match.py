@@ -88,7 +88,7 @@ def _is_met(spec: str, package: Package) -> bool:
     """The commonest forms are read here, because importing conda's parser takes as long as all the rest."""
     if plain := re.fullmatch(r"[\w.-]+(?: ([0-9]+(?:\.[0-9]+)*)\.\*)?", spec):
         return not plain[1] or f"{package.version}.".startswith(f"{plain[1]}.")
-    from envfix.lock.specs import spec_allows
+    from envfix.lock.backends.matchspec import spec_allows
 
     return spec_allows(spec, package)
 

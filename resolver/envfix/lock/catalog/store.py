@@ -6,7 +6,7 @@ from pathlib import Path
 from envfix.errors import BadInput
 from envfix.files import added_folders, read_input
 from envfix.lock.catalog.entry import Entry, parse
-from envfix.memo import remembered
+from envfix.parse_cache import cached
 
 BUNDLED = Path(__file__).parents[2] / "lockfiles"
 
@@ -15,7 +15,7 @@ def current() -> list[Entry]:
     """A site's entry replaces an earlier one of the same name."""
     folders = [BUNDLED, *added_folders("ENVFIX_CATALOG", "catalog")]
     texts = {str(path): read_input(path, "catalog entry") for folder in folders for path in paths_in(folder)}
-    return remembered("catalog", texts, lambda: _entries(texts))
+    return cached("catalog", texts, lambda: _entries(texts))
 
 
 def paths_in(folder: Path) -> list[Path]:

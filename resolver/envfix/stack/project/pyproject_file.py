@@ -12,7 +12,7 @@ from envfix.files import read_input
 from envfix.stack.model import normalised
 from envfix.stack.project import pip_file
 from envfix.stack.project.model import Pin, Project
-from envfix.text import listing
+from envfix.text import join_names
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def read(path: Path, project: Project, extras: Sequence[str]) -> None:
             continue
         for extra in {normalised(name.strip()) for name in (parts[2] or "").split(",")} - seen - {""}:
             if extra not in optional:
-                raise BadInput(f"{path} has no extra {extra}", hint=f"it has {listing(optional) or 'none'}")
+                raise BadInput(f"{path} has no extra {extra}", hint=f"it has {join_names(optional) or 'none'}")
             seen.add(extra)
             entries += optional[extra]
 

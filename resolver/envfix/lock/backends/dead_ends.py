@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import rattler
 
 from envfix.errors import BadInput
-from envfix.lock.index import Index
-from envfix.lock.specs import allows, match_spec, spec_name
+from envfix.lock.backends.conda import Index
+from envfix.lock.backends.matchspec import allows, match_spec, spec_name
 from envfix.stack.model import Package
 
 

@@ -6,13 +6,13 @@ from functools import partial
 
 from envfix.advice.database import Database
 from envfix.errors import Unavailable, Unfit
+from envfix.lock.backends.conda import Unsolvable
+from envfix.lock.backends.dead_ends import DeadEnds
 from envfix.lock.candidates import Candidate, candidates
-from envfix.lock.constraints import library_limits, torch_spec, virtual_packages
-from envfix.lock.dead_ends import DeadEnds
-from envfix.lock.halves import Halves
-from envfix.lock.index import Unsolvable
-from envfix.lock.model import Offer
-from envfix.lock.steer import Inescapable, Solved, Steering
+from envfix.lock.model import AvailableBuild
+from envfix.lock.solve.avoid import Inescapable, Solved, Steering
+from envfix.lock.solve.constraints import library_limits, torch_spec, virtual_packages
+from envfix.lock.solve.reconcile import Halves
 from envfix.lock.target import Target
 from envfix.versions import version
 
@@ -55,7 +55,7 @@ class NoBuild(Unfit):
 class Search:
     db: Database
     halves: Halves
-    offers: Sequence[Offer]
+    offers: Sequence[AvailableBuild]
     constraints: Sequence[str]
     limits: Sequence[str]
     allowed: Sequence[str]

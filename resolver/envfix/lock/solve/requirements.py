@@ -12,13 +12,13 @@ from envfix.advice.builds import CPU, variant_of
 from envfix.advice.database import Database
 from envfix.advice.translations import among
 from envfix.errors import BadInput
+from envfix.lock.backends.matchspec import match_spec, spec_name
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.request import Request
-from envfix.lock.specs import match_spec, spec_name
 from envfix.sites import Indexes
 from envfix.stack.model import Package, normalised
 from envfix.stack.project.model import Local, Pin, Project
-from envfix.text import listing
+from envfix.text import join_names
 
 TORCH = "pytorch"
 
@@ -80,7 +80,7 @@ def translate(db: Database, request: Request, platform: str) -> Wishes:
     for pin in project.constraints:
         if not among(normalised(Requirement(pin.text).name), db.translations.cuda_wheels):
             result.constraints.append(_without_variant(pin.text, result))
-    result.changes += [f"{reason}: {listing(names, 8)}" for reason, names in dropped.items()]
+    result.changes += [f"{reason}: {join_names(names, 8)}" for reason, names in dropped.items()]
     result.indexes = _without_torch_index(project.indexes, result)
     for local in project.local:
         if local.path.is_file() or any((local.path / name).exists() for name in ("pyproject.toml", "setup.py")):

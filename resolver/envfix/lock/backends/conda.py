@@ -12,11 +12,11 @@ from rattler.package import BuildString
 
 from envfix import network
 from envfix.errors import Unavailable
-from envfix.lock.gateway import open_gateway, places
-from envfix.lock.model import CONDA_FORGE, LockedPackage, Offer, Solution
-from envfix.lock.specs import allows as allows
-from envfix.lock.specs import match_spec
-from envfix.lock.specs import spec_name as spec_name
+from envfix.lock.backends.gateway import open_gateway, places
+from envfix.lock.backends.matchspec import allows as allows
+from envfix.lock.backends.matchspec import match_spec
+from envfix.lock.backends.matchspec import spec_name as spec_name
+from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
 from envfix.stack.model import Package, Stack, channel_name
 from envfix.text import redact
 from envfix.versions import version
@@ -46,12 +46,12 @@ class Index:
         query = self._gateway.query(self._channels, self._subdirs, names, recursive=False)
         return [record for part in self._run(query) for record in part]
 
-    def offers(self, name: str, specs: Iterable[str] = ()) -> list[Offer]:
+    def offers(self, name: str, specs: Iterable[str] = ()) -> list[AvailableBuild]:
         """The builds of `name` that meet all `specs`, from the first channel that has it, as the solver sees them."""
         records = self.records(name)
         wanted = [match_spec(spec) for spec in specs]
         return [
-            Offer(
+            AvailableBuild(
                 Package(name, str(record.version), str(record.build), channel_name(record.url)),
                 tegra=any("tegra" in spec for spec in record.depends),
             )

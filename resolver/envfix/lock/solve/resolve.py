@@ -7,18 +7,18 @@ from pathlib import Path
 from envfix.advice.builds import CPU
 from envfix.advice.database import Database
 from envfix.host.model import Host
+from envfix.lock.assemble import Written, assemble_lock
+from envfix.lock.backends.conda import Index
 from envfix.lock.catalog import match
 from envfix.lock.catalog.entry import Entry
-from envfix.lock.choose import Chooser
-from envfix.lock.header import Written, write_lock
-from envfix.lock.index import Index
 from envfix.lock.request import Request
-from envfix.lock.search import UNREACHABLE, Choice
+from envfix.lock.solve.attempt import Chooser
+from envfix.lock.solve.requirements import TORCH, Wishes, local_text, translate
+from envfix.lock.solve.search import UNREACHABLE, Choice
 from envfix.lock.target import Target, reduce_target
-from envfix.lock.wishes import TORCH, Wishes, local_text, translate
 from envfix.progress import QUIET, Progress
 from envfix.stack.model import Package
-from envfix.text import listing, plural
+from envfix.text import join_names, plural
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def make_lock(
         "failed-burn-in": ", ".join(map(str, failed)),
         **{f"local-{number}": local_text(local, base) for number, local in enumerate(wishes.local, 1)},
     }
-    written = write_lock(
+    written = assemble_lock(
         db,
         request,
         target,
@@ -92,7 +92,7 @@ def _distance(near: Entry | None, choice: Choice) -> list[str]:
 
 
 def _passed_over(choice: Choice) -> list[str]:
-    versions = listing(choice.newer_other_kind, 20)
+    versions = join_names(choice.newer_other_kind, 20)
     other_kind = [f"torch {versions}: the index has no build of the kind needed"] if versions else []
     return [*other_kind, *map(str, choice.losers)]
 
@@ -112,5 +112,5 @@ def _project_notes(wishes: Wishes, choice: Choice) -> list[str]:
             " install it with envfix."
         )
     if sources := [one.name for one in choice.solved.solution.pypi if not one.url.endswith(".whl")]:
-        notes.append(f"These have no wheel for the target, and are built on installing: {listing(sources, 12)}.")
+        notes.append(f"These have no wheel for the target, and are built on installing: {join_names(sources, 12)}.")
     return notes

@@ -9,7 +9,7 @@ from envfix.advice.conditions import Match
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding, ranked
 from envfix.advice.fit import library_findings
-from envfix.advice.target import describe
+from envfix.advice.machines import describe
 from envfix.host.model import Gpu, Host
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import FORMAT_VERSION, Lock, Solution
@@ -32,7 +32,7 @@ class Written:
     passed_over: Callable[[], Sequence[str]]  # finding the reasons can take more solves
 
 
-def write_lock(
+def assemble_lock(
     db: Database,
     request: Request,
     target: Target,

@@ -9,7 +9,7 @@ from envfix.errors import BadInput
 from envfix.host import system
 from envfix.host.model import DriverState, Gpu, Host
 from envfix.host.pasted import PastedHost
-from envfix.text import listing
+from envfix.text import join_names
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def described_gpu(db: Database, name: str) -> Gpu:
     if capability := _capability(db, name):
         return Gpu(" ".join(name.split()), capability)
     if models := db.gpus.identify(name):
-        raise BadInput(f"the GPU model {name!r} could be {listing(models)}", hint="give its full name")
+        raise BadInput(f"the GPU model {name!r} could be {join_names(models)}", hint="give its full name")
     hint = "give its compute capability, as in --gpu-model 8.6, or a profile from its machine with --host"
     raise BadInput(f"the GPU model {name!r} is not in the database", hint=hint)
 
@@ -87,5 +87,5 @@ def describe(hosts: Sequence[Host]) -> str:
 def _describe(host: Host) -> str:
     if not host.gpus:
         return f"any GPU with driver {host.driver}" if host.driver else "no GPU"
-    names = listing(replace(gpu, index=None).label for gpu in host.gpus)
+    names = join_names(replace(gpu, index=None).label for gpu in host.gpus)
     return f"{names} with driver {host.driver}" if host.driver else names

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from envfix import toml, uv
-from envfix.lock.index import Unsolvable
+from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.model import PypiPackage
 from envfix.sites import Indexes
 from envfix.stack.model import normalised
@@ -30,7 +30,7 @@ class NeedsTorch(Exception):
 
 
 @dataclass(frozen=True)
-class Question:
+class UvRequest:
     python: str
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
@@ -47,7 +47,7 @@ class Pypi:
     indexes: Indexes
     offline: bool
 
-    def resolve(self, question: Question) -> tuple[dict[str, str], Question]:
+    def resolve(self, question: UvRequest) -> tuple[dict[str, str], UvRequest]:
         """The requirement line of each package needed, and the question as it had to be put to get them."""
         for _ in range(_MOST_RETRIES):
             try:
@@ -73,8 +73,8 @@ class Pypi:
                 return {normalised(found[1]): line for found, line in named if found}, question
         raise Unsolvable("too many of its PyPI packages fail to build")
 
-    def files(self, question: Question, lines: Iterable[str]) -> list[PypiPackage]:
-        exact = Question(question.python, tuple(lines), wheels_only=question.wheels_only, backend=question.backend)
+    def files(self, question: UvRequest, lines: Iterable[str]) -> list[PypiPackage]:
+        exact = UvRequest(question.python, tuple(lines), wheels_only=question.wheels_only, backend=question.backend)
         try:
             text = (
                 self._compile(exact, "--no-deps", "--generate-hashes", "--format", "pylock.toml")
@@ -90,7 +90,7 @@ class Pypi:
         lacking: set[str] = set()
         while rest := {name: text for name, text in pins.items() if name not in lacking}:
             try:
-                self._compile(Question(python, tuple(rest.values())), "--no-deps", "--no-build")
+                self._compile(UvRequest(python, tuple(rest.values())), "--no-deps", "--no-build")
                 break
             except uv.Refusal as refusal:
                 lacking |= {
@@ -98,7 +98,7 @@ class Pypi:
                 } or set(rest)
         return lacking
 
-    def _compile(self, question: Question, *options: str) -> str:
+    def _compile(self, question: UvRequest, *options: str) -> str:
         machine = "x86_64" if self.platform == "linux-64" else self.platform.removeprefix("linux-")
         glibc = max((minor for minor in _MANYLINUX if (2, minor) <= major_minor(self.glibc)), default=_MANYLINUX[0])
         arguments = ["compile", "-", "--python", sys.executable, "--python-version", question.python, *options]

@@ -17,7 +17,7 @@ _PACKAGE = Path(__file__).parent
 _DEFINE_VALUES = ("", "advice", "advice/logs", "host", "lock", "lock/catalog")
 
 
-def remembered(name: str, inputs: object, make: Callable[[], T]) -> T:
+def cached(name: str, inputs: object, make: Callable[[], T]) -> T:
     """What `make` gives, which must depend on `inputs` and our own code alone."""
     key = _digest((inputs, _code()))
     path = cache_dir() / "memo" / f"{name}-{_digest((os.geteuid(), str(_PACKAGE), sys.version)).hex()[:12]}"

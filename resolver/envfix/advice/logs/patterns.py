@@ -11,7 +11,7 @@ class Stuck:
 
 
 @dataclass(frozen=True)
-class Lore:
+class Patterns:
     wrappers: tuple[str, ...]
     aftermath: tuple[str, ...]
     aftermath_files: tuple[str, ...]

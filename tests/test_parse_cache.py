@@ -2,21 +2,21 @@ import os
 
 import pytest
 
-from envfix.memo import remembered
+from envfix.parse_cache import cached
 from support.cli import envfix
 
 
 @pytest.fixture
 def kept(tmp_path, monkeypatch):
     monkeypatch.setenv("ENVFIX_CACHE_DIR", str(tmp_path))
-    assert remembered("sum", (1, 2), lambda: "first") == "first"
+    assert cached("sum", (1, 2), lambda: "first") == "first"
     (path,) = tmp_path.glob("memo/*")
     return path
 
 
 def test_a_value_is_kept_until_its_inputs_change(kept):
-    assert remembered("sum", (1, 2), lambda: "second") == "first"
-    assert remembered("sum", (1, 3), lambda: "third") == "third"
+    assert cached("sum", (1, 2), lambda: "second") == "first"
+    assert cached("sum", (1, 3), lambda: "third") == "third"
     assert list(kept.parent.iterdir()) == [kept]
 
 
@@ -31,7 +31,7 @@ def test_a_value_is_kept_until_its_inputs_change(kept):
 )
 def test_a_damaged_file_or_one_that_others_may_write_is_not_used(kept, spoil):
     spoil(kept)
-    assert remembered("sum", (1, 2), lambda: "second") == "second"
+    assert cached("sum", (1, 2), lambda: "second") == "second"
 
 
 def test_commands_work_without_a_cache():

@@ -6,7 +6,7 @@ from envfix.host.launcher import Launch
 _PATIENCE = 20  # a task may spend 12 s on a hung NVML before it comes
 
 
-def funnel(launch: Launch, document: wire.Message) -> list[wire.Message]:
+def gather(launch: Launch, document: wire.Message) -> list[wire.Message]:
     """The documents that this task is to print: all that arrived, or none, or its own if task 0 did not take it."""
     if launch.task:
         line = wire.join(launch, {"document": document}, _PATIENCE)

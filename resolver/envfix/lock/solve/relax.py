@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from envfix.advice.database import Database
 from envfix.errors import Unfit
-from envfix.lock.search import Choice, NoBuild
-from envfix.lock.wishes import TORCH, Wish
+from envfix.lock.solve.requirements import TORCH, Wish
+from envfix.lock.solve.search import Choice, NoBuild
 from envfix.stack.model import normalised
 from envfix.versions import version
 

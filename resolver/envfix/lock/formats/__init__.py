@@ -7,7 +7,7 @@ from pathlib import Path
 from envfix.errors import BadInput
 from envfix.files import read_input
 from envfix.host import system
-from envfix.lock import explicit
+from envfix.lock.formats import explicit
 from envfix.lock.model import FORMAT_VERSION, Lock
 from envfix.lock.naming import Format, format_for, misleads_micromamba
 
@@ -17,9 +17,9 @@ __all__ = ["Format", "format_for", "is_lock", "misleads_micromamba", "parse", "r
 def render(lock: Lock, form: Format) -> str:
     if form is Format.EXPLICIT:
         return explicit.render(lock)
-    from envfix.lock import conda_lock_file  # half a second to import
+    from envfix.lock.formats import conda_lock  # half a second to import
 
-    return conda_lock_file.render(lock)
+    return conda_lock.render(lock)
 
 
 def is_lock(text: str) -> bool:
@@ -39,9 +39,9 @@ def parse(text: str, source: str) -> Lock:
         raise BadInput(f"{source} is not a lock: it has no @EXPLICIT line and no conda-lock metadata", hint=again)
     try:
         if re.search("^metadata:", text, re.MULTILINE):
-            from envfix.lock import conda_lock_file
+            from envfix.lock.formats import conda_lock
 
-            lock = conda_lock_file.parse(text, system.platform())
+            lock = conda_lock.parse(text, system.platform())
         else:
             lock = explicit.parse(text, system.platform())
         _check_whole(lock)

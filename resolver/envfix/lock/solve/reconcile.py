@@ -10,12 +10,12 @@ from packaging.version import InvalidVersion, Version
 from envfix.advice.builds import CPU, variant_of
 from envfix.advice.database import Database
 from envfix.advice.translations import among
+from envfix.lock.backends.conda import Index, Unsolvable
+from envfix.lock.backends.uv import Pypi, UvRequest
 from envfix.lock.candidates import Candidate
-from envfix.lock.constraints import torch_spec, virtual_packages
-from envfix.lock.index import Index, Unsolvable
 from envfix.lock.model import PypiPackage, Solution
-from envfix.lock.pypi import Pypi, Question
-from envfix.lock.wishes import TORCH, Wish, Wishes
+from envfix.lock.solve.constraints import torch_spec, virtual_packages
+from envfix.lock.solve.requirements import TORCH, Wish, Wishes
 from envfix.stack.model import Package, Stack, normalised
 from envfix.versions import major_minor
 
@@ -115,8 +115,8 @@ class Halves:
         problems.sort(key=lambda problem: not problem.report)
         raise problems[0] if problems else Unsolvable("it has no build for a Python that the request allows")
 
-    def _question(self, candidate: Candidate, python: str, limits: Sequence[str]) -> Question:
-        question = Question(python, tuple(self.requirements()), (*self.wishes.constraints, *limits))
+    def _question(self, candidate: Candidate, python: str, limits: Sequence[str]) -> UvRequest:
+        question = UvRequest(python, tuple(self.requirements()), (*self.wishes.constraints, *limits))
         if not candidate.is_wheel:
             return question
         build = candidate.build
@@ -140,7 +140,7 @@ class Halves:
         self,
         solution: Solution,
         solve_conda: Callable[[Sequence[str], Sequence[str]], Solution],
-        question: Question,
+        question: UvRequest,
         candidate: Candidate,
     ) -> Solution:
         """uv prefers conda's versions. Where it needs another, conda follows if it can, and else uv is held back."""
@@ -206,7 +206,7 @@ class Halves:
         return f"torch!={picks['torch']}"
 
     def _files(
-        self, question: Question, lines: dict[str, str], shared: set[str], candidate: Candidate
+        self, question: UvRequest, lines: dict[str, str], shared: set[str], candidate: Candidate
     ) -> tuple[PypiPackage, ...]:
         known = self._db.translations
         if not candidate.is_wheel and (

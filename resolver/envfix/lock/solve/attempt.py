@@ -10,20 +10,20 @@ from envfix.advice.builds import CPU
 from envfix.advice.database import Database
 from envfix.advice.fit import driver_findings
 from envfix.errors import Unavailable, Unfit
+from envfix.lock.backends.conda import Index
+from envfix.lock.backends.matchspec import allows
+from envfix.lock.backends.uv import NeedsTorch, Pypi
 from envfix.lock.candidates import candidates
-from envfix.lock.constraints import limited_to
-from envfix.lock.halves import Halves
-from envfix.lock.index import Index
-from envfix.lock.model import Offer
-from envfix.lock.pypi import NeedsTorch, Pypi
-from envfix.lock.relax import nearby_releases, relax
+from envfix.lock.model import AvailableBuild
 from envfix.lock.request import Request
-from envfix.lock.search import Choice, NoBuild, Search
-from envfix.lock.specs import allows
+from envfix.lock.solve.constraints import limited_to
+from envfix.lock.solve.reconcile import Halves
+from envfix.lock.solve.relax import nearby_releases, relax
+from envfix.lock.solve.requirements import TORCH, Wish, Wishes
+from envfix.lock.solve.search import Choice, NoBuild, Search
 from envfix.lock.target import Target
-from envfix.lock.wishes import TORCH, Wish, Wishes
 from envfix.stack.model import PYPI, Package, Stack
-from envfix.text import listing
+from envfix.text import join_names
 from envfix.versions import is_version, version
 
 _PATCHES = 4
@@ -107,13 +107,13 @@ class Chooser:
             is_companion = wish.name == TORCH or wish.name in db.releases.companions()  # a wheel may serve for these
             if wish.conda and not is_companion and not index.offers(wish.name, [wish.text]):
                 raise Unfit(
-                    f"nothing in {listing(index.channels)} matches {wish.text}", hint=_on_offer(index, wish.name)
+                    f"nothing in {join_names(index.channels)} matches {wish.text}", hint=_on_offer(index, wish.name)
                 )
         constraints = [spec for one in self.failed for spec in limited_to(db, one.name, f"!={one.version}")]
         limits = [f"{one.name}!={one.version}" for one in self.failed if one.origin == PYPI]
         return Search(db, halves, self._offers(wishes), constraints, limits, self.request.allow, self._unreachable)
 
-    def _offers(self, wishes: Sequence[Wish]) -> list[Offer]:
+    def _offers(self, wishes: Sequence[Wish]) -> list[AvailableBuild]:
         pins = [wish for wish in wishes if wish.conda_name == TORCH]
         source, index = self.request.torch_from, self.index
         offers = []
@@ -123,7 +123,7 @@ class Chooser:
             offers += [offer for offer in found if offer.package.version not in blamed]
         if source != "conda-forge":
             offers += [
-                Offer(Package("torch", release.series, origin=PYPI, cuda=cuda))
+                AvailableBuild(Package("torch", release.series, origin=PYPI, cuda=cuda))
                 for release in self.db.releases.releases
                 if _meets(release.series, [pin.versions for pin in pins if pin.versions])
                 for cuda in (*release.wheel_cudas, CPU)
@@ -131,7 +131,7 @@ class Chooser:
         if not candidates(self.db, offers, self.target):
             kind = "CUDA" if self.target.gpus else "CPU"
             versions = [one.build.version for one in candidates(self.db, index.offers(TORCH), self.target)]
-            hint = f"{listing(index.channels)} has {kind} builds of {listing(versions, 12)}" if versions else None
+            hint = f"{join_names(index.channels)} has {kind} builds of {join_names(versions, 12)}" if versions else None
             wanted = " and ".join(pin.text for pin in pins) or TORCH
             raise Unfit(f"there is no {kind} build of {wanted} for {self.target.platform}", hint=hint)
         return offers
@@ -145,5 +145,7 @@ def _on_offer(index: Index, name: str) -> str:
     numbered = {offer.package.version for offer in index.offers(name) if is_version(offer.package.version)}
     versions = sorted(numbered, key=version, reverse=True)
     return (
-        f"its newest versions are {listing(versions)}" if versions else "check the name: conda's can differ from PyPI's"
+        f"its newest versions are {join_names(versions)}"
+        if versions
+        else "check the name: conda's can differ from PyPI's"
     )

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from envfix.advice.conditions import Match, package_in
 from envfix.advice.database import Database
 from envfix.advice.remedies import nearest_outside
+from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.candidates import Candidate
-from envfix.lock.constraints import constraint_sets, limited_to
-from envfix.lock.halves import Halves
-from envfix.lock.index import Unsolvable
 from envfix.lock.model import Solution
+from envfix.lock.solve.constraints import constraint_sets, limited_to
+from envfix.lock.solve.reconcile import Halves
 from envfix.stack.model import PYPI, Package
 
 

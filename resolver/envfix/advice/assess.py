@@ -13,7 +13,7 @@ from envfix.advice.fit import build_in, stack_fit
 from envfix.advice.remedies import escape_command, rebuild_command
 from envfix.host.model import Host
 from envfix.stack.model import PYPI, Package, Stack
-from envfix.text import listing
+from envfix.text import join_names
 from envfix.versions import major_minor
 
 _NEWEST_PYTHON = 20
@@ -86,7 +86,9 @@ def _unseen_python(db: Database, situation: Situation, build: TorchBuild) -> Ite
         and "python" in match.condition.packages
     }
     if at_stake:
-        yield Skipped(listing(sorted(at_stake)), "Python's version is not shown; add the output of `python --version`")
+        yield Skipped(
+            join_names(sorted(at_stake)), "Python's version is not shown; add the output of `python --version`"
+        )
 
 
 def _with_python(situation: Situation, number: str) -> Situation:
@@ -111,7 +113,7 @@ def drift(locked: Stack, installed: Stack) -> list[Finding]:
         elif found[0].build != package.build or package.version not in (found[0].version, "0"):  # "0": from git
             differences.append(f"{label(found[0])} is installed, and {label(package)} is locked")
     names = {"torch", *(package.name for package in locked.packages)}
-    added = listing(str(package) for package in installed.packages if package.name not in names)
+    added = join_names(str(package) for package in installed.packages if package.name not in names)
     remedy = "`envfix install LOCK -p PREFIX` restores the locked packages. To keep a change, lock again with it."
     findings = []
     if differences:
