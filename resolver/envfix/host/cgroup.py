@@ -4,23 +4,29 @@ from pathlib import Path
 
 from envfix.host import procfs
 
+_NO_LIMIT = 1 << 62  # v1 writes "none" as a number close to 2^63
+
 
 def memory_limit(root: Path = procfs.ROOT) -> int | None:
-    """The smallest limit on the way up: the leaf often has none. v1 writes "none" as a number close to 2^63."""
-    limits = [
-        int(text)
-        for group in _groups(root, "memory")
-        for name in ("memory.max", "memory.limit_in_bytes")
-        if (text := procfs.read(group / name)).isdecimal()
-    ]
-    return min((limit for limit in limits if limit < 1 << 62), default=None)
+    """The smallest limit on the way up, in bytes: the leaf often has none."""
+    limits = []
+    for group in _groups(root, "memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            text = procfs.read(group / name)
+            if text.isdecimal() and int(text) < _NO_LIMIT:
+                limits.append(int(text))
+    return min(limits, default=None)
 
 
 def cpu_quota(root: Path = procfs.ROOT) -> float | None:
+    """The smallest quota on the way up, as a number of cores."""
     quotas = []
     for group in _groups(root, "cpu"):
-        old = [procfs.read(group / "cpu.cfs_quota_us"), procfs.read(group / "cpu.cfs_period_us")]
-        quota, period = procfs.read(group / "cpu.max").split() or old
+        if v2_setting := procfs.read(group / "cpu.max"):
+            quota, period = v2_setting.split()
+        else:
+            quota = procfs.read(group / "cpu.cfs_quota_us")
+            period = procfs.read(group / "cpu.cfs_period_us")
         if quota.isdecimal() and period.isdecimal():
             quotas.append(int(quota) / int(period))
     return min(quotas, default=None)
@@ -36,14 +42,25 @@ def oom_kills(root: Path = procfs.ROOT) -> int | None:
 
 
 def _groups(root: Path, controller: str) -> list[Path]:
-    """Our group's folder and those of its parents. On a hybrid host, a v1 line for the controller wins."""
+    """Our group's folder and those of its parents. On a hybrid host, v1 wins."""
     lines = [line.split(":", 2) for line in procfs.read(root / "proc/self/cgroup").splitlines()]
-    old = [path for _, controllers, path in lines if controller in controllers.split(",")]
-    paths = old or [path for _, controllers, path in lines if not controllers]
-    for mount in reversed(procfs.mounts(root)) if paths else ():
-        if (mount.filesystem == "cgroup" and controller in mount.options) if old else mount.filesystem == "cgroup2":
-            path = Path(paths[0])
-            # A container may have only its own group mounted, while the path is still the host's.
-            inside = path.relative_to(mount.source_root) if path.is_relative_to(mount.source_root) else Path()
-            return [root / mount.point.relative_to("/") / part for part in (inside, *inside.parents)]
+    v1_paths = [path for _, controllers, path in lines if controller in controllers.split(",")]
+    v2_paths = [path for _, controllers, path in lines if not controllers]
+    if not v1_paths and not v2_paths:
+        return []
+    for mount in reversed(procfs.mounts(root)):
+        if v1_paths:
+            if mount.filesystem == "cgroup" and controller in mount.options:
+                return _folders_upwards(root, mount, Path(v1_paths[0]))
+        elif mount.filesystem == "cgroup2":
+            return _folders_upwards(root, mount, Path(v2_paths[0]))
     return []
+
+
+def _folders_upwards(root: Path, mount: procfs.Mount, group: Path) -> list[Path]:
+    top = root / mount.point.relative_to("/")
+    if not group.is_relative_to(mount.source_root):
+        # A container may have only its own group mounted, while the path is still the host's.
+        return [top]
+    inside = group.relative_to(mount.source_root)
+    return [top / folder for folder in (inside, *inside.parents)]

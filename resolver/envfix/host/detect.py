@@ -15,6 +15,7 @@ def detect(environ: Mapping[str, str] = os.environ, root: Path = procfs.ROOT) ->
 
 
 def assemble(survey: nvml.Survey, environ: Mapping[str, str], root: Path = procfs.ROOT) -> Host:
+    """Joins what NVML said with what the kernel and the variables say."""
     on_bus = system.gpus_on_bus(root)
     setting = environ.get("CUDA_VISIBLE_DEVICES")
     gpus = visible(survey.gpus, setting)
@@ -24,6 +25,11 @@ def assemble(survey: nvml.Survey, environ: Mapping[str, str], root: Path = procf
     glibc = system.glibc()
     if glibc is None:
         unknown["glibc"] = "the C library is not glibc"
+    driver_state = survey.state
+    if driver_state == "not-loaded" and not on_bus:
+        # Login nodes often share the GPU nodes' image: they have the library, and nothing for a
+        # driver to drive.
+        driver_state = "absent"
     return Host(
         platform=system.platform(),
         hostname=uname.nodename,
@@ -31,8 +37,7 @@ def assemble(survey: nvml.Survey, environ: Mapping[str, str], root: Path = procf
         cuda=survey.cuda,
         glibc=glibc,
         kernel=uname.release,
-        # Login nodes often share the GPU nodes' image: they have the library, and nothing for a driver to drive.
-        driver_state="absent" if survey.state == "not-loaded" and not on_bus else survey.state,
+        driver_state=driver_state,
         gpus=gpus,
         hidden_gpus=len(survey.gpus) - len(shown),
         cuda_visible_devices=setting,

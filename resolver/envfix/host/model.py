@@ -40,14 +40,18 @@ class Gpu:
     unknown: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.compute_capability is not None and not re.fullmatch(r"[0-9]{1,3}\.[0-9]", self.compute_capability):
-            raise ValueError(f"compute_capability {self.compute_capability!r} is not of the form 8.6")
+        capability = self.compute_capability
+        if capability is not None and not re.fullmatch(r"[0-9]{1,3}\.[0-9]", capability):
+            raise ValueError(f"compute_capability {capability!r} is not of the form 8.6")
 
     @property
     def label(self) -> str:
+        """How messages name this GPU."""
         if self.index is None:
             return self.name or f"compute capability {self.compute_capability}"
-        return f"GPU {self.index} ({self.name})" if self.name else f"GPU {self.index}"
+        if self.name:
+            return f"GPU {self.index} ({self.name})"
+        return f"GPU {self.index}"
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,8 @@ class Limits:
 
 @dataclass(frozen=True)
 class Host:
+    """One machine, detected or described. `gpus` are those that CUDA would show."""
+
     platform: str
     hostname: str | None = None
     driver: str | None = None
@@ -113,8 +119,10 @@ class Host:
 
     @property
     def usable_gpus(self) -> tuple[Gpu, ...]:
-        return tuple(
-            gpu
-            for gpu in self.gpus
-            if gpu.fault is None and gpu.compute_mode != "prohibited" and not (gpu.mig and gpu.mig_slices == ())
-        )
+        """Those on which a job could start."""
+        return tuple(gpu for gpu in self.gpus if _is_usable(gpu))
+
+
+def _is_usable(gpu: Gpu) -> bool:
+    mig_without_slices = gpu.mig and gpu.mig_slices == ()
+    return gpu.fault is None and gpu.compute_mode != "prohibited" and not mig_without_slices

@@ -1,6 +1,7 @@
 """Runs the NVML probe against a deadline, and makes sense of what it managed to say."""
 
 import contextlib
+import itertools
 import json
 import os
 import select
@@ -16,13 +17,24 @@ from typing import Any
 from envfix import records
 from envfix.host.model import DriverState, Gpu, GpuFault, Link
 
-DEADLINE = 12.0  # seconds; without persistence mode, starting the driver on eight GPUs can take most of this
+# In seconds. Without persistence mode, starting the driver on eight GPUs can take most of this.
+DEADLINE = 12.0
 
-_DRIVER_STATES: dict[int, DriverState] = {12: "absent", 9: "not-loaded", 18: "mismatch", 4: "denied"}
-LOST, _RESET_REQUIRED, _NO_PERMISSION = 15, 16, 4
+# NVML's error codes.
+_DRIVER_STATES: dict[int, DriverState] = {
+    12: "absent",
+    9: "not-loaded",
+    18: "mismatch",
+    4: "denied",
+}
+LOST = 15
+_RESET_REQUIRED = 16
+_NO_PERMISSION = 4
 
 
 class ProbeProcess:
+    """A running nvml_probe.py. Given GPU indices it watches those; given none it surveys all."""
+
     def __init__(self, *arguments: str) -> None:
         self._process = subprocess.Popen(
             [sys.executable, str(Path(__file__).with_name("nvml_probe.py")), *arguments],
@@ -38,24 +50,33 @@ class ProbeProcess:
         assert self._process.stdout is not None
         pipe = self._process.stdout.fileno()
         deadline = time.monotonic() + timeout
-        while not self.ended and select.select([pipe], [], [], max(0, deadline - time.monotonic()))[0]:
+        while not self.ended:
+            time_left = max(0, deadline - time.monotonic())
+            readable, _, _ = select.select([pipe], [], [], time_left)
+            if not readable:
+                return
             data = os.read(pipe, 1 << 16)
             self.ended = not data
             *lines, self._rest = (self._rest + data).split(b"\n")
             for line in lines:
                 subject, name, kind, content = json.loads(line)
-                yield tuple(subject) if isinstance(subject, list) else subject, name, kind, content
+                if isinstance(subject, list):  # a pair of GPUs, which has to serve as a key
+                    subject = tuple(subject)
+                yield subject, name, kind, content
 
     def close(self) -> None:
         assert self._process.stdout is not None
         self._process.stdout.close()
         self._process.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):  # inside a stuck driver, even SIGKILL has to wait
+        # Inside a stuck driver, even SIGKILL has to wait.
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0.5)
 
 
 @dataclass
 class _Answers:
+    """What the probe said of one subject. `pending` is a call that has not returned."""
+
     values: dict[str, Any] = field(default_factory=dict)
     codes: dict[str, int] = field(default_factory=dict)
     unknown: dict[str, str] = field(default_factory=dict)
@@ -64,6 +85,8 @@ class _Answers:
 
 @dataclass(frozen=True)
 class Survey:
+    """What NVML knows of the driver and of all GPUs, visible or not."""
+
     state: DriverState
     driver: str | None = None
     cuda: str | None = None
@@ -73,6 +96,7 @@ class Survey:
 
 
 def survey() -> Survey:
+    """Asks NVML about everything, and keeps what it answers before the deadline."""
     subjects: dict[object, _Answers] = defaultdict(_Answers)
     with contextlib.closing(ProbeProcess()) as probe:
         for subject, name, kind, content in probe.read(DEADLINE):
@@ -81,8 +105,12 @@ def survey() -> Survey:
             if kind == "value":
                 answers.values[name] = content
             elif kind == "error":
-                answers.codes[name], answers.unknown[name] = content[0], f"NVML: {content[1]}"
-    silence = "NVML crashed" if probe.ended else f"NVML gave no answer in {DEADLINE:.0f} s"
+                code, message = content
+                answers.codes[name] = code
+                answers.unknown[name] = f"NVML: {message}"
+    silence = f"NVML gave no answer in {DEADLINE:.0f} s"
+    if probe.ended:
+        silence = "NVML crashed"
     for answers in subjects.values():
         if answers.pending:
             answers.unknown[answers.pending] = f"{silence} (call: {answers.pending})"
@@ -91,48 +119,82 @@ def survey() -> Survey:
 
 def _interpret(subjects: dict[object, _Answers], silence: str, *, timed_out: bool) -> Survey:
     system = subjects["system"]
-    driver, cuda = system.values.get("driver"), system.values.get("cuda")
+    driver = system.values.get("driver")
+    cuda = system.values.get("cuda")
     if "count" not in system.values or driver is None:
-        name = next((name for name in ("init", "driver", "cuda", "count") if name in system.unknown), "init")
-        state = _DRIVER_STATES.get(system.codes.get(name, 0), "unresponsive" if timed_out else "broken")
-        return Survey(state, driver, cuda, unknown={"driver": system.unknown.get(name, silence)})
+        call = _first_failed_call(system)
+        state = _driver_state(system.codes.get(call), timed_out=timed_out)
+        unknown = {"driver": system.unknown.get(call, silence)}
+        return Survey(state=state, driver=driver, cuda=cuda, unknown=unknown)
+
     indices = range(system.values["count"])
-    pairs = [(first, second) for first in indices for second in indices[first + 1 :]]
-    links = tuple(_link(subjects, *pair) for pair in pairs)
+    pairs = list(itertools.combinations(indices, 2))
+    links = tuple(_link(subjects, first, second) for first, second in pairs)
     gpus = tuple(_gpu(index, subjects[index]) for index in indices)
-    if stuck := next((pair for pair in pairs if subjects[pair].pending), None):
-        reason = f"{silence} (call: the link between GPUs {stuck[0]} and {stuck[1]})"
-        return Survey("unresponsive", driver, cuda, gpus, links, {"driver": reason})
-    return Survey("ok", driver, cuda, gpus, links, system.unknown)
+    state = "ok"
+    unknown = system.unknown
+    for first, second in pairs:
+        if subjects[first, second].pending:
+            state = "unresponsive"
+            unknown = {"driver": f"{silence} (call: the link between GPUs {first} and {second})"}
+            break
+    return Survey(state=state, driver=driver, cuda=cuda, gpus=gpus, links=links, unknown=unknown)
+
+
+def _first_failed_call(system: _Answers) -> str:
+    for call in ("init", "driver", "cuda", "count"):
+        if call in system.unknown:
+            return call
+    return "init"
+
+
+def _driver_state(code: int | None, *, timed_out: bool) -> DriverState:
+    if code in _DRIVER_STATES:
+        return _DRIVER_STATES[code]
+    if timed_out:
+        return "unresponsive"
+    return "broken"
 
 
 def _gpu(index: int, answers: _Answers) -> Gpu:
     fault, call = _fault(answers)
-    unknown = {name: reason for name, reason in answers.unknown.items() if name in Gpu.__annotations__}
+    unknown = {
+        name: reason for name, reason in answers.unknown.items() if name in Gpu.__annotations__
+    }
     if fault:
         unknown["fault"] = answers.unknown.get(call, "NVML never reached it")
-    return records.load(
-        Gpu, {**answers.values, "index": index, "fault": fault, "unknown": unknown}, ignore_unknown=True
-    )
+    fields = {**answers.values, "index": index, "fault": fault, "unknown": unknown}
+    return records.load(Gpu, fields, ignore_unknown=True)
 
 
 def _fault(answers: _Answers) -> tuple[GpuFault | None, str]:
     """What is wrong with a GPU as a whole, and the call that showed it."""
     for call, code in answers.codes.items():
-        if code in (LOST, _RESET_REQUIRED):
-            return "lost" if code == LOST else "broken", call
+        if code == LOST:
+            return "lost", call
+        if code == _RESET_REQUIRED:
+            return "broken", call
     if answers.pending:
         return "unresponsive", answers.pending
     if "handle" not in answers.values:
-        return "denied" if answers.codes.get("handle") == _NO_PERMISSION else "broken", "handle"
+        if answers.codes.get("handle") == _NO_PERMISSION:
+            return "denied", "handle"
+        return "broken", "handle"
     return None, ""
 
 
 def _link(subjects: dict[object, _Answers], first: int, second: int) -> Link:
-    ours, theirs = (subjects[index].values.get("nvlink_peers") for index in (first, second))
+    ours = subjects[first].values.get("nvlink_peers")
+    theirs = subjects[second].values.get("nvlink_peers")
     nvlinks = None
     if ours is not None and theirs is not None:
         direct = ours.count(subjects[second].values.get("pci_bus_id"))
         nvlinks = direct + min(ours.count("switch"), theirs.count("switch"))
     values = subjects[first, second].values
-    return Link(first, second, values.get("peer_access"), nvlinks, values.get("path"))
+    return Link(
+        first=first,
+        second=second,
+        peer_access=values.get("peer_access"),
+        nvlinks=nvlinks,
+        path=values.get("path"),
+    )

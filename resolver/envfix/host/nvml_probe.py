@@ -1,7 +1,8 @@
-"""The one door to NVML. Runs as a process of its own, because an NVML call can block for ever or crash.
+"""The one door to NVML. It is a process of its own, because a call can block for ever or crash.
 
-It prints a line `[subject, field, kind, content]` before each call and after it, so that the parent keeps all that was
-answered, and knows which call was not. A subject is "system", a GPU's index, or a pair of indices.
+It prints a line `[subject, field, kind, content]` before each call and after it, so that the parent
+keeps all that was answered, and knows which call was not. A subject is "system", a GPU's index, or
+a pair of indices.
 """
 
 import ctypes
@@ -26,10 +27,24 @@ _THROTTLE_BITS = {
     0x80: "power-brake",
 }
 _COMPUTE_MODES = {0: "default", 1: "exclusive-thread", 2: "prohibited", 3: "exclusive-process"}
-_PATHS = {0: "board", 10: "pcie-switch", 20: "pcie-switches", 30: "host-bridge", 40: "numa-node", 50: "system"}
+_PATHS = {
+    0: "board",
+    10: "pcie-switch",
+    20: "pcie-switches",
+    30: "host-bridge",
+    40: "numa-node",
+    50: "system",
+}
+_FABRIC_STATES = {1: "not-started", 2: "in-progress", 3: "complete"}
+_P2P_READ = 0  # the binding's own constant is a tuple by mistake
+_P2P_OK = 0
 _P2P_UNKNOWN = 6
 _NVSWITCH = 2
-_UNSUPPORTED = (nvml.NVML_ERROR_NOT_SUPPORTED, nvml.NVML_ERROR_INVALID_ARGUMENT, nvml.NVML_ERROR_NOT_FOUND)
+_UNSUPPORTED = (
+    nvml.NVML_ERROR_NOT_SUPPORTED,
+    nvml.NVML_ERROR_INVALID_ARGUMENT,
+    nvml.NVML_ERROR_NOT_FOUND,
+)
 
 
 class Probe:
@@ -41,20 +56,27 @@ class Probe:
     def say(self, subject: object, field: str, kind: str, content: object = None) -> None:
         os.write(self._channel, json.dumps([subject, field, kind, content]).encode() + b"\n")
 
-    def ask(self, subject: object, field: str, call: Callable[[], T], *, show: bool = True) -> T | None:
+    def ask(
+        self, subject: object, field: str, call: Callable[[], T], *, show: bool = True
+    ) -> T | None:
+        """Makes one call and reports it. `show=False` is for a value that JSON cannot hold."""
         self.say(subject, field, "asked")
         try:
             value = call()
         except nvml.NVMLError as error:
             self.say(subject, field, "error", [error.value, str(error)])
-        except nvml.NVMLLibraryMismatchError:  # not an NVMLError, and despite its name only a missing function
-            self.say(subject, field, "error", [nvml.NVML_ERROR_FUNCTION_NOT_FOUND, "Function Not Found"])
+        except nvml.NVMLLibraryMismatchError:
+            # Not an NVMLError, and despite its name only a missing function.
+            self.say(
+                subject, field, "error", [nvml.NVML_ERROR_FUNCTION_NOT_FOUND, "Function Not Found"]
+            )
         else:
             self.say(subject, field, "value", value if show else None)
             return value
         return None
 
     def start(self) -> int:
+        """Starts NVML, and returns the number of GPUs: 0 if it does not start."""
         if not self.ask("system", "init", lambda: nvml.nvmlInit() or True):
             return 0
         self.ask("system", "driver", nvml.nvmlSystemGetDriverVersion)
@@ -63,7 +85,10 @@ class Probe:
 
     def survey(self) -> None:
         """Each GPU has a thread, so that one that hangs does not hide the others."""
-        threads = [threading.Thread(target=self._survey_gpu, args=(index,)) for index in range(self.start())]
+        threads = [
+            threading.Thread(target=self._survey_gpu, args=(index,))
+            for index in range(self.start())
+        ]
         for thread in threads:
             thread.start()
         deadline = time.monotonic() + 5
@@ -78,18 +103,24 @@ class Probe:
             return
         self.ask(index, "name", lambda: nvml.nvmlDeviceGetName(gpu))
         self.ask(index, "uuid", lambda: nvml.nvmlDeviceGetUUID(gpu))
-        self.ask(index, "compute_capability", lambda: "{}.{}".format(*nvml.nvmlDeviceGetCudaComputeCapability(gpu)))
+        self.ask(index, "compute_capability", lambda: _compute_capability(gpu))
         self.ask(index, "pci_bus_id", lambda: nvml.nvmlDeviceGetPciInfo(gpu).busId)
         self.ask(index, "memory_bytes", lambda: nvml.nvmlDeviceGetMemoryInfo(gpu).total or None)
         if self.ask(index, "mig", lambda: nvml.nvmlDeviceGetMigMode(gpu)[0] == 1):
             self.ask(index, "mig_slices", lambda: _mig_slices(gpu))
-        self.ask(index, "compute_mode", lambda: _COMPUTE_MODES.get(nvml.nvmlDeviceGetComputeMode(gpu)))
+        self.ask(
+            index, "compute_mode", lambda: _COMPUTE_MODES.get(nvml.nvmlDeviceGetComputeMode(gpu))
+        )
         self.ask(index, "ecc", lambda: nvml.nvmlDeviceGetEccMode(gpu)[0] == 1)
         self.ask(index, "ecc_uncorrected", lambda: _uncorrected(gpu))
         self.ask(index, "remapped_rows", lambda: sum(nvml.nvmlDeviceGetRemappedRows(gpu)[:2]))
         self.ask(index, "remap_pending", lambda: bool(nvml.nvmlDeviceGetRemappedRows(gpu)[2]))
         self.ask(index, "remap_failed", lambda: bool(nvml.nvmlDeviceGetRemappedRows(gpu)[3]))
-        self.ask(index, "retirement_pending", lambda: bool(nvml.nvmlDeviceGetRetiredPagesPendingStatus(gpu)))
+        self.ask(
+            index,
+            "retirement_pending",
+            lambda: bool(nvml.nvmlDeviceGetRetiredPagesPendingStatus(gpu)),
+        )
         self.ask(index, "throttling", lambda: _throttling(gpu))
         self.ask(index, "fabric", lambda: _fabric(gpu))
         self.ask(index, "processes", lambda: _processes(gpu))
@@ -99,10 +130,17 @@ class Probe:
     def _survey_link(self, first: int, second: int) -> None:
         pair = self._handles[first], self._handles[second]
         self.ask([first, second], "peer_access", lambda: _peer_access(*pair))
-        self.ask([first, second], "path", lambda: _PATHS.get(nvml.nvmlDeviceGetTopologyCommonAncestor(*pair)))
+        self.ask(
+            [first, second],
+            "path",
+            lambda: _PATHS.get(nvml.nvmlDeviceGetTopologyCommonAncestor(*pair)),
+        )
 
     def watch(self, indices: list[int]) -> None:
-        """Report Xid events, throttling and ECC counts until the parent goes. NVML keeps no history of them."""
+        """Reports Xid events, throttling and ECC counts until the parent goes.
+
+        NVML keeps no history of them.
+        """
         parent = os.getppid()
         self.start()
         gpus = {index: nvml.nvmlDeviceGetHandleByIndex(index) for index in indices}
@@ -130,8 +168,15 @@ def _cuda_version(number: int) -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
 
 
+def _compute_capability(gpu: Any) -> str:
+    major, minor = nvml.nvmlDeviceGetCudaComputeCapability(gpu)
+    return f"{major}.{minor}"
+
+
 def _uncorrected(gpu: Any) -> Any:
-    return nvml.nvmlDeviceGetTotalEccErrors(gpu, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
+    return nvml.nvmlDeviceGetTotalEccErrors(
+        gpu, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC
+    )
 
 
 def _subscribe(gpus: list[Any]) -> Any:
@@ -142,6 +187,7 @@ def _subscribe(gpus: list[Any]) -> Any:
 
 
 def _newer_or_older(newer: str, older: str, gpu: Any) -> Any:
+    """Calls the NVML function `newer`, or `older` where the driver lacks it."""
     try:
         return getattr(nvml, newer)(gpu)
     except (nvml.NVMLError_FunctionNotFound, nvml.NVMLLibraryMismatchError):
@@ -149,12 +195,16 @@ def _newer_or_older(newer: str, older: str, gpu: Any) -> Any:
 
 
 def _throttling(gpu: Any) -> list[str]:
-    bits = _newer_or_older("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons", gpu)
+    bits = _newer_or_older(
+        "nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons", gpu
+    )
     return [name for bit, name in _THROTTLE_BITS.items() if bits & bit]
 
 
 def _processes(gpu: Any) -> list[dict[str, int | None]]:
-    found = _newer_or_older("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2", gpu)
+    found = _newer_or_older(
+        "nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetComputeRunningProcesses_v2", gpu
+    )
     return [{"pid": process.pid, "memory_bytes": process.usedGpuMemory} for process in found]
 
 
@@ -196,12 +246,17 @@ def _nvlink_peers(gpu: Any) -> list[str]:
 def _fabric(gpu: Any) -> str | None:
     info = nvml.c_nvmlGpuFabricInfo_t()
     nvml.nvmlDeviceGetGpuFabricInfo(gpu, ctypes.byref(info))
-    return {1: "not-started", 2: "in-progress", 3: "failed" if info.status else "complete"}.get(info.state)
+    state = _FABRIC_STATES.get(info.state)
+    if state == "complete" and info.status:
+        return "failed"
+    return state
 
 
 def _peer_access(first: Any, second: Any) -> bool | None:
-    status = nvml.nvmlDeviceGetP2PStatus(first, second, 0)  # the binding's constant for "read" is a tuple by mistake
-    return None if status == _P2P_UNKNOWN else bool(status == 0)
+    status = nvml.nvmlDeviceGetP2PStatus(first, second, _P2P_READ)
+    if status == _P2P_UNKNOWN:
+        return None
+    return bool(status == _P2P_OK)
 
 
 if __name__ == "__main__":

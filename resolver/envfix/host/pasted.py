@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 _NUMBER = r"([0-9]{1,4}(?:\.[0-9]{1,4})+)"
 _TABLE_ROW = re.compile(
-    r"^[\s>]*\|\s+([0-9]{1,2})\s+(\S.*?)\s+(?:on|off|wddm|tcc|n/a)\s*\|\s*[0-9a-f]{4,8}:", re.I | re.M
+    r"^[\s>]*\|\s+([0-9]{1,2})\s+(\S.*?)\s+(?:on|off|wddm|tcc|n/a)\s*\|\s*[0-9a-f]{4,8}:",
+    re.I | re.M,
 )
 _LIST_ROW = re.compile(r"\bGPU ([0-9]{1,2}): ([^\r\n]+?)\s*(?:\(UUID.*)?$", re.I | re.M)
 
@@ -28,20 +29,39 @@ class PastedHost:
 
 
 def parse_host(text: str) -> PastedHost:
+    """Takes whatever facts `text` holds; any of them may be missing."""
+
     def first(pattern: str) -> str | None:
         found = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)
         return found[1] if found else None
 
-    rows = [*_TABLE_ROW.findall(text), *_LIST_ROW.findall(text)]
-    machine = (first(r"python platform: *linux-\S*?-(x86_64|aarch64|ppc64le)") or "").lower()
+    machine = first(r"python platform: *linux-\S*?-(x86_64|aarch64|ppc64le)")
     return PastedHost(
         driver=first(r"(?:driver|kmd) version *: *([0-9]{3,4}(?:\.[0-9]{1,4})+)"),
         cuda=first(rf"nvidia-smi .*cuda (?:umd )?version: *{_NUMBER}"),
-        gpus=dict(sorted(((int(index), name) for index, name in rows), key=lambda row: (row[0], len(row[1])))),
+        gpus=_gpu_names(text),
         driver_mismatch=bool(first("(driver/library version mismatch)")),
         glibc=first(rf"libc version: *glibc-{_NUMBER}") or first(rf"^ldd \(.*\) {_NUMBER}"),
         kernel=first(rf"python platform: *linux-{_NUMBER}"),
-        platform={"x86_64": "linux-64"}.get(machine, f"linux-{machine}") if machine else None,
+        platform=_platform(machine),
         other_system=first(r"^(?:os|python platform): *(?:microsoft )?(windows|macos|mac osx)"),
         looked_for_gpus=bool(first("(gpu models and configuration:)")),
     )
+
+
+def _gpu_names(text: str) -> dict[int, str]:
+    """A GPU that is named twice keeps the longer name: the other may have been cut short."""
+    names: dict[int, str] = {}
+    for digits, name in [*_TABLE_ROW.findall(text), *_LIST_ROW.findall(text)]:
+        index = int(digits)
+        if len(name) >= len(names.get(index, "")):
+            names[index] = name
+    return dict(sorted(names.items()))
+
+
+def _platform(machine: str | None) -> str | None:
+    if not machine:
+        return None
+    if machine.lower() == "x86_64":
+        return "linux-64"
+    return f"linux-{machine.lower()}"

@@ -16,9 +16,13 @@ def read(path: Path) -> str:
 
 
 def counters(path: Path) -> dict[str, int]:
-    """The `name value` lines of a file such as meminfo or memory.events, with kB turned into bytes."""
-    lines = re.findall(r"^(\w+):?[ \t]+([0-9]+)( kB)?$", read(path), re.MULTILINE)
-    return {name: int(value) * (1024 if unit else 1) for name, value, unit in lines}
+    """The `name value` lines of a file such as meminfo or memory.events, with kB as bytes."""
+    found = {}
+    for name, value, unit in re.findall(r"^(\w+):?[ \t]+([0-9]+)( kB)?$", read(path), re.MULTILINE):
+        found[name] = int(value)
+        if unit:
+            found[name] *= 1024
+    return found
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,22 @@ class Mount:
 
 
 def mounts(root: Path = ROOT) -> list[Mount]:
+    """In the kernel's order: a later mount hides an earlier one at the same point."""
     found = []
     for line in read(root / "proc/self/mountinfo").splitlines():
-        before, _, after = (part.split(" ") for part in line.partition(" - "))
-        found.append(Mount(_unescape(before[4]), _unescape(before[3]), after[0], tuple(after[-1].split(","))))
+        before, _, after = line.partition(" - ")
+        mount_fields = before.split(" ")
+        filesystem_fields = after.split(" ")
+        mount = Mount(
+            point=_unescape(mount_fields[4]),
+            source_root=_unescape(mount_fields[3]),
+            filesystem=filesystem_fields[0],
+            options=tuple(filesystem_fields[-1].split(",")),
+        )
+        found.append(mount)
     return found
 
 
 def _unescape(path: str) -> Path:
+    """The kernel writes a space or a tab in a path as a backslash and three octal digits."""
     return Path(re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path))

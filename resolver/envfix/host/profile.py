@@ -21,58 +21,93 @@ _SHAPE_A_LOCK = ("schema", "platform", "glibc", "kernel", "driver", "cuda", "dri
 
 
 def to_profile(host: Host) -> dict[str, Any]:
+    """The host as JSON data."""
     return {"schema": SCHEMA, **asdict(host)}
 
 
 def parse_profiles(text: str, source: str) -> list[Host]:
-    """Every profile in `text`. Lines between them, such as a prompt or Slurm's notices, are passed over."""
+    """Every profile in `text`. Other lines, such as a prompt or Slurm's notices, are skipped."""
     return _read_each(text, source, _host)
 
 
 def kinds_of_host(text: str, source: str) -> list[Host]:
-    """One profile for all that are alike to a lock, under their joint names. Only that one is read in full."""
-    kinds: dict[str, tuple[Host, list[str]]] = {}
+    """One profile for all that are alike to a lock, under their joint names.
+
+    Only the first of each kind is read in full.
+    """
+    hosts: dict[str, Host] = {}
+    names: dict[str, list[str]] = {}
 
     def add(data: dict[str, Any]) -> None:
-        kind, name = _kind(data), data.get("hostname")
-        if kind not in kinds:
-            kinds[kind] = _host(data), []
-        kinds[kind][1].extend([name] if name and isinstance(name, str) else [])
+        kind = _kind(data)
+        if kind not in hosts:
+            hosts[kind] = _host(data)
+            names[kind] = []
+        name = data.get("hostname")
+        if name and isinstance(name, str):
+            names[kind].append(name)
 
     _read_each(text, source, add)
-    return [replace(host, hostname=hostlist.compress(names) or None) for host, names in kinds.values()]
+    return [
+        replace(host, hostname=hostlist.compress(names[kind]) or None)
+        for kind, host in hosts.items()
+    ]
 
 
 def _kind(data: dict[str, Any]) -> str:
+    """A key that is equal for profiles that would get the same lock."""
     try:
-        gpus = [(gpu.get("name"), gpu.get("compute_capability"), not gpu.get("uuid")) for gpu in data["gpus"]]
+        gpus = [
+            (gpu.get("name"), gpu.get("compute_capability"), not gpu.get("uuid"))
+            for gpu in data["gpus"]
+        ]
     except (KeyError, TypeError, AttributeError):
         return repr(data)
-    return repr([gpus, not data.get("hostname"), *map(data.get, _SHAPE_A_LOCK)])
+    is_nameless = not data.get("hostname")
+    facts = [data.get(name) for name in _SHAPE_A_LOCK]
+    return repr([gpus, is_nameless, *facts])
 
 
 def _read_each(text: str, source: str, read: Callable[[dict[str, Any]], T]) -> list[T]:
     text = _without_labels(text)
     found = []
     decoder = json.JSONDecoder()
-    at = 0
-    while at < len(text):
-        if start := _START.match(text, at):
+    position = 0
+    while position < len(text):
+        if start := _START.match(text, position):
             try:
-                data, at = decoder.raw_decode(text, start.end())
+                data, position = decoder.raw_decode(text, start.end())
                 found.append(read(data))
             except (ValueError, RecursionError) as error:
-                line = text.count("\n", 0, start.end()) + 1
-                problem = f"the JSON is damaged: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
+                problem = str(error)
+                if isinstance(error, json.JSONDecodeError):
+                    problem = f"the JSON is damaged: {error.msg}"
+                line = _line_number(text, start.end())
                 raise BadInput(f"{source}, profile at line {line}: {problem}") from None
         else:
-            end = text.find("\n", at) + 1 or len(text)
-            if '"schema"' in text[at:end]:  # passing over it would lock for fewer nodes than the user thinks
-                raise BadInput(f"{source}, line {text.count(chr(10), 0, at) + 1}: text stands before the profile")
-            at = end
+            end = _end_of_line(text, position)
+            if '"schema"' in text[position:end]:
+                # Passing over it would lock for fewer nodes than the user thinks.
+                line = _line_number(text, position)
+                raise BadInput(f"{source}, line {line}: text stands before the profile")
+            position = end
     if not found:
-        raise BadInput(f"{source} holds no host profile", hint="write one with: envfix detect --json > node.json")
+        raise BadInput(
+            f"{source} holds no host profile",
+            hint="write one with: envfix detect --json > node.json",
+        )
     return found
+
+
+def _line_number(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def _end_of_line(text: str, position: int) -> int:
+    newline = text.find("\n", position)
+    if newline == -1:
+        return len(text)
+    return newline + 1
 
 
 def _without_labels(text: str) -> str:
@@ -83,14 +118,21 @@ def _without_labels(text: str) -> str:
         if labelled := _LABELLED.match(line):
             pieces.setdefault(labelled[1], []).append(labelled[2])
             lines[number] = ""
-    return "\n".join([*lines, *map("".join, pieces.values())]) if pieces else text
+    if not pieces:
+        return text
+    rejoined = ["".join(task_pieces) for task_pieces in pieces.values()]
+    return "\n".join(lines + rejoined)
 
 
 def _host(data: dict[str, Any]) -> Host:
-    if data.get("schema") != SCHEMA:
-        newer = isinstance(data.get("schema"), int) and data["schema"] > SCHEMA
-        raise ValueError("a newer envfix wrote it; upgrade" if newer else "schema: expected 1")
+    schema = data.get("schema")
+    if isinstance(schema, int) and schema > SCHEMA:
+        raise ValueError("a newer envfix wrote it; upgrade")
+    if schema != SCHEMA:
+        raise ValueError("schema: expected 1")
     if "gpus" not in data:
         raise ValueError("gpus: missing")
     host = records.load(Host, data, ignore_unknown=True)
-    return replace(host, driver_state="absent") if host.driver is None and "driver_state" not in data else host
+    if host.driver is None and "driver_state" not in data:
+        return replace(host, driver_state="absent")
+    return host

@@ -4,7 +4,10 @@ from collections.abc import Mapping
 
 
 def memory_request(environ: Mapping[str, str]) -> int | None:
-    """In bytes. It is enforced by a cgroup on some clusters and by polling on others. Zero asks for the whole node."""
+    """The memory that the job asked for, in bytes.
+
+    It is enforced by a cgroup on some clusters and by polling on others.
+    """
 
     def number(name: str) -> int:
         text = environ.get(name, "")
@@ -15,4 +18,6 @@ def memory_request(environ: Mapping[str, str]) -> int | None:
         or number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
         or number("SLURM_MEM_PER_GPU") * number("SLURM_GPUS_ON_NODE")
     )
-    return mebibytes << 20 or None
+    if mebibytes == 0:  # also how a job asks for the whole node
+        return None
+    return mebibytes << 20

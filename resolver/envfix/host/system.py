@@ -12,22 +12,29 @@ _DISPLAY_CLASS = "0x03"
 
 
 def platform() -> str:
+    """Conda's name for this kind of machine."""
     machine = os.uname().machine
-    return "linux-64" if machine == "x86_64" else f"linux-{machine}"
+    if machine == "x86_64":
+        return "linux-64"
+    return f"linux-{machine}"
 
 
 def glibc() -> str | None:
+    """Its version, or None under another C library."""
     try:
-        return (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
+        name_and_version = os.confstr("CS_GNU_LIBC_VERSION") or ""
     except (OSError, ValueError):  # musl
         return None
+    return name_and_version.partition(" ")[2] or None
 
 
 def gpus_on_bus(root: Path) -> list[Path]:
+    """The sysfs folders of NVIDIA GPUs, which are there with or without a driver."""
     return [
         device
         for device in (root / "sys/bus/pci/devices").glob("*")
-        if procfs.read(device / "vendor") == _NVIDIA and procfs.read(device / "class").startswith(_DISPLAY_CLASS)
+        if procfs.read(device / "vendor") == _NVIDIA
+        and procfs.read(device / "class").startswith(_DISPLAY_CLASS)
     ]
 
 
@@ -35,15 +42,23 @@ def iommu(root: Path, gpus: list[Path]) -> Literal["off", "passthrough", "on"] |
     """Whether the IOMMU translates the GPUs' addresses, or any device's where there is no GPU."""
     if not (root / "sys/kernel").is_dir():
         return None
-    groups = [gpu / "iommu_group" for gpu in gpus] or list((root / "sys/kernel/iommu_groups").glob("*"))
+    if gpus:
+        groups = [gpu / "iommu_group" for gpu in gpus]
+    else:
+        groups = list((root / "sys/kernel/iommu_groups").glob("*"))
     types = {procfs.read(group / "type") for group in groups if group.exists()}
     if not types:
         return "off"
-    old_kernel_passthrough = types == {""} and "iommu=pt" in procfs.read(root / "proc/cmdline").split()
-    return "passthrough" if types == {"identity"} or old_kernel_passthrough else "on"
+    if types == {"identity"}:
+        return "passthrough"
+    # Old kernels do not give a group's type.
+    if types == {""} and "iommu=pt" in procfs.read(root / "proc/cmdline").split():
+        return "passthrough"
+    return "on"
 
 
 def container(root: Path, environ: Mapping[str, str]) -> str:
+    """The kind of container that this process runs in, or "none"."""
     signs = {
         "apptainer": (root / ".singularity.d").exists(),
         "kubernetes": "KUBERNETES_SERVICE_HOST" in environ,
@@ -52,16 +67,22 @@ def container(root: Path, environ: Mapping[str, str]) -> str:
         "docker": (root / ".dockerenv").exists(),
         "other": "container" in environ,
     }
-    return next((name for name, present in signs.items() if present), "none")
+    for name, present in signs.items():
+        if present:
+            return name
+    return "none"
 
 
 def virtual_machine(root: Path) -> bool | None:
     """x86 processors say so in their flags; others do not."""
     try:
         with (root / "proc/cpuinfo").open() as cpuinfo:
-            return next(("hypervisor" in line.split() for line in cpuinfo if line.startswith("flags")), None)
+            for line in cpuinfo:
+                if line.startswith("flags"):
+                    return "hypervisor" in line.split()
     except OSError:
-        return None
+        pass
+    return None
 
 
 def wsl(root: Path, kernel: str) -> bool:

@@ -13,13 +13,16 @@ class GpuEvents:
     """What happened to the GPUs while they were watched, by NVML index."""
 
     xids: list[tuple[int, int]] = field(default_factory=list)
-    throttling: dict[int, list[list[str]]] = field(default_factory=dict)  # the reasons at each sample
+    # The reasons at each sample.
+    throttling: dict[int, list[list[str]]] = field(default_factory=dict)
     ecc_uncorrected: dict[int, int] = field(default_factory=dict)  # the latest count
     lost: set[int] = field(default_factory=set)
     hears_xids: bool = False
 
 
 class Watch:
+    """Fills `events` in the background until it is closed."""
+
     def __init__(self, indices: Iterable[int]) -> None:
         self._probe = ProbeProcess(*map(str, indices))
         self.events = GpuEvents()
