@@ -10,27 +10,43 @@ from pathlib import Path
 from envfix.errors import BadInput
 
 _TIMEOUT = 120
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_UNSET = "***unset***"  # what `conda env config vars unset` leaves in a value's place
 
 
 def script(prefix: Path) -> str:
     """Shell code that does what `conda activate` or a venv's `activate` would."""
-    is_conda = (prefix / "conda-meta").is_dir()
-    variables = {"CONDA_PREFIX" if is_conda else "VIRTUAL_ENV": str(prefix), **_variables(prefix)}
+    if (prefix / "conda-meta").is_dir():
+        variables = {"CONDA_PREFIX": str(prefix)}
+    else:
+        variables = {"VIRTUAL_ENV": str(prefix)}
+    variables.update(_variables(prefix))
     lines = [f'export PATH={shlex.quote(str(prefix / "bin"))}:"$PATH"']
-    lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    lines += [f". {shlex.quote(str(hook))}" for hook in sorted(prefix.glob("etc/conda/activate.d/*.sh"))]
+    for name, value in variables.items():
+        lines.append(f"export {name}={shlex.quote(value)}")
+    for hook in sorted(prefix.glob("etc/conda/activate.d/*.sh")):
+        lines.append(f". {shlex.quote(str(hook))}")
     return "\n".join(lines) + "\n"
 
 
 def activated(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
-    """`environ` as a job in this environment would have it. An active one is left alone, with the user's changes."""
-    if any(Path(environ[name]) == prefix for name in ("CONDA_PREFIX", "VIRTUAL_ENV") if environ.get(name)):
-        return dict(environ)
+    """`environ` as a job in this environment would have it.
+
+    An active one is left alone, with the user's changes.
+    """
+    for name in ("CONDA_PREFIX", "VIRTUAL_ENV"):
+        if environ.get(name) and Path(environ[name]) == prefix:
+            return dict(environ)
+    # What the scripts print goes to stderr, so that stdout holds only the variables.
     command = ["bash", "-c", f"{{\n{script(prefix)}}} >&2\n/usr/bin/env -0"]
     try:
-        done = subprocess.run(command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT)
+        done = subprocess.run(
+            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT
+        )
     except subprocess.TimeoutExpired:
-        raise BadInput(f"the activation scripts of {prefix} did not finish in {_TIMEOUT} s") from None
+        raise BadInput(
+            f"the activation scripts of {prefix} did not finish in {_TIMEOUT} s"
+        ) from None
     if done.returncode or not done.stdout:
         details = done.stderr.decode(errors="replace").splitlines()[-3:]
         raise BadInput(f"an activation script of {prefix} ended the shell", details=details)
@@ -40,13 +56,21 @@ def activated(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
 
 def _variables(prefix: Path) -> dict[str, str]:
     """Those that packages declare, then those of `conda env config vars`."""
-    found: dict[str, object] = {}
+    paths = sorted(prefix.glob("etc/conda/env_vars.d/*.json"))
     state = prefix / "conda-meta/state"
-    for path in [*sorted(prefix.glob("etc/conda/env_vars.d/*.json")), *([state] if state.is_file() else [])]:
+    if state.is_file():
+        paths.append(state)
+    found: dict[str, object] = {}
+    for path in paths:
         try:
-            data = json.loads(path.read_bytes())
-            found.update(data.get("env_vars", {}) if path == state else data)
+            table = json.loads(path.read_bytes())
+            if path == state:
+                table = table.get("env_vars", {})
+            found.update(table)
         except (ValueError, AttributeError, TypeError):
             raise BadInput(f"{path} is not a JSON table of variables") from None
-    named = {name: str(value) for name, value in found.items() if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)}
-    return {name: value for name, value in named.items() if value != "***unset***"}
+    return {
+        name: str(value)
+        for name, value in found.items()
+        if _VARIABLE_NAME.fullmatch(name) and value != _UNSET
+    }

@@ -16,16 +16,20 @@ def read_project(paths: Sequence[Path], extras: Sequence[str], platform: str) ->
     if extras and not any(path.suffix.lower() == ".toml" for path in paths):
         raise BadInput("--extra chooses from a pyproject.toml, and none was given with -f")
     for path in paths:
-        before = len(project.conda) + len(project.pypi) + len(project.local)
+        before = _count_requirements(project)
         if path.suffix.lower() in (".yml", ".yaml"):
             conda_file.read(path, project, platform)
         elif path.suffix.lower() == ".toml":
             pyproject_file.read(path, project, extras)
         else:
             pip_file.read(path, project)
-        count = len(project.conda) + len(project.pypi) + len(project.local)
+        count = _count_requirements(project)
         if count == before:
             raise BadInput(f"{path} names no package")
         if count > MOST_REQUIREMENTS:
             raise BadInput(f"{path} brings the requirements above {MOST_REQUIREMENTS}, the limit")
     return project
+
+
+def _count_requirements(project: Project) -> int:
+    return len(project.conda) + len(project.pypi) + len(project.local)

@@ -16,6 +16,8 @@ class Pin:
 
 @dataclass(frozen=True)
 class Local:
+    """A folder or a wheel on this machine. `extras` keeps its brackets."""
+
     path: Path
     editable: bool
     extras: str = ""
@@ -23,6 +25,8 @@ class Local:
 
 @dataclass
 class Project:
+    """The readers of all files add to one of these. `notices` tell the user what was ignored."""
+
     conda: list[Pin] = field(default_factory=list)
     pypi: list[Pin] = field(default_factory=list)  # PEP 508, or a bare address
     constraints: list[Pin] = field(default_factory=list)
