@@ -8,7 +8,13 @@ from pathlib import Path
 from envfix.burnin.processes import Process
 from envfix.host import procfs
 
-_PAGING = 2.0  # seconds since the last page came from disk during which a process counts as still loading
+# For this many seconds after a page came from disk, a process counts as still loading.
+_PAGING = 2.0
+_STATES = {
+    "T": "is stopped by a signal",
+    "t": "is held by a debugger",
+    "D": "is blocked in the kernel",
+}
 
 
 @dataclass(frozen=True)
@@ -27,33 +33,40 @@ class Status:
 
     @property
     def name(self) -> str:
-        helper = "a starting worker" if self.worker is None else f"worker {self.worker}"
-        return (
-            f"rank {self.rank} (pid {self.process.pid})"
-            if self.is_rank
-            else f"{helper} of rank {self.rank} (pid {self.process.pid})"
-        )
+        rank_and_pid = f"rank {self.rank} (pid {self.process.pid})"
+        if self.is_rank:
+            return rank_and_pid
+        if self.worker is None:
+            return f"a starting worker of {rank_and_pid}"
+        return f"worker {self.worker} of {rank_and_pid}"
 
     def __str__(self) -> str:
-        states = {"T": "is stopped by a signal", "t": "is held by a debugger", "D": "is blocked in the kernel"}
-        return f"{self.name} {states.get(self.process.state, 'made no progress')}; last seen: {self.doing}"
+        state = _STATES.get(self.process.state, "made no progress")
+        return f"{self.name} {state}; last seen: {self.doing}"
 
 
 class Watchdog:
+    """Reads the status files in `folder`. `pids` are the ranks', and each leads a session."""
+
     def __init__(self, folder: Path, pids: Sequence[int], import_timeout: float) -> None:
-        self._folder, self._pids, self._import_timeout = folder, pids, import_timeout
+        self._folder = folder
+        self._pids = pids
+        self._import_timeout = import_timeout
         self.statuses: dict[int, Status] = {}
         self._ended: set[str] = set()
         self._progressed: dict[int, float] = {}
         self._paged: dict[int, float] = {}
 
     def restart(self, now: float) -> None:
+        """Counts every rank's silence from `now`."""
         self._progressed = dict.fromkeys(range(len(self._pids)), now)
 
     def look(self, now: float) -> None:
+        """Brings `statuses` up to date, and notes which ranks have made progress."""
         names = {path.stem for path in self._folder.glob("*.status")} - self._ended
         for pid in {*map(int, names), *self._pids}:
-            old, new = self.statuses.get(pid), self._read(pid)
+            old = self.statuses.get(pid)
+            new = self._read(pid)
             if new is None:
                 self._ended.add(str(pid))
                 self.statuses.pop(pid, None)
@@ -71,37 +84,58 @@ class Watchdog:
         try:
             fields = json.loads(procfs.read(self._folder / f"{pid}.status"))
         except ValueError:  # not written yet, or being written
-            known = self.statuses.get(pid) or Status(
-                process, self._pids.index(process.session), is_rank=pid in self._pids
-            )
-            return replace(known, process=process)
+            if pid in self.statuses:
+                return replace(self.statuses[pid], process=process)
+            rank = self._pids.index(process.session)
+            return Status(process, rank, is_rank=pid in self._pids)
         del fields["pid"]
         return Status(process, **fields, is_rank=pid in self._pids)
 
     def stalled(self, now: float, busy: Collection[int], timeout: float) -> list[Status]:
-        """The processes to blame, or none while all is well. `busy` are the ranks that have not finished the step."""
-        groups = {rank: [one for one in self.statuses.values() if one.rank == rank] for rank in busy}
-        silent = {rank: group for rank, group in groups.items() if group and self._overdue(now, group, timeout)}
-        if stopped := [one for one in self.statuses.values() if one.process.stopped and silent]:
-            return stopped if any(one.rank in silent or one.rank not in busy for one in stopped) else []
-        leaders = [one for group in silent.values() for one in group if one.is_rank]
-        if stuck := [
-            culprit for one in leaders if one.waits_for != "peers" for culprit in _within(one, silent[one.rank])
-        ]:
+        """The processes to blame, or none while all is well.
+
+        `busy` are the ranks that have not finished the step.
+        """
+        silent: dict[int, list[Status]] = {}
+        for rank in busy:
+            group = [status for status in self.statuses.values() if status.rank == rank]
+            if group and self._overdue(now, group, timeout):
+                silent[rank] = group
+        if not silent:
+            return []
+
+        stopped = [status for status in self.statuses.values() if status.process.stopped]
+        if stopped:
+            if any(status.rank in silent or status.rank not in busy for status in stopped):
+                return stopped
+            return []  # the stopped ones' own time is not up yet
+
+        leaders = [status for group in silent.values() for status in group if status.is_rank]
+        stuck = []
+        for leader in leaders:
+            if leader.waits_for != "peers":
+                stuck += _culprits_within(leader, silent[leader.rank])
+        if stuck:
             return stuck
         if not leaders or len(silent) < len(busy):
             return []
-        # All are inside collectives. The rank that has entered the fewest is the one that the others wait for.
-        fewest = min(one.collectives for one in leaders)
-        return [one for one in leaders if one.collectives == fewest]
+        # All are inside collectives. The others wait for the rank that has entered the fewest.
+        fewest = min(leader.collectives for leader in leaders)
+        return [leader for leader in leaders if leader.collectives == fewest]
 
     def _overdue(self, now: float, group: list[Status], timeout: float) -> bool:
         rank = group[0].rank
-        loading = any(one.loading for one in group) or now - self._paged.get(rank, -_PAGING) < _PAGING
-        patient = loading and not any(one.process.stopped for one in group)
-        return now - self._progressed[rank] > (max(timeout, self._import_timeout) if patient else timeout)
+        paging = now - self._paged.get(rank, -_PAGING) < _PAGING
+        loading = paging or any(status.loading for status in group)
+        stopped = any(status.process.stopped for status in group)
+        if loading and not stopped:
+            timeout = max(timeout, self._import_timeout)
+        return now - self._progressed[rank] > timeout
 
 
-def _within(rank: Status, group: list[Status]) -> list[Status]:
-    working = [one for one in group if not one.is_rank and one.waits_for is None]
-    return working if rank.waits_for == "workers" and working else [rank]
+def _culprits_within(rank: Status, group: list[Status]) -> list[Status]:
+    """The workers that a silent rank is waiting for, or else the rank itself."""
+    working = [status for status in group if not status.is_rank and status.waits_for is None]
+    if rank.waits_for == "workers" and working:
+        return working
+    return [rank]

@@ -1,16 +1,22 @@
-"""Finds the bad node or link by testing small groups at once. For one fault, the rounds grow as log N."""
+"""Finds the bad node or link by testing small groups at once.
+
+For one fault, the rounds grow as log N.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 Group = tuple[int, ...]
-Probe = Callable[[Sequence[Group]], list[float | None]]  # one round: each group's bandwidth, or None if it failed
+# One round: each group's bandwidth, or None if it failed.
+Probe = Callable[[Sequence[Group]], list[float | None]]
 
 _SLOW = 0.25  # of the best pair; networks are shared, so only a large gap counts
 
 
 @dataclass
 class Culprits:
+    """`everywhere` says that no member is left that is known to be good."""
+
     nodes: list[int] = field(default_factory=list)
     links: list[Group] = field(default_factory=list)
     everywhere: bool = False
@@ -19,38 +25,60 @@ class Culprits:
 def locate(members: Sequence[int], probe: Probe, *, failed: bool) -> Culprits:
     """`failed` says that all members together failed. Otherwise this looks for what is slow."""
     if len(members) == 2:
-        return Culprits(links=[tuple(members)] * failed)
-    pairs = [tuple(members[at : at + 2]) for at in range(0, len(members) - 1, 2)]
+        if failed:
+            return Culprits(links=[tuple(members)])
+        return Culprits()
+    pairs = [(members[index], members[index + 1]) for index in range(0, len(members) - 1, 2)]
     speeds = probe(pairs)
-    floor = 0 if failed else _SLOW * max(speed or 0 for speed in speeds)
+    floor = 0.0
+    if not failed:
+        floor = _SLOW * max(speed or 0 for speed in speeds)
 
-    def bad(groups: Sequence[Group], measured: list[float | None] | None = None) -> list[Group]:
-        results = zip(groups, measured or probe(groups), strict=True)
-        return [group for group, speed in results if speed is None or speed < floor]
+    def probe_for_bad(groups: Sequence[Group]) -> list[Group]:
+        return _bad(groups, probe(groups), floor)
 
-    suspects = bad(pairs, speeds)
-    if len(members) % 2 and not suspects:
-        suspects = bad([(members[0], members[-1])])
+    suspects = _bad(pairs, speeds, floor)
+    if not suspects and len(members) % 2:  # the last member has been in no pair
+        suspects = probe_for_bad([(members[0], members[-1])])
     if not suspects and failed:
-        suspects = _distant_pair(members, lambda group: bool(bad([group])))
+        suspects = _distant_pair(members, lambda group: bool(probe_for_bad([group])))
+    if not suspects:
+        return Culprits()
+
     accused = [member for pair in suspects for member in pair]
     partners = sorted(set(members) - set(accused))
-    if accused and not partners:
+    if not partners:
         return Culprits(everywhere=True)
-    retests = [(member, partners[at % len(partners)]) for at, member in enumerate(accused)]
-    rounds = (retests[at : at + len(partners)] for at in range(0, len(retests), len(partners) or 1))
-    nodes = [member for groups in rounds for member, _ in bad(groups)]
-    links = [pair for pair in suspects if not set(pair) & set(nodes)]
-    return Culprits(nodes, bad(links) if links else [])
+    # A member that fails with a good partner too is at fault itself. A partner serves one a round.
+    nodes = []
+    for start in range(0, len(accused), len(partners)):
+        retests = list(zip(accused[start:], partners, strict=False))
+        nodes += [member for member, _ in probe_for_bad(retests)]
+    links = [pair for pair in suspects if set(pair).isdisjoint(nodes)]
+    if links:
+        links = probe_for_bad(links)
+    return Culprits(nodes=nodes, links=links)
+
+
+def _bad(groups: Sequence[Group], speeds: list[float | None], floor: float) -> list[Group]:
+    results = zip(groups, speeds, strict=True)
+    return [group for group, speed in results if speed is None or speed < floor]
 
 
 def _distant_pair(members: Sequence[int], fails: Callable[[Group], bool]) -> list[Group]:
-    """The shortest failing run of members ends in one end of the link. A second bisection finds the other."""
+    """The two ends of a bad link between members that are not neighbours.
+
+    The shortest failing run of members ends in one of them. A second bisection finds the other.
+    """
 
     def shortest(low: int, high: int, extra: Group) -> int:
+        """How many of the first members it takes to fail together with `extra`."""
         while low < high:
             middle = (low + high) // 2
-            low, high = (low, middle) if fails((*members[:middle], *extra)) else (middle + 1, high)
+            if fails((*members[:middle], *extra)):
+                high = middle
+            else:
+                low = middle + 1
         return low
 
     second = shortest(3, len(members), ())

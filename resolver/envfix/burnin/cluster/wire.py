@@ -22,10 +22,13 @@ _PORTS = range(20000, 29400)  # below torch's usual ports, and below those that 
 _PORTS_TRIED = 8
 
 
-class Line:
+class Connection:
+    """Messages to and from one other task. An empty message is a heartbeat."""
+
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(_SILENCE)
-        self._connection, self._sending = connection, threading.Lock()
+        self._socket = connection
+        self._sending = threading.Lock()
         self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self.peer: str = connection.getpeername()[0].removeprefix("::ffff:")
         self.lost = False
@@ -33,8 +36,11 @@ class Line:
             threading.Thread(target=work, daemon=True).start()
 
     def _listen(self) -> None:
-        with contextlib.suppress(OSError, ValueError), self._connection.makefile("rb") as lines:
-            while isinstance(message := json.loads(lines.readline(_LONGEST)), dict):
+        with contextlib.suppress(OSError, ValueError), self._socket.makefile("rb") as lines:
+            while True:
+                message = json.loads(lines.readline(_LONGEST))
+                if not isinstance(message, dict):
+                    break
                 if message:
                     self._inbox.put(message)
         self.lost = True
@@ -46,24 +52,27 @@ class Line:
             time.sleep(_HEARTBEAT)
 
     def send(self, message: Message) -> None:
-        with self._sending, contextlib.suppress(OSError):  # a broken line shows on the receiving side
-            self._connection.sendall(json.dumps(message, default=str).encode() + b"\n")
+        # A broken connection shows on the receiving side.
+        with self._sending, contextlib.suppress(OSError):
+            self._socket.sendall(json.dumps(message, default=str).encode() + b"\n")
 
     def receive(self, timeout: float | None = None) -> Message | None:
-        """None once the other end has gone or fallen silent."""
+        """None once the other end has gone or fallen silent, or after `timeout`."""
+        if self.lost and self._inbox.empty():
+            return None
         try:
-            return None if self.lost and self._inbox.empty() else self._inbox.get(timeout=timeout)
+            return self._inbox.get(timeout=timeout)
         except queue.Empty:
             return None
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
-            self._connection.shutdown(socket.SHUT_RDWR)
-        self._connection.close()
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._socket.close()
 
 
 def _ports(launch: Launch) -> list[int]:
-    """Task 0 takes the first that is free, and the others knock at each. The key keeps jobs apart."""
+    """Task 0 takes the first that is free, and the others try each. The key keeps jobs apart."""
     return random.Random(launch.key).sample(_PORTS, _PORTS_TRIED)
 
 
@@ -72,46 +81,62 @@ def _greeting(launch: Launch) -> Message:
 
 
 def listen(launch: Launch) -> socket.socket:
-    family = socket.AF_INET6 if socket.has_dualstack_ipv6() else socket.AF_INET
+    """Task 0's server, on the first free one of the launch's ports."""
+    dualstack = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if dualstack else socket.AF_INET
     for port in _ports(launch):
         with contextlib.suppress(OSError):
             return socket.create_server(
-                ("", port), family=family, backlog=4096, dualstack_ipv6=family == socket.AF_INET6
+                ("", port), family=family, backlog=4096, dualstack_ipv6=dualstack
             )
     raise Unavailable(f"none of the ports {_ports(launch)} is free on {launch.node}")
 
 
-def admit(server: socket.socket, launch: Launch, timeout: float, count: int) -> dict[int, tuple[Line, Message]]:
+def admit(
+    server: socket.socket, launch: Launch, timeout: float, count: int
+) -> dict[int, tuple[Connection, Message]]:
     """The tasks that arrive in time, each with its first message."""
-    arrived: dict[int, tuple[Line, Message]] = {}
+    arrived: dict[int, tuple[Connection, Message]] = {}
 
-    def greet(line: Line) -> None:
-        line.send(_greeting(launch))
-        hello = line.receive(_SILENCE)
-        if hello and hello.items() >= _greeting(launch).items() and hello.get("task") in range(launch.tasks):
-            arrived[hello["task"]] = line, hello
+    def greet(connection: Connection) -> None:
+        connection.send(_greeting(launch))
+        hello = connection.receive(_SILENCE)
+        if hello and _belongs_to(launch, hello):
+            arrived[hello["task"]] = connection, hello
         else:
-            line.close()
+            connection.close()
 
     deadline = time.monotonic() + timeout
     server.settimeout(0.05)
     with server:
         while len(arrived) < count and time.monotonic() < deadline:
             with contextlib.suppress(OSError):
-                threading.Thread(target=greet, args=(Line(server.accept()[0]),), daemon=True).start()
+                accepted, _ = server.accept()
+                threading.Thread(target=greet, args=(Connection(accepted),), daemon=True).start()
+    # A copy, because a late greeting may still add to it.
     return dict(sorted(arrived.copy().items()))
 
 
-def join(launch: Launch, hello: Message, timeout: float) -> Line | None:
+def _belongs_to(launch: Launch, hello: Message) -> bool:
+    repeats_greeting = hello.items() >= _greeting(launch).items()
+    return repeats_greeting and hello.get("task") in range(launch.tasks)
+
+
+def join(launch: Launch, hello: Message, timeout: float) -> Connection | None:
+    """Connects to task 0 and sends `hello`. None if it is not found in time."""
+    address = "127.0.0.1" if launch.task == 0 else launch.head
     deadline = time.monotonic() + timeout
     while True:
         for port in _ports(launch):
             if time.monotonic() > deadline:
                 return None
             with contextlib.suppress(OSError):
-                line = Line(socket.create_connection(("127.0.0.1" if launch.task == 0 else launch.head, port), 2))
-                if line.receive(5) == _greeting(launch):
-                    line.send(_greeting(launch) | hello | {"task": launch.task})
-                    return line
-                line.close()
+                connection = Connection(socket.create_connection((address, port), timeout=2))
+                if connection.receive(timeout=5) == _greeting(launch):
+                    connection.send(_greeting(launch) | hello | {"task": launch.task})
+                    return connection
+                connection.close()
         time.sleep(0.2)
+
+
+Line = Connection

@@ -1,1 +1,4 @@
-"""What the burn-in runs inside the target environment: Python 3.6 or later, the standard library and torch only."""
+"""What the burn-in runs inside the target environment.
+
+It runs on Python 3.6 or later, with the standard library and torch only.
+"""

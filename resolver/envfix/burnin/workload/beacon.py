@@ -1,6 +1,7 @@
 """How ranks and workers tell the watchdog where they are, and the supervisor what they found.
 
-Each process keeps one small status file up to date, so a soak test of any length takes no more disk than a short run.
+Each process keeps one small status file up to date, so a soak test of any length takes no more disk
+than a short run.
 """
 
 import faulthandler
@@ -19,7 +20,8 @@ _files: Dict[str, int] = {}
 
 
 def _open(name: str, flags: int = 0) -> int:
-    return os.open(os.path.join(os.environ[FOLDER_VARIABLE], name), os.O_WRONLY | os.O_CREAT | flags, 0o600)
+    path = os.path.join(os.environ[FOLDER_VARIABLE], name)
+    return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600)
 
 
 def start(doing: str, worker: Optional[int] = None, loading: bool = False) -> None:
@@ -30,31 +32,40 @@ def start(doing: str, worker: Optional[int] = None, loading: bool = False) -> No
         for inherited in _files.values():
             os.close(inherited)
         rank = int(os.environ["LOCAL_RANK"])
-        _files.update(status=_open(f"{pid}.status"), events=_open(f"rank{rank}.events", os.O_APPEND))
+        _files.update(
+            status=_open(f"{pid}.status"), events=_open(f"rank{rank}.events", os.O_APPEND)
+        )
         _state.update(pid=pid, rank=rank, beats=0, collectives=0)
     _state["worker"] = worker
     at(doing, loading=loading)
 
 
 def at(doing: str, waits_for: Optional[str] = None, loading: bool = False) -> None:
-    """`waits_for` is "peers", "workers" or "work". `loading` marks imports, which may be slow without being stuck."""
+    """Records what this process is doing.
+
+    `waits_for` is "peers", "workers" or "work". `loading` marks imports, which may be slow without
+    being stuck.
+    """
     _state.update(doing=doing[:120], waits_for=waits_for, loading=loading)
-    _state["collectives"] += waits_for == "peers"
+    if waits_for == "peers":
+        _state["collectives"] += 1
     beat()
 
 
 def beat() -> None:
+    """Shows progress. A forked process stays silent until it has called `start`."""
     if _state.get("pid") == os.getpid():
         _state["beats"] += 1
         os.pwrite(_files["status"], json.dumps(_state).encode().ljust(STATUS_BYTES), 0)
 
 
 def report(kind: str, **content: object) -> None:
+    """Sends an event to the supervisor."""
     os.write(_files["events"], json.dumps(dict(content, kind=kind)).encode() + b"\n")
 
 
 class _ImportBeat:
-    """torch imports much of itself on first use, which takes minutes on a busy network file system."""
+    """torch imports much of itself on first use: minutes, on a busy network file system."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
         beat()

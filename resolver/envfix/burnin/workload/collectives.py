@@ -10,9 +10,11 @@ import torch.distributed as dist
 from . import beacon, device
 
 _TIMED_ROUNDS = 5
+_MEDIUM = 1025  # elements
 
 
 def join(step: Dict[str, Any]) -> device.Cpu:
+    """Joins the process group if this rank has not yet, and returns its device."""
     here = device.of(step)
     if not dist.is_initialized():
         beacon.at("joining the process group", waits_for="peers")
@@ -35,23 +37,33 @@ def run(step: Dict[str, Any]) -> Dict[str, Any]:
     offsets = sum(other % 16 for other in range(world))
 
     def values(count: int, owner: int) -> Any:
-        return (torch.arange(count, dtype=torch.int32, device=here.torch) % 251 + owner % 16).float()
+        return (
+            torch.arange(count, dtype=torch.int32, device=here.torch) % 251 + owner % 16
+        ).float()
 
-    for count in (1, 1025, here.collective_elements):  # small and large messages take different protocols
+    # Small and large messages take different protocols.
+    for count in (1, _MEDIUM, here.collective_elements):
         tensor = values(count, rank)
         together(here, "all_reduce", tensor)
         _require(f"an all-reduce of {count} values", tensor, values(count, 0) * world + offsets)
         tensor = values(count, rank)
         together(here, "broadcast", tensor, world - 1)
         _require(f"a broadcast of {count} values", tensor, values(count, world - 1))
-    gathered = [torch.zeros(1025, device=here.torch) for _ in range(world)]
-    together(here, "all_gather", gathered, values(1025, rank))
-    _require("an all-gather", torch.cat(gathered), torch.cat([values(1025, other) for other in range(world)]))
-    if here.backend == "nccl":  # gloo has none
-        tensor = torch.zeros(1025, device=here.torch)
-        together(here, "reduce_scatter", tensor, [values(1025, rank) + other for other in range(world)])
-        _require("a reduce-scatter", tensor, (values(1025, 0) + rank) * world + offsets)
-    return {"bus_gb_per_second": _bus_bandwidth(here, world) / 1e9 if world > 1 else None}
+
+    gathered = [torch.zeros(_MEDIUM, device=here.torch) for _ in range(world)]
+    together(here, "all_gather", gathered, values(_MEDIUM, rank))
+    expected = torch.cat([values(_MEDIUM, other) for other in range(world)])
+    _require("an all-gather", torch.cat(gathered), expected)
+
+    if here.backend == "nccl":  # gloo has no reduce-scatter
+        tensor = torch.zeros(_MEDIUM, device=here.torch)
+        parts = [values(_MEDIUM, rank) + other for other in range(world)]
+        together(here, "reduce_scatter", tensor, parts)
+        _require("a reduce-scatter", tensor, (values(_MEDIUM, 0) + rank) * world + offsets)
+
+    if world == 1:
+        return {"bus_gb_per_second": None}
+    return {"bus_gb_per_second": _bus_bandwidth(here, world) / 1e9}
 
 
 def _bus_bandwidth(here: device.Cpu, world: int) -> float:
@@ -59,17 +71,19 @@ def _bus_bandwidth(here: device.Cpu, world: int) -> float:
     seconds = []
     for _ in range(_TIMED_ROUNDS):
         tensor = torch.ones(here.collective_elements, device=here.torch)
-        together(here, "all_reduce", torch.zeros(1, device=here.torch))
+        together(here, "all_reduce", torch.zeros(1, device=here.torch))  # so that all start at once
         start = time.perf_counter()
         together(here, "all_reduce", tensor)
         seconds.append(time.perf_counter() - start)
         _require("a timed all-reduce", tensor, torch.full_like(tensor, world))
-    return 4 * here.collective_elements / sorted(seconds)[len(seconds) // 2] * 2 * (world - 1) / world
+    message_bytes = 4 * here.collective_elements
+    median_seconds = sorted(seconds)[len(seconds) // 2]
+    return message_bytes / median_seconds * 2 * (world - 1) / world
 
 
 def _require(what: str, actual: Any, expected: Any) -> None:
     if not torch.equal(actual, expected):
         wrong = torch.nonzero(actual != expected, as_tuple=True)[0]
-        at = int(wrong[0])
-        found = f"element {at} is {float(actual[at]):g}, not {float(expected[at]):g}"
+        index = int(wrong[0])
+        found = f"element {index} is {float(actual[index]):g}, not {float(expected[index]):g}"
         raise beacon.WrongResult(f"{what} came back with {len(wrong)} wrong: {found}")

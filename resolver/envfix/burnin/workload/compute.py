@@ -1,4 +1,7 @@
-"""The compute stage. References use only element-wise float64 operations on the CPU: no BLAS, no cuDNN."""
+"""The compute stage.
+
+References use only element-wise float64 operations on the CPU: no BLAS, no cuDNN.
+"""
 
 import time
 from typing import Any, Callable, Dict, List, Sequence, Tuple
@@ -6,6 +9,8 @@ from typing import Any, Callable, Dict, List, Sequence, Tuple
 import torch
 
 from . import beacon, device
+
+_PARTS = ("result", "input gradient", "weight gradient")
 
 
 def run(step: Dict[str, Any]) -> Dict[str, Any]:
@@ -20,10 +25,11 @@ def run(step: Dict[str, Any]) -> Dict[str, Any]:
         for name, operation, reference, shapes in cases:
             beacon.at(f"{name} in {precision}")
             inputs = [torch.randn(shape).to(dtype) for shape in shapes]
-            expected = _with_gradients(reference, [one.double() for one in inputs])
-            actual = _with_gradients(operation, [one.to(here.torch) for one in inputs])
-            for part, got, wanted in zip(("result", "input gradient", "weight gradient"), actual, expected):
-                error = _require_close(f"the {part} of a {precision} {name} on {here.name}", got, wanted, allowed)
+            expected = _with_gradients(reference, [tensor.double() for tensor in inputs])
+            actual = _with_gradients(operation, [tensor.to(here.torch) for tensor in inputs])
+            for part, got, wanted in zip(_PARTS, actual, expected):
+                what = f"the {part} of a {precision} {name} on {here.name}"
+                error = _require_close(what, got, wanted, allowed)
                 errors[precision] = max(error, errors.get(precision, 0.0))
     return {"errors": errors, "gflops": _large_product(here)}
 
@@ -33,18 +39,23 @@ def _product(left: Any, right: Any) -> Any:
 
 
 def _convolution(images: Any, weights: Any) -> Any:
+    """With a 3 by 3 kernel and no padding."""
     side = images.shape[2] - 2
-    shifts = [(y, x) for y in range(3) for x in range(3)]
-    return sum(
-        (images[:, None, :, y : y + side, x : x + side] * weights[None, :, :, y, x, None, None]).sum(2)
-        for y, x in shifts
-    )
+    total = 0
+    for y in range(3):
+        for x in range(3):
+            shifted = images[:, None, :, y : y + side, x : x + side]
+            weight = weights[None, :, :, y, x, None, None]
+            total = total + (shifted * weight).sum(2)
+    return total
 
 
 def _with_gradients(operation: Callable[..., Any], inputs: Sequence[Any]) -> List[Any]:
-    leaves = [one.detach().clone().requires_grad_() for one in inputs]
+    """The operation's result, then the gradient of each input."""
+    leaves = [tensor.detach().clone().requires_grad_() for tensor in inputs]
     result = operation(*leaves)
-    upstream = (torch.arange(result.numel()) % 7 - 3).reshape(result.shape)  # exact in every precision
+    # Small whole numbers are exact in every precision.
+    upstream = (torch.arange(result.numel()) % 7 - 3).reshape(result.shape)
     result.backward(upstream.to(result.device, result.dtype))
     return [result.detach()] + [leaf.grad for leaf in leaves]
 
@@ -57,10 +68,14 @@ def _require_close(what: str, actual: Any, expected: Any, allowed: float) -> flo
 
 
 def _large_product(here: device.Cpu) -> float:
-    """Large enough to use the whole device. Of small whole numbers, so that the sums of its rows are exact."""
+    """Returns the GFLOPS of a product that is large enough to use the whole device.
+
+    It is of small whole numbers, so that the sums of its rows are exact.
+    """
     beacon.at("large matrix product")
     side = here.matrix_side
-    left, right = (torch.randint(-2, 3, (side, side)).float() for _ in range(2))
+    left = torch.randint(-2, 3, (side, side)).float()
+    right = torch.randint(-2, 3, (side, side)).float()
     expected = (left * right.sum(1)).sum(1, dtype=torch.float64)
     left, right = left.to(here.torch), right.to(here.torch)
     seconds = []
@@ -70,5 +85,6 @@ def _large_product(here: device.Cpu) -> float:
         product = left @ right
         here.synchronize()
         seconds.append(time.perf_counter() - start)
-        _require_close(f"a large matrix product on {here.name}", product.sum(1, dtype=torch.float64), expected, 1e-6)
+        row_sums = product.sum(1, dtype=torch.float64)
+        _require_close(f"a large matrix product on {here.name}", row_sums, expected, 1e-6)
     return float(2 * side**3 / min(seconds) / 1e9)

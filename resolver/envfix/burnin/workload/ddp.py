@@ -1,4 +1,4 @@
-"""The DDP stage: train a small model from a DataLoader, and compare it with the same training in one process."""
+"""The DDP stage: train a small model from a DataLoader, and compare it with one process's run."""
 
 import copy
 import time
@@ -12,20 +12,29 @@ from torch.utils.data.dataloader import default_collate
 from . import beacon, device, loader, pace, samples
 from .collectives import join, together
 
-TOLERANCE = 0.02  # of the change in the parameters; a lost or doubled gradient is tens of times more
+TOLERANCE = (
+    0.02  # of the change in the parameters; a lost or doubled gradient is tens of times more
+)
 _STEPS = 20
 _BATCH = 8
-_SHARDS = 8  # beyond this many ranks the data repeats, so that the reference stays cheap at any scale
+_SHARDS = 8  # beyond this many ranks the data repeats, so that the reference stays cheap
 _RATE = 0.05
 
 
 def make_model() -> Any:
-    """Smooth and without batch statistics, so that rounding stays small and one process can repeat the run."""
-    layers = [nn.Conv2d(3, 16, 3, 2, 1), nn.Tanh(), nn.Conv2d(16, 16, 3, 2, 1), nn.Tanh(), nn.Flatten()]
-    return nn.Sequential(*layers, nn.Linear(16 * 4 * 4, samples.Classes.COUNT))
+    """Smooth and without batch statistics: rounding stays small, and one process can repeat it."""
+    return nn.Sequential(
+        nn.Conv2d(3, 16, kernel_size=3, stride=2, padding=1),
+        nn.Tanh(),
+        nn.Conv2d(16, 16, kernel_size=3, stride=2, padding=1),
+        nn.Tanh(),
+        nn.Flatten(),
+        nn.Linear(16 * 4 * 4, samples.Classes.COUNT),
+    )
 
 
 def flat(tensors: Iterable[Any]) -> Any:
+    """All the tensors' values in one vector."""
     return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
 
@@ -39,7 +48,8 @@ def run(step: Dict[str, Any]) -> Dict[str, Any]:
     initial = copy.deepcopy(module.state_dict())
     before = flat(module.parameters())
     expected = _reference(here, copy.deepcopy(module))
-    data = loader.make_loader(step, samples.Watched(samples.Classes()), _shard(dist.get_rank()), _BATCH)
+    dataset = samples.Watched(samples.Classes())
+    data = loader.make_loader(step, dataset, _shard(dist.get_rank()), _BATCH)
     figures: Dict[str, Any] = {"rounds": 0, "deviation": 0.0, "stragglers": []}
     while True:
         losses, waiting = _train(here, model, data)
@@ -47,13 +57,21 @@ def run(step: Dict[str, Any]) -> Dict[str, Any]:
         _require_identical(here, after)
         deviation = float((after - expected).norm() / (expected - before).norm())
         if not deviation <= TOLERANCE:
-            raise beacon.WrongResult(f"DDP's parameters differ from a single process's by {deviation:.2g}")
-        if not losses[1] < losses[0]:
-            raise beacon.WrongResult(f"the loss went from {losses[0]:.3g} to {losses[1]:.3g}")
-        figures.update(rounds=figures["rounds"] + 1, deviation=max(deviation, figures["deviation"]), loss=losses)
-        figures["stragglers"] = figures["stragglers"] or pace.stragglers(here, model, waiting)
+            raise beacon.WrongResult(
+                f"DDP's parameters differ from a single process's by {deviation:.2g}"
+            )
+        first_loss, last_loss = losses
+        if not last_loss < first_loss:
+            raise beacon.WrongResult(f"the loss went from {first_loss:.3g} to {last_loss:.3g}")
+        figures["rounds"] += 1
+        figures["deviation"] = max(deviation, figures["deviation"])
+        figures["loss"] = losses
+        if not figures["stragglers"]:
+            figures["stragglers"] = pace.stragglers(here, model, waiting)
         module.load_state_dict(initial)
-        finished = torch.tensor([float(time.monotonic() - started >= step["duration"])], device=here.torch)
+        # All ranks must stop after the same round, so they stop when the time is up for any.
+        time_is_up = time.monotonic() - started >= step["duration"]
+        finished = torch.tensor([float(time_is_up)], device=here.torch)
         together(here, "all_reduce", finished)
         if finished.item():
             beacon.at("stopping workers", waits_for="workers")
@@ -82,19 +100,26 @@ def _train(here: device.Cpu, model: Any, data: Any) -> Tuple[List[float], float]
         beacon.at("in an optimizer step")
         optimizer.step()
         asked = time.perf_counter()
-    return [sum(losses[:4]) / 4, sum(losses[-4:]) / 4], sorted(waits)[len(waits) * 3 // 4]
+    first_loss = sum(losses[:4]) / 4
+    last_loss = sum(losses[-4:]) / 4
+    usual_wait = sorted(waits)[len(waits) * 3 // 4]
+    return [first_loss, last_loss], usual_wait
 
 
 def _reference(here: device.Cpu, module: Any) -> Any:
-    world, dataset = dist.get_world_size(), samples.Classes()
+    """The parameters that one process reaches on the data of all ranks."""
+    world = dist.get_world_size()
+    dataset = samples.Classes()
     optimizer = torch.optim.SGD(module.parameters(), _RATE)
     for first in range(0, _STEPS * _BATCH, _BATCH):
         beacon.at("training the single-process reference")
         optimizer.zero_grad()
         for shard in range(min(world, _SHARDS)):
-            images, labels = default_collate([dataset[index] for index in _shard(shard)[first : first + _BATCH]])
+            indices = _shard(shard)[first : first + _BATCH]
+            images, labels = default_collate([dataset[index] for index in indices])
             loss = nn.functional.cross_entropy(module(images.to(here.torch)), labels.to(here.torch))
-            (loss * len(range(shard, world, _SHARDS)) / world).backward()
+            ranks_with_shard = len(range(shard, world, _SHARDS))
+            (loss * ranks_with_shard / world).backward()
         optimizer.step()
     return flat(module.parameters())
 
@@ -104,4 +129,6 @@ def _require_identical(here: device.Cpu, parameters: Any) -> None:
     together(here, "broadcast", first, 0)
     if not torch.equal(first, parameters):
         differing = int((first != parameters).sum())
-        raise beacon.WrongResult(f"{differing} of {len(first)} parameters differ from rank 0's after DDP training")
+        raise beacon.WrongResult(
+            f"{differing} of {len(first)} parameters differ from rank 0's after DDP training"
+        )

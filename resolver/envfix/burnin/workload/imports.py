@@ -9,7 +9,9 @@ from typing import Any, Dict, List
 
 from . import beacon
 
-_LIBRARIES = re.compile(r"/\S*/lib(?:cu|nv|nccl|torch|c10|mkl_rt|g?omp|iomp|stdc\+\+)[^/\s]*\.so[.0-9]*$", re.MULTILINE)
+_LIBRARIES = re.compile(
+    r"/\S*/lib(?:cu|nv|nccl|torch|c10|mkl_rt|g?omp|iomp|stdc\+\+)[^/\s]*\.so[.0-9]*$", re.MULTILINE
+)
 
 
 def run(step: Dict[str, Any]) -> Dict[str, Any]:
@@ -21,9 +23,8 @@ def run(step: Dict[str, Any]) -> Dict[str, Any]:
     beacon.at("opening the device", loading=True)
     device = devices.of(step)
     torch.ones(1, device=device.torch).add(1).item()
-    figures = dict(
-        device.describe(), cuda=torch.version.cuda, torch_path=os.path.realpath(os.path.dirname(torch.__file__ or ""))
-    )
+    torch_path = os.path.realpath(os.path.dirname(torch.__file__ or ""))
+    figures = dict(device.describe(), cuda=torch.version.cuda, torch_path=torch_path)
     versions = {"torch": str(torch.__version__)}
     if importlib.util.find_spec("numpy"):
         beacon.at("importing NumPy", loading=True)
@@ -32,7 +33,9 @@ def run(step: Dict[str, Any]) -> Dict[str, Any]:
         beacon.at("importing torchvision", loading=True)
         versions["torchvision"] = _check_torchvision(torch, device.torch)
     default = multiprocessing.get_all_start_methods()[0]
-    return dict(figures, versions=versions, libraries=_loaded_libraries(), default_start_method=default)
+    return dict(
+        figures, versions=versions, libraries=_loaded_libraries(), default_start_method=default
+    )
 
 
 def _check_numpy(torch: Any) -> str:
@@ -45,7 +48,8 @@ def _check_numpy(torch: Any) -> str:
 def _check_torchvision(torch: Any, device: Any) -> str:
     torchvision = importlib.import_module("torchvision")
     boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]], device=device)
-    kept = torchvision.ops.nms(boxes, torch.tensor([0.9, 0.8, 0.7], device=device), 0.5).tolist()
+    scores = torch.tensor([0.9, 0.8, 0.7], device=device)
+    kept = torchvision.ops.nms(boxes, scores, 0.5).tolist()
     if kept != [0, 2]:
         raise beacon.WrongResult(f"torchvision's nms kept boxes {kept}, not [0, 2]")
     return str(torchvision.__version__)

@@ -1,4 +1,7 @@
-"""Finds slow ranks. Inside DDP all ranks move at the pace of the slowest, so each is timed on work of its own."""
+"""Finds slow ranks.
+
+Inside DDP all ranks move at the pace of the slowest, so each is timed on work of its own.
+"""
 
 import time
 import zlib
@@ -12,25 +15,32 @@ from .collectives import together
 
 _WINDOWS = 4
 _WINDOW_SECONDS = 0.15
-_STARVED_RATIO = 0.25  # with the wait for a core counted; a busy machine alone does not divide its time so unevenly
+# With the wait for a core counted. A busy machine alone does not divide its time so unevenly.
+_STARVED_RATIO = 0.25
 _SLOW_LOADING = 0.1  # seconds for a batch that takes a millisecond to make
 
 
 def stragglers(here: device.Cpu, model: Any, waiting: float) -> List[Dict[str, Any]]:
-    """The ranks that are slow in every one of eight windows, or that wait far longer than others for their data."""
+    """The ranks that are slow in all of eight windows, or wait far longer than others for data."""
     if dist.get_world_size() == 1:
         return []
-    kinds, waits = zip(*_gather(here, [zlib.crc32(here.name.encode()) % 65536, waiting]))
+    # The model of device, as a number small enough to travel exactly in a float32.
+    kind = zlib.crc32(here.name.encode()) % 65536
+    kinds, waits = zip(*_gather(here, [kind, waiting]))
     slow = _slow_ranks(here, model, kinds)
     if slow:
         again = _slow_ranks(here, model, kinds)
         slow = {rank: (ratio + again[rank]) / 2 for rank, ratio in slow.items() if rank in again}
     found = [{"rank": rank, "section": "computes", "ratio": ratio} for rank, ratio in slow.items()]
-    late = [rank for rank, wait in enumerate(waits) if wait > max(_SLOW_LOADING, 10 * min(waits))]
-    return found + [{"rank": rank, "section": "loads data", "ratio": min(waits) / waits[rank]} for rank in late]
+    shortest_wait = min(waits)
+    for rank, wait in enumerate(waits):
+        if wait > max(_SLOW_LOADING, 10 * shortest_wait):
+            found.append({"rank": rank, "section": "loads data", "ratio": shortest_wait / wait})
+    return found
 
 
 def _gather(here: device.Cpu, values: List[float]) -> List[List[float]]:
+    """Every rank's `values`, by rank."""
     rows = [torch.zeros(len(values), device=here.torch) for _ in range(dist.get_world_size())]
     together(here, "all_gather", rows, torch.tensor(values, dtype=torch.float32, device=here.torch))
     return [row.tolist() for row in rows]
@@ -40,15 +50,19 @@ def _slow_ranks(here: device.Cpu, model: Any, kinds: Tuple[float, ...]) -> Dict[
     """Each with its speed relative to the best rank on the same model of device."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    rows = _gather(here, [seconds for _ in range(_WINDOWS) for seconds in _window(here, model)])
+    timings: List[float] = []
+    for _ in range(_WINDOWS):
+        timings.extend(_window(here, model))
+    rows = _gather(here, timings)
     torch.set_num_threads(threads)
-    best = {
-        kind: [min(column) for column in zip(*(r for r, k in zip(rows, kinds) if k == kind))] for kind in set(kinds)
-    }
+    best = {}
+    for kind in set(kinds):
+        alike = [row for rank, row in enumerate(rows) if kinds[rank] == kind]
+        best[kind] = [min(column) for column in zip(*alike)]
     slow = {}
     for rank, row in enumerate(rows):
         ratios = [fastest / own for fastest, own in zip(best[kinds[rank]], row)]
-        gross, net = ratios[0::2], ratios[1::2]
+        gross, net = ratios[0::2], ratios[1::2]  # each window gave two timings
         if max(gross) < _STARVED_RATIO or (max(net) < here.slow_ratio and _queued() is not None):
             slow[rank] = min(sum(gross), sum(net)) / _WINDOWS
     return slow
@@ -61,7 +75,9 @@ def _window(here: device.Cpu, model: Any) -> Tuple[float, float]:
     matrix = torch.ones(here.matrix_side, here.matrix_side, device=here.torch)
     optimizer = torch.optim.SGD(model.parameters(), 0.0)
     here.synchronize()
-    steps, queued, start = 0, _queued() or 0.0, time.perf_counter()
+    steps = 0
+    queued_before = _queued() or 0.0
+    start = time.perf_counter()
     while time.perf_counter() - start < _WINDOW_SECONDS:
         with model.no_sync():
             model(images).sum().backward()
@@ -70,13 +86,17 @@ def _window(here: device.Cpu, model: Any) -> Tuple[float, float]:
         here.synchronize()
         steps += 1
     elapsed = time.perf_counter() - start
-    return elapsed / steps, max(elapsed - ((_queued() or 0.0) - queued), 1e-6) / steps
+    queued = (_queued() or 0.0) - queued_before
+    return elapsed / steps, max(elapsed - queued, 1e-6) / steps
 
 
 def _queued() -> Optional[float]:
+    """The seconds that this process has waited for a core, if the kernel counts them."""
     try:
         with open("/proc/self/schedstat") as statistics:
             running, queued, _ = statistics.read().split()
     except OSError:
         return None
-    return int(queued) / 1e9 if int(running) else None
+    if int(running) == 0:
+        return None
+    return int(queued) / 1e9

@@ -16,7 +16,8 @@ from . import beacon
 
 _MODULES = {"import": "imports", "gpu-to-gpu": "copies", "dataloader": "loader"}
 
-workers: List[multiprocessing.process.BaseProcess] = []  # of the loader in use, kept to read how they ended
+# Those of the loader in use, kept to read how they ended.
+workers: List[multiprocessing.process.BaseProcess] = []
 
 
 def main() -> None:
@@ -29,10 +30,12 @@ def main() -> None:
     for line in commands:
         step = json.loads(line)
         try:
-            module = importlib.import_module("." + _MODULES.get(step["stage"], step["stage"]), __package__)
+            module_name = _MODULES.get(step["stage"], step["stage"])
+            module = importlib.import_module("." + module_name, __package__)
             figures = module.run(step)
         except BaseException as error:
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch's handler raises wherever we are when a worker dies
+            # torch's handler raises wherever we are when a worker dies.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _report_failure(error)
             commands.read()  # leaving would make the other ranks fail too, and bury the cause
             os._exit(1)
@@ -55,16 +58,19 @@ def _report_failure(error: BaseException) -> None:
     sys.stderr.write(text)
     sys.stderr.flush()
     lines = [line for line in str(error).splitlines() if line.strip()] or [""]
-    if isinstance(error, beacon.WrongResult):
+    wrong = isinstance(error, beacon.WrongResult)
+    if wrong:
         message = str(error)
-    elif "Traceback" in str(error):  # torch passes on a worker's exception as text, with its own summary last
+    elif "Traceback" in str(error):
+        # torch passes on a worker's exception as text, with its own summary last.
         message = lines[-1]
     else:
         message = f"{type(error).__name__}: {lines[0]}"
-    beacon.report("failed", wrong=isinstance(error, beacon.WrongResult), message=message[:500], dead=_dead_workers())
+    beacon.report("failed", wrong=wrong, message=message[:500], dead=_dead_workers())
 
 
 def _dead_workers() -> List[Dict[str, Any]]:
-    time.sleep(0.2 if workers else 0)  # a broken connection to a worker is noticed before its death
+    if workers:
+        time.sleep(0.2)  # a broken connection to a worker is noticed before its death
     codes = {worker.pid: worker.exitcode or 0 for worker in workers}
     return [{"pid": pid, "signal": -code} for pid, code in codes.items() if code < 0]

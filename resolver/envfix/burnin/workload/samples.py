@@ -27,7 +27,8 @@ class Images:
         return 1 << 20
 
     def __getitem__(self, index: int) -> Any:
-        return torch.arange(index, index + torch.Size(self.shape).numel(), dtype=torch.float32).reshape(self.shape)
+        count = torch.Size(self.shape).numel()
+        return torch.arange(index, index + count, dtype=torch.float32).reshape(self.shape)
 
 
 class Classes:
@@ -38,7 +39,8 @@ class Classes:
 
     def __getitem__(self, index: int) -> Tuple[Any, int]:
         label = index % self.COUNT
-        pattern, noise = (torch.randn(self.SHAPE, generator=_seeded(seed)) for seed in (label, self.COUNT + index))
+        pattern = torch.randn(self.SHAPE, generator=_seeded(label))
+        noise = torch.randn(self.SHAPE, generator=_seeded(self.COUNT + index))
         return pattern + noise, label
 
 
@@ -60,7 +62,10 @@ def users_code(active: bool = True) -> Iterator[None]:
 
 
 def load(name: Optional[str], shape: Sequence[int]) -> Tuple[Any, Callable[..., Any]]:
-    """The dataset and collate function of `module:callable`, which returns a dataset or a DataLoader; or else ours."""
+    """The dataset and collate function of `module:callable`, or ours if there is no name.
+
+    The callable returns a dataset or a DataLoader.
+    """
     if name is None:
         return Images(shape), default_collate
     module, _, attribute = name.partition(":")
@@ -72,18 +77,26 @@ def load(name: Optional[str], shape: Sequence[int]) -> Tuple[Any, Callable[..., 
         for part in attribute.split("."):
             made = getattr(made, part)
         made = made()
-        dataset = made.dataset if isinstance(made, DataLoader) else made
+        if isinstance(made, DataLoader):
+            dataset, collate = made.dataset, made.collate_fn
+        else:
+            dataset, collate = made, default_collate
         if not isinstance(dataset, IterableDataset) and not len(dataset):
             raise ValueError(f"{name} returned an empty dataset")
-    return dataset, made.collate_fn if isinstance(made, DataLoader) else default_collate
+    return dataset, collate
 
 
 class Watched:
     """Yields `(index, sample)`, and collates these into a batch that carries its own checksum."""
 
-    def __init__(self, dataset: Any, collate: Callable[..., Any] = default_collate, users: bool = False) -> None:
-        self.dataset, self._collate, self._users = dataset, collate, users
-        self._first_batch: Dict[int, int] = {}  # under each process, the index that starts its epochs
+    def __init__(
+        self, dataset: Any, collate: Callable[..., Any] = default_collate, users: bool = False
+    ) -> None:
+        self.dataset = dataset
+        self._collate = collate
+        self._users = users
+        # Under each process, the index that starts its epochs.
+        self._first_batch: Dict[int, int] = {}
 
     def __getitem__(self, index: int) -> Tuple[int, Any]:
         beacon.at(f"reading sample {index}")
@@ -93,18 +106,25 @@ class Watched:
     def collate(self, items: List[Tuple[int, Any]]) -> Dict[str, Any]:
         beacon.at("collating a batch")
         samples = [sample for _, sample in items]
-        if os.getpid() not in self._first_batch:  # before shared memory is touched, which may end this process
-            self._first_batch[os.getpid()] = items[0][0]
-            beacon.report("batch", bytes=sum(one.numel() * one.element_size() for one in tensors(samples)))
-        held = memory.held() if items[0][0] == self._first_batch[os.getpid()] and get_worker_info() else 0
+        indices = [index for index, _ in items]
+        pid = os.getpid()
+        if pid not in self._first_batch:
+            self._first_batch[pid] = indices[0]
+            # Reported before shared memory is touched, which may end this process.
+            beacon.report("batch", bytes=sum(_size(tensor) for tensor in tensors(samples)))
+        held = 0
+        if indices[0] == self._first_batch[pid] and get_worker_info():
+            held = memory.held()
         with users_code(self._users):
             data = self._collate(samples)
-        batch = {"indices": [index for index, _ in items], "data": data, "checksum": checksum(data)}
+        batch = {"indices": indices, "data": data, "checksum": checksum(data)}
         beacon.at("idle", waits_for="work")
         return dict(batch, memory=held, cpus=sorted(os.sched_getaffinity(0))[:2])
 
 
 class WatchedStream(Watched, IterableDataset):  # type: ignore[misc]
+    """The same for an iterable dataset, of which each worker reads `limit` samples."""
+
     def __init__(self, dataset: Any, collate: Callable[..., Any], limit: int) -> None:
         Watched.__init__(self, dataset, collate, users=True)
         self._limit = limit
@@ -124,19 +144,28 @@ def start_worker(number: int) -> None:
 
 
 def tensors(value: Any) -> Iterator[Any]:
+    """The dense tensors in a sample or a batch, however deeply nested."""
     if isinstance(value, torch.Tensor):
         if value.layout == torch.strided:
             yield value
-    elif isinstance(value, (Mapping, list, tuple)):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, Mapping):
+        for item in value.values():
+            yield from tensors(item)
+    elif isinstance(value, (list, tuple)):
+        for item in value:
             yield from tensors(item)
 
 
+def _size(tensor: Any) -> Any:
+    return tensor.numel() * tensor.element_size()
+
+
 def checksum(value: Any) -> int:
+    """A CRC of the bytes of all tensors in `value`."""
     total = 0
     for tensor in tensors(value):
         flat = tensor.detach().cpu().contiguous()
         if flat.numel():
-            content = (ctypes.c_char * (flat.numel() * flat.element_size())).from_address(flat.data_ptr())
+            content = (ctypes.c_char * _size(flat)).from_address(flat.data_ptr())
             total = zlib.crc32(content, total)
     return total
