@@ -1,4 +1,4 @@
-"""Numeric versions and ranges of them, for packages, drivers, kernels and compute capabilities alike."""
+"""Numeric versions and their ranges, for packages, drivers, kernels and compute capabilities."""
 
 import functools
 import operator
@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 Version = tuple[int, ...]
+_Term = tuple[str, str]  # an operator and its bound
+_Alternatives = tuple[tuple[_Term, ...], ...]
 
 _RELEASE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})*)(?:\.post([0-9]{1,9}))?")
 _TERM = re.compile(r"(>=|<=|==|!=|>|<)?\s*([0-9]+(?:\.[0-9]+)*)(\.\*)?")
@@ -23,19 +25,26 @@ _OPPOSITES = {">=": "<", "<=": ">", "==": "!=", "!=": "==", ">": "<=", "<": ">="
 
 @functools.lru_cache(maxsize=4096)
 def version(text: str) -> Version:
-    """The leading numbers of `text`, made comparable: 2.0 equals 2, and a post-release is one more number."""
+    """The leading numbers of `text`, made comparable.
+
+    2.0 equals 2, and a post-release is one more number.
+    """
     match = _RELEASE.match(text)
     if not match:
         raise ValueError(f"{text!r} is not a version")
-    numbers = [int(part) for part in match[1].split(".")]
-    if match[2]:
-        numbers += [0] * (3 - len(numbers)) + [int(match[2])]
+    release, post = match.groups()
+    numbers = [int(part) for part in release.split(".")]
+    if post:
+        while len(numbers) < 3:  # so that 2.0.post1 stays below 2.0.1
+            numbers.append(0)
+        numbers.append(int(post))
     while len(numbers) > 1 and numbers[-1] == 0:
         numbers.pop()
     return tuple(numbers)
 
 
 def is_version(text: str) -> bool:
+    """Whether `version` can read `text`."""
     return _RELEASE.match(text) is not None
 
 
@@ -47,47 +56,76 @@ def major_minor(text: str) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Range:
-    """Alternatives (`|`) of terms that must all hold (`,`), as in `>=3.6,<3.6.6|3.5.*`. `*` is everything."""
+    """Alternatives (`|`) of terms that must all hold (`,`), as in `>=3.6,<3.6.6|3.5.*`.
 
-    alternatives: tuple[tuple[tuple[str, str], ...], ...]
+    `*` is everything: an alternative without terms.
+    """
+
+    alternatives: _Alternatives
 
     @classmethod
     def parse(cls, text: str) -> "Range":
         if text.strip() == "*":
             return cls(((),))
-        return cls(tuple(tuple(t for term in part.split(",") for t in _terms(term)) for part in text.split("|")))
+        alternatives = []
+        for alternative in text.split("|"):
+            terms = []
+            for term in alternative.split(","):
+                terms += _terms(term)
+            alternatives.append(tuple(terms))
+        return cls(tuple(alternatives))
 
     @classmethod
     def union(cls, ranges: Iterable["Range"]) -> "Range":
-        return cls(tuple(alternative for one in ranges for alternative in one.alternatives))
+        alternatives: list[tuple[_Term, ...]] = []
+        for version_range in ranges:
+            alternatives += version_range.alternatives
+        return cls(tuple(alternatives))
 
     def __contains__(self, text: str) -> bool:
         return _is_within(text, self.alternatives)
 
     def __str__(self) -> str:
-        return "|".join(",".join(op + bound for op, bound in terms) or "*" for terms in self.alternatives)
+        texts = []
+        for terms in self.alternatives:
+            text = ",".join(op + bound for op, bound in terms)
+            texts.append(text or "*")
+        return "|".join(texts)
 
     def complement(self) -> str:
         """Every other version, in conda's syntax."""
-        groups = ("|".join(_OPPOSITES[op] + bound for op, bound in terms) or "<0" for terms in self.alternatives)
+        groups = []
+        for terms in self.alternatives:
+            opposite = "|".join(_OPPOSITES[op] + bound for op, bound in terms)
+            groups.append(opposite or "<0")  # the opposite of everything is nothing
         return ",".join(f"({group})" for group in groups)
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_within(text: str, alternatives: tuple[tuple[tuple[str, str], ...], ...]) -> bool:
+def _is_within(text: str, alternatives: _Alternatives) -> bool:
     if () in alternatives:
         return True
     if not is_version(text):
         return False
     value = version(text)
-    return any(all(_OPERATORS[op](value, version(bound)) for op, bound in terms) for terms in alternatives)
+    return any(_meets_all(value, terms) for terms in alternatives)
 
 
-def _terms(text: str) -> list[tuple[str, str]]:
-    match = _TERM.fullmatch(text.strip())
-    if not match or (match[3] and match[1] not in (None, "==")):
-        raise ValueError(f"{text.strip()!r} is not a version range")
-    if not match[3]:
-        return [(match[1] or "==", match[2])]
-    *head, last = match[2].split(".")
-    return [(">=", match[2]), ("<", ".".join([*head, str(int(last) + 1)]))]
+def _meets_all(value: Version, terms: Iterable[_Term]) -> bool:
+    return all(_OPERATORS[op](value, version(bound)) for op, bound in terms)
+
+
+def _terms(text: str) -> list[_Term]:
+    """One term, or two for a wildcard: `3.5.*` is `>=3.5` and `<3.6`."""
+    text = text.strip()
+    match = _TERM.fullmatch(text)
+    if not match:
+        raise ValueError(f"{text!r} is not a version range")
+    op, bound, wildcard = match.groups()
+    if not wildcard:
+        return [(op or "==", bound)]
+    if op not in (None, "=="):
+        raise ValueError(f"{text!r} is not a version range")
+    *head, last = bound.split(".")
+    following = ".".join([*head, str(int(last) + 1)])
+    return [(">=", bound), ("<", following)]

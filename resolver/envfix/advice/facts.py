@@ -4,7 +4,8 @@ import os
 
 from envfix.host.model import Gpu, Host
 
-# A fact can have several values, one for each GPU. Each stands under the words that show it as evidence.
+# A fact can have several values, one for each GPU. Each stands under the words that show it as
+# evidence.
 Facts = dict[str, dict[str, str]]
 
 # Compared as numbers or versions, by a range.
@@ -53,40 +54,71 @@ def facts_of(host: Host, gpus: int | None = None) -> Facts:
     """`gpus` is how many the job uses, where that is not all that the host shows."""
     limits = host.limits
     facts: Facts = {}
-
-    def add(name: str, value: object, subject: str = "") -> None:
-        if value is not None:
-            text = ("yes" if value else "no") if isinstance(value, bool) else str(value)
-            facts.setdefault(name, {})[f"{subject}{name.replace('_', ' ')} {text}"] = text
-
-    for name in ("platform", "glibc", "kernel", "iommu", "container", "virtual_machine", "wsl", "infiniband"):
-        add(name, getattr(host, name))
-    for name in ("shm_bytes", "open_files", "memlock_bytes", "tmpdir_free_bytes", "tmpdir_filesystem"):
-        add(name, getattr(limits, name))
-    add("tmpdir_length", len(os.fsencode(limits.tmpdir)) if limits.tmpdir else None)
-    add("gpus", len(host.gpus) if gpus is None else gpus)
+    for name in (
+        "platform",
+        "glibc",
+        "kernel",
+        "iommu",
+        "container",
+        "virtual_machine",
+        "wsl",
+        "infiniband",
+    ):
+        _add(facts, name, getattr(host, name))
+    for name in (
+        "shm_bytes",
+        "open_files",
+        "memlock_bytes",
+        "tmpdir_free_bytes",
+        "tmpdir_filesystem",
+    ):
+        _add(facts, name, getattr(limits, name))
+    if limits.tmpdir:
+        _add(facts, "tmpdir_length", len(os.fsencode(limits.tmpdir)))
+    _add(facts, "gpus", len(host.gpus) if gpus is None else gpus)
     if gpus == 0:
         return facts
+
     for name in ("driver", "gpus_on_bus", "hidden_gpus"):
-        add(name, getattr(host, name))
-    facts["driver_state"] = {host.unknown.get("driver", f"driver state {host.driver_state}"): host.driver_state}
+        _add(facts, name, getattr(host, name))
+    evidence = host.unknown.get("driver", f"driver state {host.driver_state}")
+    facts["driver_state"] = {evidence: host.driver_state}
     for gpu in host.gpus:
-        subject = f"{gpu.label}: "
-        for name in ("compute_capability", "compute_mode", "mig", "fabric"):
-            add(name, getattr(gpu, name), subject)
-        if gpu.name:
-            facts.setdefault("gpu_name", {})[gpu.label] = gpu.name
-        if gpu.fault:
-            facts.setdefault("gpu_fault", {})[subject + gpu.unknown.get("fault", gpu.fault)] = gpu.fault
-        for state in _memory_states(gpu):
-            add("gpu_memory", state, subject)
-        for reason in gpu.throttling or ():
-            add("throttling", reason, subject)
+        _add_gpu(facts, gpu)
     for link in host.links:
         subject = f"GPUs {link.first} and {link.second}: "
-        add("peer_access", link.peer_access, subject)
-        add("nvlink", None if link.nvlinks is None else link.nvlinks > 0, subject)
+        _add(facts, "peer_access", link.peer_access, subject)
+        if link.nvlinks is not None:
+            _add(facts, "nvlink", link.nvlinks > 0, subject)
     return facts
+
+
+def _add(facts: Facts, name: str, value: object, subject: str = "") -> None:
+    if value is None:
+        return
+    if value is True:
+        text = "yes"
+    elif value is False:
+        text = "no"
+    else:
+        text = str(value)
+    evidence = f"{subject}{name.replace('_', ' ')} {text}"
+    facts.setdefault(name, {})[evidence] = text
+
+
+def _add_gpu(facts: Facts, gpu: Gpu) -> None:
+    subject = f"{gpu.label}: "
+    for name in ("compute_capability", "compute_mode", "mig", "fabric"):
+        _add(facts, name, getattr(gpu, name), subject)
+    if gpu.name:
+        facts.setdefault("gpu_name", {})[gpu.label] = gpu.name
+    if gpu.fault:
+        evidence = subject + gpu.unknown.get("fault", gpu.fault)
+        facts.setdefault("gpu_fault", {})[evidence] = gpu.fault
+    for state in _memory_states(gpu):
+        _add(facts, "gpu_memory", state, subject)
+    for reason in gpu.throttling or ():
+        _add(facts, "throttling", reason, subject)
 
 
 def _memory_states(gpu: Gpu) -> list[str]:

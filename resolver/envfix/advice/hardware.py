@@ -14,6 +14,8 @@ _BRAND_WORDS = {"nvidia", "geforce", "tesla", "generation"}
 
 @dataclass(frozen=True)
 class Drivers:
+    """Driver versions: `floors` under CUDA's major versions, `paired` under its toolkits."""
+
     sources: tuple[str, ...]
     floors: dict[str, str]
     paired: dict[str, str]
@@ -37,21 +39,29 @@ class Drivers:
         return max(known, key=version, default=None)
 
     def runs(self, host: Host, cuda: str) -> bool | None:
-        if host.cuda and version(host.cuda) >= version(cuda):  # the driver's own word, forward compatibility included
+        """Whether the host's driver runs this toolkit's kernels; None if that is not known."""
+        # The driver's own word, forward compatibility included.
+        if host.cuda and version(host.cuda) >= version(cuda):
             return True
         if host.driver and (floor := self.floor(cuda)):
             return _release(host.driver) >= version(floor)
         native = self.native_cuda(host)
-        return None if native is None else version(native)[0] >= version(cuda)[0]
+        if native is None:
+            return None
+        return version(native)[0] >= version(cuda)[0]
 
     def compiles_ptx(self, host: Host, cuda: str) -> bool:
+        """Whether the driver can compile this toolkit's PTX, for which it must be as new."""
         native = self.native_cuda(host)
         return native is not None and version(native) >= version(cuda)
 
 
 def _release(driver: str) -> Version:
     """A bare branch such as 535 stands for its latest release."""
-    return version(driver) if "." in driver else (version(driver)[0], 10**6)
+    if "." in driver:
+        return version(driver)
+    branch = version(driver)[0]
+    return (branch, 10**6)
 
 
 @dataclass(frozen=True)
@@ -66,10 +76,16 @@ class Architecture:
     models: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for text in (self.compute_capability, self.first_toolkit, self.last_toolkit, self.last_driver):
+        for text in (
+            self.compute_capability,
+            self.first_toolkit,
+            self.last_toolkit,
+            self.last_driver,
+        ):
             version(text or "0")
 
     def in_toolkit(self, cuda: str) -> bool:
+        """Whether this toolkit can compile for the architecture."""
         return version(self.first_toolkit) <= version(cuda) <= version(self.last_toolkit or cuda)
 
 
@@ -83,13 +99,22 @@ class ArchList:
     @classmethod
     def parse(cls, text: str) -> "ArchList":
         entries = text.split()
-        if not entries or not all(re.fullmatch(r"[0-9]+\.[0-9](\+PTX)?", entry) for entry in entries):
+        if not entries or not all(
+            re.fullmatch(r"[0-9]+\.[0-9](\+PTX)?", entry) for entry in entries
+        ):
             raise ValueError(f"{text!r} is not a list such as '8.0 9.0+PTX'")
         kernels = tuple(entry.removesuffix("+PTX") for entry in entries)
-        return cls(kernels, tuple(entry.removesuffix("+PTX") for entry in entries if entry.endswith("+PTX")))
+        ptx = tuple(entry.removesuffix("+PTX") for entry in entries if entry.endswith("+PTX"))
+        return cls(kernels, ptx)
 
     def __str__(self) -> str:
-        return " ".join(arch + ("+PTX" if arch in self.ptx else "") for arch in self.kernels)
+        entries = []
+        for arch in self.kernels:
+            if arch in self.ptx:
+                entries.append(f"{arch}+PTX")
+            else:
+                entries.append(arch)
+        return " ".join(entries)
 
 
 @dataclass(frozen=True)
@@ -98,25 +123,45 @@ class Gpus:
     architectures: tuple[Architecture, ...]
 
     def architecture(self, capability: str) -> Architecture | None:
-        return next((arch for arch in self.architectures if arch.compute_capability == capability), None)
+        for architecture in self.architectures:
+            if architecture.compute_capability == capability:
+                return architecture
+        return None
 
     def coverage(self, archs: ArchList, capability: str) -> Coverage:
-        """A kernel runs on its own major version, from its minor version up. PTX compiles for anything newer."""
+        """How a binary serves a GPU.
+
+        A kernel runs on its own major version, from its minor version up. PTX compiles for anything
+        newer.
+        """
         major, minor = major_minor(capability)
         architecture = self.architecture(capability)
-        lowest = minor if architecture and architecture.embedded else 0
+        lowest = 0
+        if architecture and architecture.embedded:  # a Jetson runs none of a lower minor version
+            lowest = minor
         if any((major, lowest) <= major_minor(arch) <= (major, minor) for arch in archs.kernels):
             return "kernels"
-        return "ptx" if any(major_minor(arch) <= (major, minor) for arch in archs.ptx) else "none"
+        if any(major_minor(arch) <= (major, minor) for arch in archs.ptx):
+            return "ptx"
+        return "none"
 
     def of_toolkit(self, cuda: str) -> ArchList:
-        return ArchList(tuple(arch.compute_capability for arch in self.architectures if arch.in_toolkit(cuda)))
+        """Every architecture that this toolkit can compile for."""
+        return ArchList(
+            tuple(arch.compute_capability for arch in self.architectures if arch.in_toolkit(cuda))
+        )
 
     def models(self) -> dict[str, str]:
-        return {model: arch.compute_capability for arch in self.architectures for model in arch.models}
+        """The compute capability of each known model."""
+        return {
+            model: arch.compute_capability for arch in self.architectures for model in arch.models
+        }
 
     def identify(self, name: str) -> list[str]:
-        """The known models that `name` may mean: the longest that it spells out, or else all that it abbreviates."""
+        """The known models that `name` may mean.
+
+        That is the longest that it spells out, or else all that it abbreviates.
+        """
         words = _words(name)
         known = {model: _words(model) for model in self.models()}
         if spelled := [model for model, parts in known.items() if words[: len(parts)] == parts]:

@@ -2,34 +2,69 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from envfix.text import duration, size
 
 Sample = tuple[float, int]  # seconds, bytes
 
-# A slow leak needs minutes to tell from noise. A fast one cannot wait, but neither may every job's start raise an
-# alarm, so it counts only near the limit. Each entry: the window, the share of the limit used, the time left.
-_ALARMS = ((4, 0.5, 120), (600, 0.0, 24 * 3600))
+_FEWEST_SAMPLES = 6  # two for each third of a window
+
+
+class _Alarm(NamedTuple):
+    window: float  # memory has grown for this many seconds,
+    share: float  # at least this share of the limit is used,
+    horizon: float  # and fewer than this many seconds are left
+
+
+# A slow leak needs minutes to tell from noise. A fast one cannot wait, but neither may every job's
+# start raise an alarm, so it counts only near the limit.
+_ALARMS = (
+    _Alarm(window=4, share=0.5, horizon=120),
+    _Alarm(window=600, share=0.0, horizon=24 * 3600),
+)
 
 
 def forecast(samples: Sequence[Sample], limit: int) -> tuple[float, str] | None:
-    """The seconds left, and that in words; None unless memory has risen through each third of a window."""
-    now, used = samples[-1]
-    for window, share, horizon in _ALARMS:
-        start = next((at for at in reversed(range(len(samples) - 5)) if now - samples[at][0] >= window), None)
-        if start is None or used < share * limit:
+    """The seconds left, and that in words; None unless memory rose in each third of a window."""
+    _, used = samples[-1]
+    for alarm in _ALARMS:
+        recent = _latest(samples, alarm.window)
+        if not recent or used < alarm.share * limit:
             continue
-        recent = samples[start:]
-        # Minima ignore the peaks of single steps.
-        lows = [
-            min(recent[len(recent) * part // 3 : len(recent) * (part + 1) // 3], key=lambda one: one[1])
-            for part in range(3)
-        ]
-        rises = [(after[1] - before[1]) / (after[0] - before[0]) for before, after in itertools.pairwise(lows)]
-        rate = sum(rises) / 2
-        if min(rises) > 0.25 * rate > 0 and (left := max(0, limit - used) / rate) < horizon:
-            return (
-                left,
-                f"memory grows {size(rate * 60)}/min: killed in about {duration(left)} ({size(used)} of {size(limit)})",
+        rate = _steady_growth(recent)
+        if rate is None:
+            continue
+        left = max(0, limit - used) / rate
+        if left < alarm.horizon:
+            return left, (
+                f"memory grows {size(rate * 60)}/min: killed in about {duration(left)} "
+                f"({size(used)} of {size(limit)})"
             )
+    return None
+
+
+def _latest(samples: Sequence[Sample], window: float) -> Sequence[Sample]:
+    """The last samples that span `window` seconds; none if there are not enough yet."""
+    now, _ = samples[-1]
+    for start in range(len(samples) - _FEWEST_SAMPLES, -1, -1):
+        taken, _ = samples[start]
+        if now - taken >= window:
+            return samples[start:]
+    return []
+
+
+def _steady_growth(samples: Sequence[Sample]) -> float | None:
+    """Bytes per second, if memory rose from each third of the samples to the next."""
+    lows = []
+    for part in range(3):
+        third = samples[len(samples) * part // 3 : len(samples) * (part + 1) // 3]
+        # Minima ignore the peaks of single steps.
+        lows.append(min(third, key=lambda sample: sample[1]))
+    rises = []
+    for (earlier, used_earlier), (later, used_later) in itertools.pairwise(lows):
+        rises.append((used_later - used_earlier) / (later - earlier))
+    rate = sum(rises) / len(rises)
+    if rate > 0 and min(rises) > 0.25 * rate:
+        return rate
     return None

@@ -13,7 +13,10 @@ _KEPT = 1 << 20
 
 
 class FileOutput:
-    """A file, as under Slurm, is handed to the job itself and read back afterwards: nothing stands in between."""
+    """A file, as under Slurm, is handed to the job itself and read back afterwards.
+
+    Nothing stands in between.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self.for_job = descriptor
@@ -29,6 +32,7 @@ class FileOutput:
         pass
 
     def finish(self) -> bytes:
+        """The end of what the job wrote."""
         with contextlib.suppress(OSError), open(f"/proc/self/fd/{self.for_job}", "rb") as file:
             file.seek(max(self._start, self.written() - _KEPT))
             return file.read(_KEPT)
@@ -36,60 +40,93 @@ class FileOutput:
 
 
 class RelayedOutput:
-    """A terminal is stood in for by a pty, so that progress bars still work; anything else by a pipe."""
+    """Output that we pass on.
+
+    A pty stands in for a terminal, so that progress bars still work; a pipe for anything else.
+    """
 
     def __init__(self, descriptor: int) -> None:
-        self._real, self._is_terminal = descriptor, os.isatty(descriptor)
-        self._source, self.for_job = os.openpty() if self._is_terminal else os.pipe()
+        self._real = descriptor
+        self._is_terminal = os.isatty(descriptor)
         if self._is_terminal:
+            self._source, self.for_job = os.openpty()
             tty.setraw(self.for_job)  # the real terminal does its own line-end translation
+        else:
+            self._source, self.for_job = os.pipe()
         self.resize()
-        self._count, self._tail, self._ending = 0, bytearray(), False
+        self._count = 0
+        self._tail = bytearray()
+        self._ending = False
         self._thread = threading.Thread(target=self._relay, daemon=True)
 
     def written(self) -> int:
         return self._count
 
     def started(self) -> None:
+        """To be called once the job holds its own copy of `for_job`."""
         os.close(self.for_job)
         self._thread.start()
 
     def resize(self) -> None:
+        """Gives the pty the size of the real terminal."""
+        if not self._is_terminal:
+            return
         with contextlib.suppress(OSError):
-            if self._is_terminal:
-                fcntl.ioctl(self._source, termios.TIOCSWINSZ, fcntl.ioctl(self._real, termios.TIOCGWINSZ, bytes(8)))
+            window_size = fcntl.ioctl(self._real, termios.TIOCGWINSZ, bytes(8))
+            fcntl.ioctl(self._source, termios.TIOCSWINSZ, window_size)
 
     def _relay(self) -> None:
-        """Closing our end passes a closed pipe on to the job. What it left running may write on; we do not wait."""
-        left = _KEPT
+        # What the job left running may write on for ever, so only this much is read after its end.
+        allowance = _KEPT
         with contextlib.suppress(OSError):
-            while left > 0:
+            while allowance > 0:
+                # Read before waiting, so that silence counts only if all of it came after the end.
                 ending = self._ending
-                if not select.select([self._source], [], [], 0.1)[0]:
-                    left = 0 if ending else left
+                readable, _, _ = select.select([self._source], [], [], 0.1)
+                if not readable:
+                    if ending:
+                        break
                     continue
                 data = os.read(self._source, 1 << 16)
-                self._count += len(data)
-                self._tail += data
-                del self._tail[:-_KEPT]
-                left = left - len(data) * ending if data else 0
-                while data:
-                    select.select([], [self._real], [])
-                    data = data[os.write(self._real, data) :]
+                if not data:
+                    break
+                if ending:
+                    allowance -= len(data)
+                self._keep(data)
+                self._pass_on(data)
+        # If our own reader has gone, this passes the closed pipe on to the job.
         os.close(self._source)
 
+    def _keep(self, data: bytes) -> None:
+        self._count += len(data)
+        self._tail += data
+        del self._tail[:-_KEPT]
+
+    def _pass_on(self, data: bytes) -> None:
+        while data:
+            select.select([], [self._real], [])  # it may be non-blocking
+            written = os.write(self._real, data)
+            data = data[written:]
+
     def finish(self) -> bytes:
+        """Passes on what is left, and returns the end of what the job wrote."""
         self._ending = True
         self._thread.join()
         return bytes(self._tail)
 
 
 def outputs() -> dict[int, FileOutput | RelayedOutput]:
-    """For descriptors 1 and 2. Where they lead to one place they share one, which keeps the order of the lines."""
+    """For descriptors 1 and 2.
 
-    def output(descriptor: int) -> FileOutput | RelayedOutput:
-        return FileOutput(descriptor) if stat.S_ISREG(os.fstat(descriptor).st_mode) else RelayedOutput(descriptor)
+    Where they lead to one place they share one relay, which keeps the order of the lines.
+    """
+    stdout = _output(1)
+    if isinstance(stdout, RelayedOutput) and os.path.samestat(os.fstat(1), os.fstat(2)):
+        return {1: stdout, 2: stdout}
+    return {1: stdout, 2: _output(2)}
 
-    first = output(1)
-    shared = isinstance(first, RelayedOutput) and os.path.samestat(os.fstat(1), os.fstat(2))
-    return {1: first, 2: first if shared else output(2)}
+
+def _output(descriptor: int) -> FileOutput | RelayedOutput:
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return FileOutput(descriptor)
+    return RelayedOutput(descriptor)

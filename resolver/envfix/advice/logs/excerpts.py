@@ -38,10 +38,12 @@ class _Wanted:
 
 
 class _Finder:
-    """Stops looking for a text once it has seen enough of it, so that a log full of one error stays fast."""
+    """Stops looking for a text once it has seen enough, so that a log of one error stays fast."""
 
     def __init__(self, db: Database) -> None:
-        signatures = [signature for advisory in db.advisories.values() for signature in advisory.signatures]
+        signatures = [
+            signature for advisory in db.advisories.values() for signature in advisory.signatures
+        ]
         signatures += map(Signature, (*db.lore.failures, "Error: ", "Killed", "Exception: "))
         self._wanted = [_Wanted(signature, _SIGHTINGS_KEPT) for signature in signatures]
         self._wanted.append(_Wanted(Signature(_TRACEBACK), _TRACEBACKS_KEPT, _TRACEBACK_AFTER))
@@ -50,7 +52,9 @@ class _Finder:
     def _compile(self) -> None:
         self._wanted = [wanted for wanted in self._wanted if wanted.left]
         needles = [wanted.needle for wanted in self._wanted]
-        self._automaton = ahocorasick_rs.BytesAhoCorasick(needles, implementation=ahocorasick_rs.Implementation.DFA)
+        self._automaton = ahocorasick_rs.BytesAhoCorasick(
+            needles, implementation=ahocorasick_rs.Implementation.DFA
+        )
 
     def spans(self, data: bytes, seen: int) -> Iterator[tuple[int, int]]:
         """Around each find that ends after the first `seen` bytes."""
@@ -66,46 +70,63 @@ class _Finder:
     def _qualifies(signature: Signature, data: bytes, start: int, end: int) -> bool:
         if not signature.also and not signature.unless:
             return True
-        line = data[max(0, start - REACH) : start].rpartition(b"\n")[2] + data[start : end + REACH].partition(b"\n")[0]
-        # The rest of a line that the block cuts off could change the answer, so such a find is kept.
-        return end + REACH > len(data) or qualifies(signature, line.decode(errors="replace"))
+        if end + REACH > len(data):
+            return True  # the rest of a line that the block cuts off could change the answer
+        before = data[max(0, start - REACH) : start].rpartition(b"\n")[2]
+        rest = data[start : end + REACH].partition(b"\n")[0]
+        return qualifies(signature, (before + rest).decode(errors="replace"))
 
 
 def excerpts(db: Database, stream: BinaryIO) -> str:
+    """The log's start, its end and what surrounds each find, with GAP between them."""
     blocks = _blocks(stream)
     previous, block = next(blocks, b""), next(blocks, None)
     if block is None:
         return previous.decode("utf-8-sig", errors="replace")
     finder, kept = _Finder(db), bytearray(previous)
-    position = copied = wanted_until = len(previous)  # offsets in the log: of `block`, and of the end of `kept`
+    # Offsets in the log: of `block`, of the end of `kept`, and of the end of the last excerpt.
+    position = copied = wanted_until = len(previous)
 
     def keep(data: bytes, base: int, start: int, end: int) -> None:
         nonlocal copied
         start, end = max(start, copied), min(end, base + len(data))
         if start < end:
-            kept.extend((GAP.encode() if start > copied else b"") + data[start - base : end - base])
+            if start > copied:
+                kept.extend(GAP.encode())
+            kept.extend(data[start - base : end - base])
             copied = end
 
     while block is not None:
         following = next(blocks, None)
         if following is None:
-            keep(previous + block, position - len(previous), position - len(previous), position + len(block))
+            base = position - len(previous)
+            keep(previous + block, base, base, position + len(block))
             break
         data = previous[-_OVERLAP:] + block
         base = position + len(block) - len(data)
         keep(data, base, base, wanted_until)
-        for start, end in sorted(finder.spans(data, len(data) - len(block))) if len(kept) < _MOST_BYTES else ():
-            wanted_until = max(wanted_until, base + end)
-            keep(data, base, base + start, base + end)
-        position, previous, block = position + len(block), block, following
+        if len(kept) < _MOST_BYTES:
+            for start, end in sorted(finder.spans(data, seen=len(data) - len(block))):
+                wanted_until = max(wanted_until, base + end)
+                keep(data, base, base + start, base + end)
+        position += len(block)
+        previous, block = block, following
     return kept.decode("utf-8-sig", errors="replace")
 
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
-    """Without colour codes, a web page's no-break spaces, or the NULs that NFS leaves in a log with two writers."""
+    """Without colour codes, a web page's no-break spaces, or NULs.
+
+    NFS leaves NULs in a log that has two writers.
+    """
     while block := stream.read(_BLOCK):
         if b"\x1b" in block[-16:] or block.endswith(_NO_BREAK[:1]):
             block += stream.read(16)
-        block = block.replace(b"\0", b"") if b"\0" in block else block
-        block = block.replace(_NO_BREAK, b" ") if _NO_BREAK[:1] in block else block
-        yield _ESCAPES.sub(b"", block) if b"\x1b" in block else block
+        # Looking for one byte is much faster than a replacement that finds nothing.
+        if b"\0" in block:
+            block = block.replace(b"\0", b"")
+        if _NO_BREAK[:1] in block:
+            block = block.replace(_NO_BREAK, b" ")
+        if b"\x1b" in block:
+            block = _ESCAPES.sub(b"", block)
+        yield block

@@ -10,7 +10,9 @@ from envfix.advice.logs.patterns import Patterns
 _FRAME = re.compile(r'\s*File "([^"]+)", line [0-9]+|\s*(?:File )?(\S+\.py)(?::[0-9]+,?)? in \S')
 _NAME = r"(?:[A-Za-z_]\w*\.)*(?:\w*(?:Error|Exception)|KeyboardInterrupt|StopIteration|Empty)"
 _RAISED = re.compile(rf"\s*({_NAME})(?:\([\w.]+\))?(?:: ?(.*))?$")
-_ANY_NAME = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Z]\w*[a-z]\w*)(?:: (.*))?$")  # only straight below a frame
+# This counts only straight below a frame.
+_ANY_NAME = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Z]\w*[a-z]\w*)(?:: (.*))?$")
+_LINES_BELOW_FRAME = 4
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
 _SPAWNED = re.compile(r"-- Process ([0-9]+) terminated")
 _MESSAGE_LINES = 6
@@ -29,14 +31,15 @@ class Raised:
 
     @property
     def innermost_file(self) -> str:
-        found = _FRAME.match(self.frames[-1].text) if self.frames else None
-        return (found[1] or found[2]).replace("\\", "/") if found else ""
+        if self.frames and (found := _FRAME.match(self.frames[-1].text)):
+            return (found[1] or found[2]).replace("\\", "/")
+        return ""
 
 
 @dataclass
 class _Stream:
     frames: list[Line] = field(default_factory=list)
-    since_frame: int = 99
+    since_frame: int = 0  # lines since the last of `frames`; it means nothing while there is none
     open: Raised | None = None
     chain: int | None = None
     last_chain: int | None = None
@@ -47,45 +50,66 @@ class _Stream:
 def exceptions(lore: Patterns, lines: Sequence[Line]) -> list[Raised]:
     found: list[Raised] = []
     streams: dict[str, _Stream] = {}
-    for at, line in enumerate(lines):
-        stream, text = streams.setdefault(line.stream, _Stream()), line.text
+    for index, line in enumerate(lines):
+        stream = streams.setdefault(line.stream, _Stream())
+        text = line.text
         if not text.strip():
             continue
         stream.since_frame += 1
         if _FRAME.match(text):
             stream.frames.append(line)
-            stream.since_frame, stream.open = 0, None
+            stream.since_frame = 0
+            stream.open = None
         elif "Traceback (most recent call" in text:
             stream.open = None
         elif any(marker in text for marker in _CHAINED):
-            stream.chain, stream.open = stream.last_chain, None
+            stream.chain = stream.last_chain
+            stream.open = None
         elif any(marker in text for marker in lore.ignored):
-            stream.ignored, stream.open = True, None
+            stream.ignored = True
+            stream.open = None
         elif spawned := _SPAWNED.search(text):
-            stream.rank, stream.open = int(spawned[1][:9]), None
+            stream.rank = int(spawned[1][:9])
+            stream.open = None
         elif name := _raised(text, stream):
-            chain = at if stream.chain is None else stream.chain
-            rank = stream.rank if line.rank is None else line.rank
-            stream.open = Raised(name, at, at + 1, text.strip(), stream.frames, rank, chain, stream.ignored)
-            found.append(stream.open)
-            stream.frames, stream.chain, stream.last_chain, stream.ignored, stream.since_frame = (
-                [],
-                None,
-                chain,
-                False,
-                99,
+            raised = Raised(
+                name=name,
+                at=index,
+                end=index + 1,
+                text=text.strip(),
+                frames=stream.frames,
+                rank=stream.rank if line.rank is None else line.rank,
+                chain=index if stream.chain is None else stream.chain,
+                ignored=stream.ignored,
             )
-        elif stream.open and at - stream.open.at <= _MESSAGE_LINES and stream.open.text.endswith(":"):
+            found.append(raised)
+            # The traceback is over. Only these outlast it.
+            streams[line.stream] = _Stream(open=raised, last_chain=raised.chain, rank=stream.rank)
+        elif (
+            stream.open
+            and index - stream.open.at <= _MESSAGE_LINES
+            and stream.open.text.endswith(":")
+        ):
             stream.open.text += " " + text.strip()
-            stream.open.end = at + 1
+            stream.open.end = index + 1
     return found
 
 
 def _raised(text: str, stream: _Stream) -> str | None:
+    """The name of the exception that this line reports, if it reports one."""
     if known := _RAISED.match(text):
-        is_source_line = stream.since_frame == 1 and text[0].isspace() and known[2] is None
-        has_context = known[2] is not None or stream.frames or known[1] == "KeyboardInterrupt"
-        # "Error: ..." alone is how any program complains, also when it goes on.
-        return known[1] if has_context and not is_source_line and (known[1] != "Error" or stream.frames) else None
-    other = _ANY_NAME.match(text) if stream.frames and stream.since_frame <= 4 else None
-    return other[1] if other and not other[1].endswith("Warning") and (other[2] or "." in other[1]) else None
+        name, message = known.groups()
+        if stream.frames:
+            is_source_line = stream.since_frame == 1 and text[0].isspace() and message is None
+            return None if is_source_line else name
+        if name == "Error":  # alone, that is how any program complains, also when it goes on
+            return None
+        if message is not None or name == "KeyboardInterrupt":
+            return name
+        return None
+    is_below_frame = stream.frames and stream.since_frame <= _LINES_BELOW_FRAME
+    if is_below_frame and (other := _ANY_NAME.match(text)):
+        name, message = other.groups()
+        if not name.endswith("Warning") and (message or "." in name):
+            return name
+    return None

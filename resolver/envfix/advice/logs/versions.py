@@ -14,15 +14,29 @@ _MOST_PATCHES = 30
 
 
 def situations(log: str) -> list[Situation]:
-    """Each that the log leaves possible. A path names Python's minor version only, so there is one for every patch."""
+    """Each that the log leaves possible.
+
+    A path names Python's minor version only, so there is one for every patch.
+    """
     packages = {}
     for name, patterns in _PATTERNS.items():
-        found = next((versions for pattern in patterns if (versions := set(re.findall(pattern, log)))), set())
+        found = _first_matches(patterns, log)
         if len(found) == 1:  # a launcher and its job may run on different ones
             packages[name] = found.pop()
     python = packages.pop("python", None)
     others = tuple(Package(name, number) for name, number in packages.items())
     if python is None:
         return [Situation(stack=Stack(others))]
-    patches = [python] if python.count(".") == 2 else [f"{python}.{patch}" for patch in range(_MOST_PATCHES)]
+    if python.count(".") == 2:
+        patches = [python]
+    else:
+        patches = [f"{python}.{patch}" for patch in range(_MOST_PATCHES)]
     return [Situation(stack=Stack((Package("python", patch), *others))) for patch in patches]
+
+
+def _first_matches(patterns: tuple[str, ...], log: str) -> set[str]:
+    """What the first pattern that matches at all finds."""
+    for pattern in patterns:
+        if found := set(re.findall(pattern, log)):
+            return found
+    return set()
