@@ -8,5 +8,7 @@ import subprocess
 import sys
 
 JOB = "import joblib; joblib.Parallel(2)(joblib.delayed(abs)(number) for number in range(4))"
-errors = subprocess.run([sys.executable, "-c", JOB], capture_output=True, text=True, check=True).stderr
+errors = subprocess.run(
+    [sys.executable, "-c", JOB], capture_output=True, text=True, check=True
+).stderr
 print("BUG" if "unknown resource type" in errors else "OK")

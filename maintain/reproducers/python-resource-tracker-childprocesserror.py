@@ -14,5 +14,7 @@ resource_tracker.ensure_running()
 if os.fork():
     os.wait()
 """
-errors = subprocess.run([sys.executable, "-c", JOB], capture_output=True, text=True, check=True).stderr
+errors = subprocess.run(
+    [sys.executable, "-c", JOB], capture_output=True, text=True, check=True
+).stderr
 print("BUG" if "ChildProcessError" in errors else "OK")

@@ -17,7 +17,11 @@ if not os.fork():
 """
 try:
     subprocess.run(
-        [sys.executable, "-c", JOB], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=5, check=True
+        [sys.executable, "-c", JOB],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        timeout=5,
+        check=True,
     )
     print("OK")
 except subprocess.TimeoutExpired:

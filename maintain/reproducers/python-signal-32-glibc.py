@@ -1,4 +1,4 @@
-"""Passing a descriptor to another process, as a DataLoader worker does with each batch, never finishes.
+"""Passing a descriptor to another process, as a DataLoader worker does with each batch, hangs.
 
 bad: python=3.6.5
 good: python=3.6.6
