@@ -10,8 +10,15 @@ from measure import ENVFIX, compare, seconds
 
 prefix = Path(sys.argv[1])
 burnin = [ENVFIX, "burnin", "-p", prefix, "--gpus", "0", "--json", "--strict"]
-torchrun = [prefix / "bin/torchrun", "--nproc-per-node", "2", Path(__file__).with_name("bare_ddp.py")]
-compare("`burnin` / two-rank `torchrun` script", lambda: seconds(burnin), lambda: seconds(torchrun), 4)
+torchrun = [
+    prefix / "bin/torchrun",
+    "--nproc-per-node",
+    "2",
+    Path(__file__).with_name("bare_ddp.py"),
+]
+compare(
+    "`burnin` / two-rank `torchrun` script", lambda: seconds(burnin), lambda: seconds(torchrun), 4
+)
 
 runs = int(sys.argv[2]) if len(sys.argv) > 2 else 0
 for run in range(1, runs + 1):
@@ -22,4 +29,8 @@ for run in range(1, runs + 1):
     finally:
         for hog in hogs:
             hog.kill()
-    print(f"run {run}{', all cores busy' if busy else ''}: {report['verdict']}", *report["findings"], flush=True)
+    print(
+        f"run {run}{', all cores busy' if busy else ''}: {report['verdict']}",
+        *report["findings"],
+        flush=True,
+    )

@@ -9,14 +9,14 @@ from measure import ENVFIX, compare, seconds
 
 from envfix.advice import database
 
-FAILURE = (
-    'Traceback (most recent call last):\n  File "fit.py", line 7, in main\nRuntimeError: received 0 items of ancdata\n'
-)
+FAILURE = 'Traceback (most recent call last):\n  File "fit.py", line 7, in main\nRuntimeError: received 0 items of ancdata\n'
 STEP = "[rank{0}]: 2026-01-02 03:04:05 INFO epoch 3 step {1} loss 0.{1} lr 3e-4 tokens/s 81234 memory 61.2 GiB"
 LOGS = {
     "training lines": lambda number: STEP.format(number % 8, number) + "\n",
     "one enormous line": lambda number: STEP.format(number % 8, number) + " ",
-    "coloured progress bars": lambda number: f"\r\x1b[32m 45%|████▌     |\x1b[0m {number}/99999 [00:07<00:08, 5.1it/s]",
+    "coloured progress bars": lambda number: (
+        f"\r\x1b[32m 45%|████▌     |\x1b[0m {number}/99999 [00:07<00:08, 5.1it/s]"
+    ),
     "tracebacks only": lambda number: FAILURE,
 }
 
@@ -29,7 +29,11 @@ def peak_mebibytes(command):
 with tempfile.TemporaryDirectory() as folder:
     log, signatures = Path(folder, "job.log"), Path(folder, "signatures")
     signatures.write_text(
-        "".join(f"{one.text}\n" for advisory in database.bundled().advisories.values() for one in advisory.signatures)
+        "".join(
+            f"{one.text}\n"
+            for advisory in database.bundled().advisories.values()
+            for one in advisory.signatures
+        )
     )
     for title, line in LOGS.items():
         block = "".join(map(line, range(10000))).encode()

@@ -13,7 +13,9 @@ def seconds(command, expect=(0,), **options):
     start = time.perf_counter()
     done = subprocess.run([str(part) for part in command], capture_output=True, **options)
     if done.returncode not in expect:
-        sys.exit(f"{command} exited with {done.returncode}:\n{done.stdout.decode()}{done.stderr.decode()}")
+        sys.exit(
+            f"{command} exited with {done.returncode}:\n{done.stdout.decode()}{done.stderr.decode()}"
+        )
     return time.perf_counter() - start
 
 
@@ -35,4 +37,7 @@ def print_head():
 def print_row(title, mine, theirs, target):
     """A row of a Markdown table."""
     verdict = "met" if mine / theirs <= target else "missed"
-    print(f"| {title} | {mine:.2f} s | {theirs:.2f} s | {mine / theirs:.3f} | {target}, {verdict} |", flush=True)
+    print(
+        f"| {title} | {mine:.2f} s | {theirs:.2f} s | {mine / theirs:.3f} | {target}, {verdict} |",
+        flush=True,
+    )

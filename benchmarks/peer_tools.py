@@ -15,11 +15,16 @@ ENV_DOCTOR = "env-doctor==0.3.5"
 def install(folder):
     """Returns the path of each program."""
     venv, conda = folder / "venv", folder / "conda"
-    tools = {"env-doctor": venv / "bin/env-doctor", "conda-lock": Path(sys.executable).with_name("conda-lock")}
+    tools = {
+        "env-doctor": venv / "bin/env-doctor",
+        "conda-lock": Path(sys.executable).with_name("conda-lock"),
+    }
     tools |= {name: conda / "bin" / name for name in ("pixi", "micromamba")}
     if not tools["env-doctor"].exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "--quiet", ENV_DOCTOR], check=True, stdout=sys.stderr)
+        subprocess.run(
+            [venv / "bin/pip", "install", "--quiet", ENV_DOCTOR], check=True, stdout=sys.stderr
+        )
     if not tools["pixi"].exists():
         asyncio.run(_create(conda, ["pixi", "micromamba"], folder / "rattler"))
     return tools

@@ -40,17 +40,29 @@ def locks(tools, work):
     def afresh(command, name):
         return timer(command, lambda: (work / name).unlink(missing_ok=True), cwd=work)
 
-    latest = {"`lock --latest`": ["--latest"], "`lock --latest`, with builds rejected": ["--latest", "--glibc", "2.17"]}
+    latest = {
+        "`lock --latest`": ["--latest"],
+        "`lock --latest`, with builds rejected": ["--latest", "--glibc", "2.17"],
+    }
     for title, flags in {"": [], **latest}.items():
         ours = afresh([ENVFIX, "lock", *A100, *flags, "-o", "env.lock"], "env.lock")
         ours()
-        _describe_to_peers(read_lock(work / "env.lock").stack, "2.17" if "--glibc" in flags else "2.28", work)
+        _describe_to_peers(
+            read_lock(work / "env.lock").stack, "2.17" if "--glibc" in flags else "2.28", work
+        )
         pixi = afresh([tools["pixi"], "lock"], "pixi.lock")
         if flags:
             compare(f"{title} / `pixi lock`", ours, pixi, 1.0, rounds=25, warm=True)
             continue
         compare("`lock` from the catalog / `pixi lock`", ours, pixi, 0.25, rounds=25, warm=True)
-        command = [tools["conda-lock"], "lock", "--conda", tools["micromamba"], "-f", "environment.yml"]
+        command = [
+            tools["conda-lock"],
+            "lock",
+            "--conda",
+            tools["micromamba"],
+            "-f",
+            "environment.yml",
+        ]
         peer = afresh(command, "conda-lock.yml")
         compare("`lock` from the catalog / `conda-lock lock`", ours, peer, 0.1, rounds=7, warm=True)
 
@@ -58,7 +70,10 @@ def locks(tools, work):
 def _describe_to_peers(stack, glibc, work):
     """The peers are told the build of torch and the Python that envfix has to work out."""
     (torch,), (python,) = stack.named("pytorch"), stack.named("python")
-    build, channel = torch.build.partition("_")[0] + "*", sites.channel_url("conda-forge").rstrip("/")
+    build, channel = (
+        torch.build.partition("_")[0] + "*",
+        sites.channel_url("conda-forge").rstrip("/"),
+    )
     (work / "pixi.toml").write_text(f"""
 [workspace]
 channels = ["{channel}"]
@@ -75,7 +90,9 @@ pip = "*"
     document = {"channels": [channel], "platforms": ["linux-64"], "dependencies": specs}
     (work / "environment.yml").write_text(json.dumps(document))
     virtual = {"__cuda": "12.9", "__glibc": glibc, "__linux": "5.10", "__unix": "0"}
-    (work / "virtual-packages.yml").write_text(json.dumps({"subdirs": {"linux-64": {"packages": virtual}}}))
+    (work / "virtual-packages.yml").write_text(
+        json.dumps({"subdirs": {"linux-64": {"packages": virtual}}})
+    )
 
 
 def installs(tools, work):
@@ -91,18 +108,32 @@ def installs(tools, work):
         return timer([*command, "-p", folder / "env"], clear, env=environ)
 
     install = cold(ours, [ENVFIX, "install", lock], "ENVFIX_CACHE_DIR")
-    create = cold(theirs, [tools["micromamba"], "create", "--yes", "--file", lock], "MAMBA_ROOT_PREFIX")
+    create = cold(
+        theirs, [tools["micromamba"], "create", "--yes", "--file", lock], "MAMBA_ROOT_PREFIX"
+    )
     compare("`install`, cache cold / `micromamba create`", install, create, 0.8, rounds=5)
     os.sync()
     for title, flags in (("as installed", ["-B"]), ("once Python has cached what it can", [])):
-        imports = (timer([folder / "env/bin/python", *flags, "-c", "import torch"]) for folder in (ours, theirs))
-        compare(f"`import torch` in ours / in micromamba's, {title}", *imports, 1.0, rounds=21, warm=True)
+        imports = (
+            timer([folder / "env/bin/python", *flags, "-c", "import torch"])
+            for folder in (ours, theirs)
+        )
+        compare(
+            f"`import torch` in ours / in micromamba's, {title}",
+            *imports,
+            1.0,
+            rounds=21,
+            warm=True,
+        )
 
 
 def starts(tools, work):
     (work / "empty").mkdir()  # env-doctor reads all Python files below its working folder
     doctor = timer([*OFFLINE, tools["env-doctor"], "check"], cwd=work / "empty", expect=(0, 1, 2))
-    for title, arguments in (("`detect`", ["detect"]), ("`check` of a prefix", ["check", "-p", _environment(work)])):
+    for title, arguments in (
+        ("`detect`", ["detect"]),
+        ("`check` of a prefix", ["check", "-p", _environment(work)]),
+    ):
         ours = timer([*OFFLINE, ENVFIX, *arguments])
         compare(f"{title} / `env-doctor check`", ours, doctor, 0.6, rounds=25, warm=True)
 
@@ -118,16 +149,29 @@ def scale(tools, work):
     profiles = [json.dumps(profile) for profile in itertools.islice(_profiles(), 1000)]
     (work / "one.json").write_text(profiles[0])
     (work / "many.json").write_text("\n".join(profiles))
-    many, one = (timer([ENVFIX, "lock", "--host", work / name]) for name in ("many.json", "one.json"))
+    many, one = (
+        timer([ENVFIX, "lock", "--host", work / name]) for name in ("many.json", "one.json")
+    )
     compare("`lock` for 1,000 profiles / for one", many, one, 2, rounds=25, warm=True)
     (work / "advisories").mkdir()
-    for path, copy in itertools.product((REPOSITORY / "compat/advisories").glob("*.toml"), range(9)):
-        text = re.sub(r'^id = ".*"', f'id = "{path.stem}-{copy}"', path.read_text(), flags=re.MULTILINE)
+    for path, copy in itertools.product(
+        (REPOSITORY / "compat/advisories").glob("*.toml"), range(9)
+    ):
+        text = re.sub(
+            r'^id = ".*"', f'id = "{path.stem}-{copy}"', path.read_text(), flags=re.MULTILINE
+        )
         (work / f"advisories/{path.stem}-{copy}.toml").write_text(text)
     check = [ENVFIX, "check", "-p", _environment(work)]
     more = {"ENVFIX_ADVISORIES": str(work / "advisories"), "ENVFIX_CACHE_DIR": str(work / "more")}
     tenfold = timer(check, env=os.environ | more)
-    compare("`check` with ten times the advisories / as it is", tenfold, timer(check), 2, rounds=25, warm=True)
+    compare(
+        "`check` with ten times the advisories / as it is",
+        tenfold,
+        timer(check),
+        2,
+        rounds=25,
+        warm=True,
+    )
 
 
 def _profiles():
@@ -135,12 +179,22 @@ def _profiles():
     base = json.loads((REPOSITORY / "tests/released/profile-1.json").read_text())
     models = [("NVIDIA A100-SXM4-80GB", "8.0"), ("NVIDIA H100 80GB HBM3", "9.0")]
     kinds = itertools.cycle(itertools.product(models, ("535.104.05", "535.183.01")))
-    links = [base["links"][0] | {"first": a, "second": b} for a, b in itertools.combinations(range(8), 2)]
+    links = [
+        base["links"][0] | {"first": a, "second": b} for a, b in itertools.combinations(range(8), 2)
+    ]
     for node, ((name, capability), driver) in enumerate(kinds):
         own = base["gpus"][0] | {"name": name, "compute_capability": capability}
-        gpus = [own | {"index": index, "uuid": f"GPU-{node * 8 + index:036x}"} for index in range(8)]
+        gpus = [
+            own | {"index": index, "uuid": f"GPU-{node * 8 + index:036x}"} for index in range(8)
+        ]
         limits = base["limits"] | {"shm_free_bytes": (1 << 36) - node}
-        yield base | {"hostname": f"node{node:04}", "driver": driver, "gpus": gpus, "links": links, "limits": limits}
+        yield base | {
+            "hostname": f"node{node:04}",
+            "driver": driver,
+            "gpus": gpus,
+            "links": links,
+            "limits": limits,
+        }
 
 
 def main():
@@ -152,7 +206,9 @@ def main():
     caches = {"ENVFIX_CACHE_DIR": "envfix", "PIXI_CACHE_DIR": "pixi", "MAMBA_ROOT_PREFIX": "mamba"}
     os.environ.update({name: str(KEPT / folder) for name, folder in caches.items()})
     if bundle := os.environ.get("SSL_CERT_FILE"):  # the peers bring their own
-        os.environ.update(CONDA_SSL_VERIFY=bundle, MAMBA_SSL_VERIFY=bundle, PIXI_TLS_ROOT_CERTS="native")
+        os.environ.update(
+            CONDA_SSL_VERIFY=bundle, MAMBA_SSL_VERIFY=bundle, PIXI_TLS_ROOT_CERTS="native"
+        )
     tools = peer_tools.install(KEPT)
     for name in ("pixi", "micromamba", "conda-lock"):
         number = subprocess.check_output([tools[name], "--version"], text=True).split()[-1]

@@ -17,8 +17,16 @@ from measure import ENVFIX, print_row
 
 WINDOW = 1.0
 prefix, pairs = Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 120
-job = [prefix / "bin/torchrun", "--standalone", "--nproc-per-node", "2", Path(__file__).with_name("training.py")]
-envfix = subprocess.Popen([ENVFIX, "run", "-p", prefix, "--", *job], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+job = [
+    prefix / "bin/torchrun",
+    "--standalone",
+    "--nproc-per-node",
+    "2",
+    Path(__file__).with_name("training.py"),
+]
+envfix = subprocess.Popen(
+    [ENVFIX, "run", "-p", prefix, "--", *job], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+)
 if not envfix.stdout.readline():
     sys.exit(f"the job did not start: {job}")
 output = ThreadPoolExecutor().submit(envfix.stdout.read)
@@ -37,11 +45,20 @@ ends = [float(line.split()[1]) for line in output.result().splitlines()]
 
 def step_seconds(start, stop):
     """Each step belongs to the window that it ends in."""
-    return statistics.mean(end - before for before, end in itertools.pairwise(ends) if start < end <= stop)
+    return statistics.mean(
+        end - before for before, end in itertools.pairwise(ends) if start < end <= stop
+    )
 
 
 steps = [step_seconds(*window) for window in itertools.pairwise(edges)]
 alone, watched = steps[0::2], steps[1::2]
-print_row("100 training steps under `run` / alone", 100 * statistics.mean(watched), 100 * statistics.mean(alone), 1.02)
-error = statistics.stdev(ours - peer for ours, peer in zip(watched, alone, strict=True)) / pairs**0.5
+print_row(
+    "100 training steps under `run` / alone",
+    100 * statistics.mean(watched),
+    100 * statistics.mean(alone),
+    1.02,
+)
+error = (
+    statistics.stdev(ours - peer for ours, peer in zip(watched, alone, strict=True)) / pairs**0.5
+)
 print(f"standard error of the ratio: {error / statistics.mean(alone):.3f}")

@@ -7,7 +7,9 @@ import torch
 import torch.distributed as dist
 
 dist.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4))))
+model = torch.nn.parallel.DistributedDataParallel(
+    torch.nn.Sequential(*(torch.nn.Linear(512, 512) for _ in range(4)))
+)
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 inputs = torch.randn(256, 512)
 for step in itertools.count():

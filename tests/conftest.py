@@ -10,11 +10,15 @@ from support.channel import torch_channel
 from support.cli import REPOSITORY, envfix, with_tmpfs
 from support.nvml import StandIn
 
-settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=150, deadline=None, database=None
+)
 settings.load_profile("seeded")
 
 os.environ["ENVFIX_CACHE_DIR"] = str(REPOSITORY / ".cache" / "envfix")
-os.environ["XDG_DATA_HOME"] = os.environ["XDG_CONFIG_HOME"] = str(REPOSITORY / ".cache" / "no-settings")
+os.environ["XDG_DATA_HOME"] = os.environ["XDG_CONFIG_HOME"] = str(
+    REPOSITORY / ".cache" / "no-settings"
+)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -91,12 +95,18 @@ def needs():
 @pytest.fixture(scope="session")
 def mount_namespaces(needs, tmp_path_factory):
     command = [*with_tmpfs(tmp_path_factory.mktemp("mount"), "1m"), "true"]
-    needs(shutil.which("unshare") and subprocess.run(command).returncode == 0, "root or user namespaces")
+    needs(
+        shutil.which("unshare") and subprocess.run(command).returncode == 0,
+        "root or user namespaces",
+    )
 
 
 @pytest.fixture(scope="session")
 def no_network(needs):
     """A prefix for a command, which runs it in a network namespace of its own."""
     command = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    needs(shutil.which("unshare") and subprocess.run([*command, "true"]).returncode == 0, "root or user namespaces")
+    needs(
+        shutil.which("unshare") and subprocess.run([*command, "true"]).returncode == 0,
+        "root or user namespaces",
+    )
     return command

@@ -42,13 +42,21 @@ def commands(command=TREE, path=()):
 
 
 def shown():
-    blocks = [block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)]
+    blocks = [
+        block
+        for page in PAGES
+        for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    ]
     lines = [line.partition(" #")[0].strip() for block in blocks for line in block.splitlines()]
-    lines += [line for _, command in commands() for line in re.findall("Example: (.*)", command.help)]
+    lines += [
+        line for _, command in commands() for line in re.findall("Example: (.*)", command.help)
+    ]
     return [line for line in dict.fromkeys(lines) if not line.startswith("make ")]
 
 
-@pytest.mark.parametrize("path", [path for path, _ in commands()], ids=lambda path: " ".join(("envfix", *path)))
+@pytest.mark.parametrize(
+    "path", [path for path, _ in commands()], ids=lambda path: " ".join(("envfix", *path))
+)
 def test_help_has_an_example_and_fits_80_columns(path):
     text = envfix(*path, "--help", env={"COLUMNS": 80}).out
     assert re.search(rf"Example: .*envfix {' '.join(path)}", text)
@@ -70,14 +78,22 @@ def test_every_exception_is_still_shown():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        headings = re.findall("^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (target, anchor)
+        headings = re.findall(
+            "^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE
+        )
+        assert not anchor or anchor in [
+            heading.lower().replace(" ", "-") for heading in headings
+        ], (target, anchor)
 
 
 def test_version_and_completion():
     assert re.fullmatch(r"envfix [0-9.]+\n", envfix("--version").out)
     for words, completed in (("envfix ca", "catalog"), ("envfix lock --la", "--latest")):
-        asked = {"_ENVFIX_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": words.count(" ")}
+        asked = {
+            "_ENVFIX_COMPLETE": "complete_bash",
+            "COMP_WORDS": words,
+            "COMP_CWORD": words.count(" "),
+        }
         assert envfix(env=asked).out.split() == [completed]
 
 
@@ -99,10 +115,14 @@ def project(tmp_path_factory, no_driver):
     for name, text in files.items():
         (folder / name).write_text(text + "\n")
     (folder / "bin/nvidia-smi").chmod(0o755)
-    env = environment(no_driver | {"PATH": f"{folder}/bin:{Path(ENVFIX).parent}:{os.environ['PATH']}"})
+    env = environment(
+        no_driver | {"PATH": f"{folder}/bin:{Path(ENVFIX).parent}:{os.environ['PATH']}"}
+    )
 
     def run(line):
-        return subprocess.run(["bash", "-c", line], cwd=folder, env=env, capture_output=True, text=True)
+        return subprocess.run(
+            ["bash", "-c", line], cwd=folder, env=env, capture_output=True, text=True
+        )
 
     made = run("envfix up -f environment.yml && cp env.lock first.lock")
     assert made.returncode == 0, made.stdout + made.stderr
@@ -111,7 +131,9 @@ def project(tmp_path_factory, no_driver):
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("line", [line for line in shown() if line not in NOT_RUN and "envfix up -f" not in line])
+@pytest.mark.parametrize(
+    "line", [line for line in shown() if line not in NOT_RUN and "envfix up -f" not in line]
+)
 def test_a_command_runs(project, line):
     done = project(f"cp first.lock env.lock; source ./env/activate; {line}")
     assert done.returncode == int(line.startswith(FAILS)), done.stdout + done.stderr

@@ -42,9 +42,14 @@ def test_every_folder_has_its_place():
 def test_only_the_command_line_prints_or_exits():
     own_processes = {"nvml_probe.py", "keeper.py"}
     for path in PACKAGE.rglob("*.py"):
-        if not {"cli", "workload"} & set(path.relative_to(PACKAGE).parts) and path.name not in own_processes:
+        if (
+            not {"cli", "workload"} & set(path.relative_to(PACKAGE).parts)
+            and path.name not in own_processes
+        ):
             calls = {
-                ast.unparse(node.func) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)
+                ast.unparse(node.func)
+                for node in ast.walk(ast.parse(path.read_text()))
+                if isinstance(node, ast.Call)
             }
             assert not calls & {"print", "sys.exit", "sys.stdout.write", "sys.stderr.write"}, path
             assert not {parts[0] for parts in imports([path])} & {"typer", "rich"}, path

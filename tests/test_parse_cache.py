@@ -35,4 +35,7 @@ def test_a_damaged_file_or_one_that_others_may_write_is_not_used(kept, spoil):
 
 
 def test_commands_work_without_a_cache():
-    assert envfix("lock", "--gpus", "0", "--glibc", "2.28", env={"ENVFIX_CACHE_DIR": os.devnull}).code == 0
+    assert (
+        envfix("lock", "--gpus", "0", "--glibc", "2.28", env={"ENVFIX_CACHE_DIR": os.devnull}).code
+        == 0
+    )

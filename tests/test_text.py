@@ -15,7 +15,9 @@ from envfix.text import one_line, redact
     ],
 )
 def test_credentials_are_removed(address):
-    assert redact(f"cannot get {address} today") == "cannot get https://mirror.example/c/x.conda today"
+    assert (
+        redact(f"cannot get {address} today") == "cannot get https://mirror.example/c/x.conda today"
+    )
 
 
 def test_a_local_path_is_not_taken_for_a_token():

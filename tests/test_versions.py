@@ -5,24 +5,36 @@ from hypothesis import strategies as st
 
 from envfix.versions import Range, version
 
-versions = st.lists(st.integers(0, 4), min_size=1, max_size=4).map(lambda parts: ".".join(map(str, parts)))
+versions = st.lists(st.integers(0, 4), min_size=1, max_size=4).map(
+    lambda parts: ".".join(map(str, parts))
+)
 terms = st.one_of(
     st.builds(str.__add__, st.sampled_from([">=", "<=", "==", "!=", ">", "<"]), versions),
     versions.map("{}.*".format),
 )
-ranges = st.lists(st.lists(terms, min_size=1, max_size=3).map(",".join), min_size=1, max_size=3).map("|".join)
+ranges = st.lists(
+    st.lists(terms, min_size=1, max_size=3).map(",".join), min_size=1, max_size=3
+).map("|".join)
 
 
 @given(ranges, versions)
 def test_a_range_and_its_complement_mean_to_the_solver_what_they_mean_to_us(text, candidate):
     parsed = Range.parse(text)
-    for spec, expected in ((str(parsed), candidate in parsed), (parsed.complement(), candidate not in parsed)):
+    for spec, expected in (
+        (str(parsed), candidate in parsed),
+        (parsed.complement(), candidate not in parsed),
+    ):
         assert rattler.VersionSpec(spec).matches(rattler.Version(candidate)) == expected
 
 
 @pytest.mark.parametrize(
     ("older", "newer"),
-    [("535.54.03", "535.104.05"), ("3.9.23", "3.10"), ("2.26.2", "2.26.2.post1"), ("4.18.0-513.el8", "5.4.0-generic")],
+    [
+        ("535.54.03", "535.104.05"),
+        ("3.9.23", "3.10"),
+        ("2.26.2", "2.26.2.post1"),
+        ("4.18.0-513.el8", "5.4.0-generic"),
+    ],
 )
 def test_order(older, newer):
     assert version(older) < version(newer)

@@ -13,10 +13,16 @@ from types import ModuleType
 # An old place, and the new one: a module, or "module:name". Both are below `envfix`.
 MOVES = {
     "advice.check": "advice.assess",
+    "advice.check:check": "advice.assess:assess",
+    "advice.check:drift": "advice.drift:drift",
+    "advice.logs.diagnosis": "advice.logs.clues",
+    "advice.logs.diagnosis:diagnose": "advice.causes:name_cause",
     "advice.logs.lore": "advice.logs.patterns",
     "advice.target": "advice.machines",
     "burnin.cluster.funnel": "burnin.cluster.gather",
     "burnin.cluster.funnel:funnel": "burnin.cluster.gather:gather",
+    "cli.locking": "api._lock",
+    "cli.targets": "api._arguments",
     "lock.choose": "lock.solve.attempt",
     "lock.compose": "lock.solve.resolve",
     "lock.conda_lock_file": "lock.formats.conda_lock",
@@ -29,12 +35,15 @@ MOVES = {
     "lock.index": "lock.backends.conda",
     "lock.index:allows": "lock.backends.matchspec:allows",
     "lock.index:spec_name": "lock.backends.matchspec:spec_name",
+    "lock.needs:glibc_lacking": "advice.needs:glibc_lacking",
     "lock.pypi": "lock.backends.uv",
     "lock.relax": "lock.solve.relax",
     "lock.search": "lock.solve.search",
     "lock.specs": "lock.backends.matchspec",
+    "lock.search:NoBuild": "lock.choice:NoBuild",
     "lock.steer": "lock.solve.avoid",
     "lock.wishes": "lock.solve.requirements",
+    "lock.wishes:translate": "lock.solve.translate:translate",
     "install.link:compile_bytecode": "install.bytecode:compile_bytecode",
     "memo": "parse_cache",
     "memo:remembered": "parse_cache:cached",
@@ -49,7 +58,9 @@ def install() -> None:
 
 
 class _Finder:
-    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name not in _OLD_MODULES:
             return None
         if name.removeprefix("envfix.") in MOVES:

@@ -1,17 +1,28 @@
-"""Expected failures. Each says what happened and what to do next, and decides the exit code."""
+"""Expected failures. Each says what happened and what to do next, and has an exit code."""
 
 from collections.abc import Iterable
 
+from envfix.text import redact
+
 
 class EnvfixError(Exception):
+    """`message` says what happened, `details` are further lines, and `hint` is the way out."""
+
     exit_code: int
 
-    def __init__(self, message: str, *, details: Iterable[object] = (), hint: str | None = None) -> None:
-        """Each detail is shown as its `str`, which may be costly and is not taken before."""
-        super().__init__(message)
-        self.message = message
-        self.details = tuple(details)
-        self.hint = hint
+    def __init__(
+        self, message: str, *, details: Iterable[object] = (), hint: str | None = None
+    ) -> None:
+        self.message = redact(message)
+        self.details = tuple(redact(str(detail)) for detail in details)
+        self.hint = hint and redact(hint)
+        super().__init__(self.message)
+
+    def __str__(self) -> str:
+        lines = [self.message, *self.details]
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n  ".join(lines)
 
 
 class Unfit(EnvfixError):
@@ -21,6 +32,8 @@ class Unfit(EnvfixError):
 
 
 class BadInput(EnvfixError):
+    """An option or a file cannot be used as it is."""
+
     exit_code = 2
 
 
@@ -28,6 +41,10 @@ class Unavailable(EnvfixError):
     """The network, the disk or another process kept envfix from doing its job."""
 
     exit_code = 3
+
+    @classmethod
+    def from_os_error(cls, error: OSError) -> "Unavailable":
+        return cls(f"{error.filename or 'input or output failed'}: {error.strerror or error}")
 
 
 class NotServed(Unavailable):

@@ -1,9 +1,11 @@
 """Reading users' files, writing ours, and where the cache lives."""
 
+import contextlib
 import io
 import os
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
 from envfix.errors import BadInput, Unavailable
 from envfix.text import size
@@ -11,10 +13,15 @@ from envfix.text import size
 MAX_INPUT_BYTES = 64 << 20
 
 
+def open_input(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+    """`-` is standard input, which is left open."""
+    return contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+
+
 def read_input(path: Path, what: str) -> str:
     """The text of a file that the user named; `-` is standard input."""
     try:
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as stream:
+        with open_input(path) as stream:
             data = stream.read(MAX_INPUT_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot read the {what} {path}: {error.strerror}") from None
@@ -22,14 +29,18 @@ def read_input(path: Path, what: str) -> str:
         raise BadInput(f"{path} is larger than {size(MAX_INPUT_BYTES)}, the limit for a {what}")
     text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace").read()
     if "\0" in text:
-        raise BadInput(f"the {what} {path} is not UTF-8 text", hint="if it is UTF-16, save it again as UTF-8")
+        raise BadInput(
+            f"the {what} {path} is not UTF-8 text", hint="if it is UTF-16, save it again as UTF-8"
+        )
     return text.replace("\N{NO-BREAK SPACE}", " ")  # as in text copied from a web page
 
 
 def write_atomically(path: Path, text: str) -> None:
     """Readers see the old file or the new one, never a part."""
     try:
-        if path.exists() and not path.is_file():  # /dev/stdout or a named pipe, which a rename would destroy
+        if (
+            path.exists() and not path.is_file()
+        ):  # /dev/stdout or a named pipe, which a rename would destroy
             path.write_text(text, encoding="utf-8")
             return
         path = path.resolve()
@@ -37,7 +48,9 @@ def write_atomically(path: Path, text: str) -> None:
         try:
             with draft.open("w", encoding="utf-8") as stream:
                 stream.write(text)
-                if path.exists():  # only then has a power cut something to lose, and syncing can take long
+                if (
+                    path.exists()
+                ):  # only then has a power cut something to lose, and syncing can take long
                     stream.flush()
                     os.fsync(stream.fileno())
                     draft.chmod(path.stat().st_mode)

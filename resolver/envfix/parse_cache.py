@@ -1,10 +1,12 @@
-"""Keeps values that are slow to work out from one run to the next. The cache may be absent, stale or read-only."""
+"""Keeps plain data that is slow to work out, such as parsed TOML, from one run to the next.
+
+The cache may be absent, stale or read-only. It holds JSON, so nothing in it can run.
+"""
 
 import contextlib
 import hashlib
+import json
 import os
-import pickle
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
@@ -13,42 +15,45 @@ from envfix.files import cache_dir
 
 T = TypeVar("T")
 
-_PACKAGE = Path(__file__).parent
-_DEFINE_VALUES = ("", "advice", "advice/logs", "host", "lock", "lock/catalog")
-
 
 def cached(name: str, inputs: object, make: Callable[[], T]) -> T:
-    """What `make` gives, which must depend on `inputs` and our own code alone."""
-    key = _digest((inputs, _code()))
-    path = cache_dir() / "memo" / f"{name}-{_digest((os.geteuid(), str(_PACKAGE), sys.version)).hex()[:12]}"
-    with contextlib.suppress(OSError), path.open("rb") as stream:
-        status = os.fstat(stream.fileno())
-        is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022  # a pickle can run code
-        checksum, data = stream.read(len(key)), stream.read()
-        if is_ours and checksum == hashlib.sha256(key + data).digest():
-            return cast(T, pickle.loads(data))
+    """What `make` returns, which must depend on `inputs` alone. Only plain data is kept."""
+    key = hashlib.sha256(ascii(inputs).encode()).digest()
+    path = cache_dir() / "memo" / f"{name}-{os.geteuid()}"
+    if kept := _read(path, key):
+        return cast(T, json.loads(kept))
     value = make()
-    data = pickle.dumps(value)
-    _keep(path, hashlib.sha256(key + data).digest() + data)
+    with contextlib.suppress(TypeError, ValueError):  # it is not plain data
+        text = json.dumps(value).encode()
+        if json.loads(text) == value:
+            _write(path, _checksum(key, text) + b"\n" + text)
     return value
 
 
-def _digest(value: object) -> bytes:
-    return hashlib.sha256(pickle.dumps(value)).digest()
+def _checksum(key: bytes, text: bytes) -> bytes:
+    """It changes with the inputs, and with any damage to the text."""
+    return hashlib.sha256(key + text).hexdigest().encode()
 
 
-def _code() -> list[tuple[str, int, int]]:
-    files = (one for folder in _DEFINE_VALUES for one in os.scandir(_PACKAGE / folder) if one.name.endswith(".py"))
-    return sorted((one.path, one.stat().st_size, one.stat().st_ctime_ns) for one in files)
+def _read(path: Path, key: bytes) -> bytes | None:
+    with contextlib.suppress(OSError), path.open("rb") as stream:
+        # In a cache that a group shares, nobody else may decide what our database says.
+        status = os.fstat(stream.fileno())
+        is_ours = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+        checksum, _, text = stream.read().partition(b"\n")
+        if is_ours and checksum == _checksum(key, text):
+            return text
+    return None
 
 
-def _keep(path: Path, data: bytes) -> None:
-    draft = path.with_name(f".{os.urandom(8).hex()}")  # many nodes may share the folder, and a process number
+def _write(path: Path, data: bytes) -> None:
+    # Many nodes may share the folder, so a process number would not make the name unique.
+    draft = path.with_name(f".{os.urandom(8).hex()}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as stream:
-                stream.write(data)
+            draft.touch(0o600)
+            draft.write_bytes(data)
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""How long-running work tells the command line what it is doing. This base class keeps quiet."""
+"""How long-running work says what it is doing. This base class keeps quiet."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -12,7 +12,9 @@ class Progress:
         pass
 
     @contextlib.contextmanager
-    def step(self, title: str, total: int | None = None, *, in_bytes: bool = False) -> Iterator[Callable[[int], None]]:
+    def step(
+        self, title: str, total: int | None = None, *, in_bytes: bool = False
+    ) -> Iterator[Callable[[int], None]]:
         """Yields a function that advances the step."""
         yield lambda amount: None
 

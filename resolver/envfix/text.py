@@ -9,7 +9,9 @@ _SIGNED_QUERY = re.compile(r"(://[^\s?#]*)\?[^\s#)'\"]*")
 
 def redact(text: str) -> str:
     """Remove passwords, conda tokens and query strings from the addresses in `text`."""
-    return re.sub(r"://[^/\s]\S*", lambda url: _SIGNED_QUERY.sub(r"\1", _CREDENTIALS.sub("", url[0])), text)
+    return re.sub(
+        r"://[^/\s]\S*", lambda url: _SIGNED_QUERY.sub(r"\1", _CREDENTIALS.sub("", url[0])), text
+    )
 
 
 def one_line(text: str) -> str:
@@ -20,7 +22,8 @@ def one_line(text: str) -> str:
 def size(count: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if count < 1024:
-            return f"{count:.{1 if count < 10 and unit != 'B' else 0}f} {unit}"
+            decimals = 1 if count < 10 and unit != "B" else 0
+            return f"{count:.{decimals}f} {unit}"
         count /= 1024
     return f"{count:.1f} TiB"
 
@@ -33,10 +36,16 @@ def duration(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}{'es' if noun.endswith(('ss', 'tch')) else 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("ss", "tch")) else "s"
+    return f"{count} {noun}{ending}"
 
 
 def join_names(items: Iterable[str], most: int = 6) -> str:
+    """As in "a, b and 3 more", without repeats."""
     distinct = list(dict.fromkeys(items))
-    rest = len(distinct) - most
-    return ", ".join(distinct[:most]) + (f" and {rest} more" if rest > 0 else "")
+    shown = ", ".join(distinct[:most])
+    if len(distinct) > most:
+        return f"{shown} and {len(distinct) - most} more"
+    return shown

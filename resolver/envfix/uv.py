@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
+from dataclasses import replace
 
 from envfix import sites
 from envfix.errors import Unavailable
@@ -11,64 +12,113 @@ from envfix.files import cache_dir
 from envfix.sites import Indexes
 
 _UNREACHABLE = re.compile(
-    r"Failed to fetch|Request failed after|error sending request|Git operation failed|could not be queried"
-    r"|network (was|connectivity is) disabled|No space left|Disk quota"
+    r"Failed to fetch|Request failed after|error sending request|Git operation failed"
+    r"|could not be queried|network (was|connectivity is) disabled|No space left|Disk quota"
 )
 
 
 class Refusal(Exception):
-    """uv could reach all it needed, and still said no. The text is its report, on one line."""
+    """uv could reach all it needed, and still said no. The text is its report, on one line.
+
+    uv reports in prose alone. All that envfix reads from it is in this module, and
+    tests/test_uv_contract.py holds each pattern against the installed uv.
+    """
+
+    def reason(self) -> str:
+        """uv's first step names the clash; the rest of its argument is long."""
+        text = str(self).partition("Because ")[2] or str(self)
+        text = re.sub(r" @ file://\S+?-([\w.]+)-py3-none-any.whl", r" \1", text)  # a stand-in wheel
+        return re.split(r", we can conclude| hint: ", text)[0][:240]
+
+    def failed_build(self) -> str | None:
+        """The package that could not be built."""
+        found = re.search(r"Failed to (?:download and )?build `([\w.-]+)", str(self))
+        return found[1] if found else None
+
+    def lacks_wheel(self, name: str, version: str) -> bool:
+        return f"{name}=={version} has no" in str(self)
+
+    def names_requirement(self, name: str) -> bool:
+        """Whether it speaks of some versions of this package."""
+        return re.search(rf"(?<![\w-]){re.escape(name)}[<>=~!\[{{]", str(self)) is not None
+
+    def mentions_torch(self) -> bool:
+        return "torch" in str(self)
 
 
 def wants_torch(refusal: Refusal) -> bool:
+    """Whether a build failed because it imports torch."""
     return "No module named 'torch'" in str(refusal)
 
 
 def run(arguments: Sequence[str], indexes: Indexes, *, offline: bool, stdin: str = "") -> str:
+    """Runs `uv pip ARGUMENTS`, and returns its standard output."""
     from uv import find_uv_bin
 
-    # Addresses go into variables: they may hold credentials, and a command line is public.
-    from_pip = sites.pip_indexes()
-    if any(name in os.environ for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")):
-        from_pip = Indexes(None, from_pip.extra, from_pip.find_links, from_pip.trusted_hosts)
-    chosen = from_pip.then(indexes)
-    variables = {
-        "UV_DEFAULT_INDEX": chosen.default,
-        "UV_INDEX": chosen.extra and " ".join([*chosen.extra, *os.environ.get("UV_INDEX", "").split()]),
-        "UV_INDEX_STRATEGY": chosen.extra and os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match"),  # as pip does
-        "UV_FIND_LINKS": ",".join(chosen.find_links),
-        "UV_INSECURE_HOST": " ".join(chosen.trusted_hosts),
-        "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache_dir() / "uv"),
-        "UV_NO_WRAP": "1",
-        "GIT_TERMINAL_PROMPT": "0",
-    }
-    environ = {name: value for name, value in os.environ.items() if name != "UV_TORCH_BACKEND"}
-    environ |= sites.network_variables() | {name: value for name, value in variables.items() if value}
-    flags = [
+    indexes = _site_indexes().then(indexes)
+    command = [
+        find_uv_bin(),
+        "pip",
+        *arguments,
         "--quiet",
         "--color",
         "never",
         "--no-python-downloads",
-        *["--offline"] * offline,
-        *["--no-index"] * chosen.disabled,
     ]
+    if offline:
+        command.append("--offline")
+    if indexes.disabled:
+        command.append("--no-index")
     done = subprocess.run(
-        [find_uv_bin(), "pip", *arguments, *flags],
+        command,
         input=stdin,
-        env=environ,
+        env=_variables(indexes),
         capture_output=True,
         text=True,
         errors="replace",
     )
     if done.returncode == 0:
         return done.stdout
-    lines = [re.sub(r"^\W*(error: |cause: |Caused by: )?", "", line) for line in done.stderr.splitlines()]
+    lines = [
+        re.sub(r"^\W*(error: |cause: |Caused by: )?", "", line) for line in done.stderr.splitlines()
+    ]
     lines = [line for line in lines if line]
-    if _UNREACHABLE.search(" ".join(line for line in lines[:8] + lines[-2:])):
-        hint = "run once without --offline" if offline else "check the network, any proxy, and the index's credentials"
-        raise Unavailable(
-            "cannot get what the PyPI packages need",
-            details=[line[:200] for line in (*lines[:2], lines[-1])],
-            hint=hint,
-        )
-    raise Refusal(" ".join(lines))
+    # The lines in between may be a build's own output, which can say anything.
+    if not _UNREACHABLE.search(" ".join(lines[:8] + lines[-2:])):
+        raise Refusal(" ".join(lines))
+    if offline:
+        hint = "run once without --offline"
+    else:
+        hint = "check the network, any proxy, and the index's credentials"
+    details = [line[:200] for line in (*lines[:2], lines[-1])]
+    raise Unavailable("cannot get what the PyPI packages need", details=details, hint=hint)
+
+
+def _site_indexes() -> Indexes:
+    """pip's, unless uv's own variables name the default one."""
+    indexes = sites.pip_indexes()
+    if "UV_DEFAULT_INDEX" in os.environ or "UV_INDEX_URL" in os.environ:
+        return replace(indexes, default=None, disabled=False)
+    return indexes
+
+
+def _variables(indexes: Indexes) -> dict[str, str]:
+    """Addresses go into variables: they may hold credentials, and a command line is public."""
+    ours = {
+        "UV_DEFAULT_INDEX": indexes.default,
+        "UV_FIND_LINKS": ",".join(indexes.find_links),
+        "UV_INSECURE_HOST": " ".join(indexes.trusted_hosts),
+        "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache_dir() / "uv"),
+        "UV_NO_WRAP": "1",
+        "GIT_TERMINAL_PROMPT": "0",
+    }
+    if indexes.extra:
+        ours["UV_INDEX"] = " ".join([*indexes.extra, *os.environ.get("UV_INDEX", "").split()])
+        # pip takes the best version from all indexes, and the project's file was written for pip.
+        ours["UV_INDEX_STRATEGY"] = os.environ.get("UV_INDEX_STRATEGY", "unsafe-best-match")
+    inherited = {name: value for name, value in os.environ.items() if name != "UV_TORCH_BACKEND"}
+    return (
+        inherited
+        | sites.network_variables()
+        | {name: value for name, value in ours.items() if value}
+    )

@@ -29,7 +29,9 @@ def holds(advisory, case):
         case.get("env", None if "log" in case else {}),
     )
     if "log" in case:
-        return any(sighting.advisory is advisory for sighting in sightings(DB, case["log"], situation))
+        return any(
+            sighting.advisory is advisory for sighting in sightings(DB, case["log"], situation)
+        )
     return match_of(DB, advisory, situation) is not None
 
 
@@ -38,7 +40,9 @@ def test_advisory_has_cases_and_gets_them_right(advisory):
     for kind, expected in (("match", True), ("miss", False)):
         found = cases(advisory.id, kind)
         assert any("log" in case for case in found) or not advisory.signatures, f"no log to {kind}"
-        assert any("log" not in case for case in found) or not advisory.when, f"no situation to {kind}"
+        assert any("log" not in case for case in found) or not advisory.when, (
+            f"no situation to {kind}"
+        )
         for case in found:
             assert holds(advisory, case) is expected, case
 

@@ -23,13 +23,18 @@ def check(no_driver):
 
 
 def errors(result):
-    return [finding["cause"] for finding in result.json["findings"] if finding["severity"] == "error"]
+    return [
+        finding["cause"] for finding in result.json["findings"] if finding["severity"] == "error"
+    ]
 
 
 @pytest.mark.parametrize("name", LABELS)
 def test_public_reports(check, name):
     label = LABELS[name]
-    assert errors(check((LISTINGS / name).read_text(), *label["args"]))[:1] == [label["cause"]][: bool(label["cause"])]
+    assert (
+        errors(check((LISTINGS / name).read_text(), *label["args"]))[:1]
+        == [label["cause"]][: bool(label["cause"])]
+    )
 
 
 @pytest.mark.parametrize("name", LABELS)
@@ -45,35 +50,76 @@ def test_no_break_spaces_and_bare_carriage_returns_change_nothing(check, name):
         ("2.6.0", "550.54.14", ["A100"], None, None),
         ("2.6.0+cu126", "550.54.14", ["A100"], None, None),
         ("2.5.1", "550.54.14", ["4090"], None, None),
-        ("2.9.1+cu130", "550.54.14", ["A100"], "driver-too-old", "pip install --force-reinstall torch==2.9.1"),
-        ("2.6.0+cpu", "550.54.14", ["A100"], "cpu-only-build", "pip install --force-reinstall torch==2.6.0"),
-        ("2.6.0", "575.57.08", ["A100", "5090"], "arch-unsupported", "--torch-backend cu128 'torch==2.7.*'"),
-        ("2.12.1", "580.65.06", ["V100"], "arch-unsupported", "--torch-backend cu126 torch==2.12.1"),
+        (
+            "2.9.1+cu130",
+            "550.54.14",
+            ["A100"],
+            "driver-too-old",
+            "pip install --force-reinstall torch==2.9.1",
+        ),
+        (
+            "2.6.0+cpu",
+            "550.54.14",
+            ["A100"],
+            "cpu-only-build",
+            "pip install --force-reinstall torch==2.6.0",
+        ),
+        (
+            "2.6.0",
+            "575.57.08",
+            ["A100", "5090"],
+            "arch-unsupported",
+            "--torch-backend cu128 'torch==2.7.*'",
+        ),
+        (
+            "2.12.1",
+            "580.65.06",
+            ["V100"],
+            "arch-unsupported",
+            "--torch-backend cu126 torch==2.12.1",
+        ),
     ],
 )
 def test_wheels_on_detected_gpus(check, nvml, tmp_path, torch, driver, models, cause, command):
-    for program, script in (("nvcc", "echo release 13.0"), ("nvidia-smi", "sleep 600")):  # neither is consulted
+    for program, script in (
+        ("nvcc", "echo release 13.0"),
+        ("nvidia-smi", "sleep 600"),
+    ):  # neither is consulted
         (tmp_path / program).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / program).chmod(0o755)
-    result = check(f"torch=={torch}\n", env=nvml(driver, *models) | {"PATH": f"{tmp_path}:/usr/bin:/bin"})
-    assert (result.json["verdict"], errors(result)) == (("fail", [cause]) if cause else ("pass", []))
+    result = check(
+        f"torch=={torch}\n", env=nvml(driver, *models) | {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    )
+    assert (result.json["verdict"], errors(result)) == (
+        ("fail", [cause]) if cause else ("pass", [])
+    )
     assert command is None or result.first["command"].endswith(command)
     assert len(models) == 1 or ("GPU 1" in result.evidence and "GPU 0" not in result.evidence)
 
 
 def test_a_driver_mismatch_here_or_in_the_text(check, nvml):
-    assert errors(check("torch==2.6.0", env=nvml("550.54.14", "A100", init="!18"))) == ["driver-mismatch"]
-    assert errors(check("torch==2.6.0\nFailed to initialize NVML: Driver/library version mismatch")) == [
+    assert errors(check("torch==2.6.0", env=nvml("550.54.14", "A100", init="!18"))) == [
         "driver-mismatch"
     ]
+    assert errors(
+        check("torch==2.6.0\nFailed to initialize NVML: Driver/library version mismatch")
+    ) == ["driver-mismatch"]
 
 
 @pytest.mark.parametrize(
     ("text", "advisory", "command"),
     [
         ("torch==2.1.2\nnumpy==2.0.1", "torch-numpy2-abi", "pip install 'numpy<2'"),
-        ("torch==2.3.1\ntorchvision==0.19.0", "torchvision-mismatch", "torch==2.3.1 'torchvision>=0.18,<0.19'"),
-        ("torch==2.3.1+cu121\ntorchvision==0.18.1+cu118", "torchvision-mismatch", "'torchvision>=0.18,<0.19'"),
+        (
+            "torch==2.3.1\ntorchvision==0.19.0",
+            "torchvision-mismatch",
+            "torch==2.3.1 'torchvision>=0.18,<0.19'",
+        ),
+        (
+            "torch==2.3.1+cu121\ntorchvision==0.18.1+cu118",
+            "torchvision-mismatch",
+            "'torchvision>=0.18,<0.19'",
+        ),
         (
             "torch==2.3.1\nnvidia-nccl-cu11==2.14.3\nnvidia-nccl-cu12==2.20.5",
             "cuda-wheels-mixed",
@@ -85,14 +131,18 @@ def test_a_driver_mismatch_here_or_in_the_text(check, nvml):
             "pip uninstall -y torch && conda install --force-reinstall -c pytorch pytorch==2.1.0",
         ),
         ("pytorch 1.12.1 py3.9_cuda10.2_cudnn7.6.5_0 pytorch", "torch-build-lacks-gpu-arch", None),
-        ("python=3.6.5=0\npytorch=1.6.0=cpu_py36h0_1", "python-signal-32-glibc", "conda install 'python>=3.6.6,<3.7'"),
+        (
+            "python=3.6.5=0\npytorch=1.6.0=cpu_py36h0_1",
+            "python-signal-32-glibc",
+            "conda install 'python>=3.6.6,<3.7'",
+        ),
     ],
 )
 def test_a_remedy_is_a_command(check, text, advisory, command):
     model = "A100" if command else "K40m"
-    found = check(text, "--gpu-model", model, "--driver", "535" if command else "470", "--glibc", "2.28").json[
-        "findings"
-    ]
+    found = check(
+        text, "--gpu-model", model, "--driver", "535" if command else "470", "--glibc", "2.28"
+    ).json["findings"]
     (finding,) = [one for one in found if one["id"] == advisory]
     assert finding["command"].endswith(command or "--gpu-model=3.5 --driver=470")
 
@@ -110,7 +160,9 @@ def test_a_listing_is_not_judged_by_this_machines_limits_or_gpus(check, nvml, tm
     assert check(text, env=nvml("470.82.01", "K80") | {"TMPDIR": long}).json["verdict"] == "pass"
 
 
-@pytest.mark.parametrize("text", ["", "Dear all,\nversion 2.0 is out\nchapter 1.2\n", "epoch 1\nloss 0.5\n", "{}"])
+@pytest.mark.parametrize(
+    "text", ["", "Dear all,\nversion 2.0 is out\nchapter 1.2\n", "epoch 1\nloss 0.5\n", "{}"]
+)
 def test_text_that_is_no_environment_is_refused(text):
     assert envfix("check", "-", input=text).code == 2
 
@@ -119,16 +171,27 @@ def test_a_prefix_is_read_without_running_it_and_compared_with_its_lock(tmp_path
     channel, prefix, lock = Channel(tmp_path), tmp_path / "env", tmp_path / "env.lock"
     python = channel.add("python", "3.11.9", files={"bin/python": "#!/bin/sh\nexit 1"})
     lock.write_text(
-        "\n".join(["@EXPLICIT", python, channel.add("pytorch", "2.1.2", "cpu_0"), channel.add("numpy", "1.26.4")])
+        "\n".join(
+            [
+                "@EXPLICIT",
+                python,
+                channel.add("pytorch", "2.1.2", "cpu_0"),
+                channel.add("numpy", "1.26.4"),
+            ]
+        )
     )
     envfix("install", lock, "-p", prefix, env=no_driver)
     assert envfix("check", lock, "-p", prefix, "--json", env=no_driver).json["verdict"] == "pass"
     info = prefix / "lib/python3.11/site-packages/numpy-2.0.0.dist-info"
     info.mkdir(parents=True)
     (info / "INSTALLER").write_text("pip\n")
-    assert envfix("check", "--json", env=no_driver | {"CONDA_PREFIX": prefix}).causes == ["library-mismatch"]
+    assert envfix("check", "--json", env=no_driver | {"CONDA_PREFIX": prefix}).causes == [
+        "library-mismatch"
+    ]
     drifted = envfix("check", lock, "-p", prefix, "--json", env=no_driver).json["findings"][1]
-    assert drifted["evidence"] == ["numpy 2.0.0 from pip is installed, and numpy 1.26.4 0 is locked"]
+    assert drifted["evidence"] == [
+        "numpy 2.0.0 from pip is installed, and numpy 1.26.4 0 is locked"
+    ]
 
 
 def test_a_venvs_torch_states_its_own_cuda(tmp_path, nvml):
@@ -139,7 +202,10 @@ def test_a_venvs_torch_states_its_own_cuda(tmp_path, nvml):
     (tmp_path / "pyvenv.cfg").write_text("version = 3.12.4\n")
     (site / "torch/version.py").write_text("cuda: Optional[str] = '13.0'\n")
     result = envfix("check", "-p", tmp_path, "--json", env=nvml("550.54.14", "A100"))
-    assert (result.json["stack"], result.causes) == ("torch 2.9.1 (CUDA 13.0), python 3.12.4", ["driver-too-old"])
+    assert (result.json["stack"], result.causes) == (
+        "torch 2.9.1 (CUDA 13.0), python 3.12.4",
+        ["driver-too-old"],
+    )
 
 
 @pytest.mark.parametrize(("others", "code"), [("", 2), ("setuptools==84.0.0", 0)])

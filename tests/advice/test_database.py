@@ -38,8 +38,16 @@ packages = { numpy = ">=2" }
         ('["https://wiki.example/numpy"]', "[]", "sources must list"),
         ('">=2"', '"newer"', r"when\[0\].packages.numpy"),
         ("packages", "host", "numpy is not a host fact"),
-        ("[[when]]\npackages = { numpy", "[[workarounds]]\nenv = { LD_PRELOAD", "may not set LD_PRELOAD"),
-        ('[[when]]\npackages = { numpy = ">=2"', '[[workarounds]]\nenv = { NCCL_NET_PLUGIN = "x"', "may not set"),
+        (
+            "[[when]]\npackages = { numpy",
+            "[[workarounds]]\nenv = { LD_PRELOAD",
+            "may not set LD_PRELOAD",
+        ),
+        (
+            '[[when]]\npackages = { numpy = ">=2"',
+            '[[workarounds]]\nenv = { NCCL_NET_PLUGIN = "x"',
+            "may not set",
+        ),
     ],
 )
 def test_a_malformed_or_dangerous_advisory_is_rejected(old, new, message):
@@ -53,7 +61,9 @@ def test_every_id_that_the_program_names_exists(db):
 
 
 def test_the_reference_page_is_current():
-    generated = subprocess.check_output([sys.executable, REPOSITORY / "maintain/reference.py"], text=True)
+    generated = subprocess.check_output(
+        [sys.executable, REPOSITORY / "maintain/reference.py"], text=True
+    )
     assert (REPOSITORY / "docs/advisories.md").read_text() == generated, "run: make reference"
 
 
@@ -67,8 +77,14 @@ def test_a_sites_advisory_serves_every_command(tmp_path, likeness, no_driver):
     (tmp_path / "site-bad-numpy.toml").write_text(SITE)
     env = likeness.env | no_driver | {"ENVFIX_ADVISORIES": tmp_path}
     assert "/numpy-1.26.4-" in envfix("lock", env=env).out
-    assert envfix("check", "-", "--json", input="numpy==2.1.0", env=env).first["id"] == "site-bad-numpy"
-    assert envfix("diagnose", "-", "--json", input="the site's own error text", env=env).first["id"] == "site-bad-numpy"
+    assert (
+        envfix("check", "-", "--json", input="numpy==2.1.0", env=env).first["id"]
+        == "site-bad-numpy"
+    )
+    assert (
+        envfix("diagnose", "-", "--json", input="the site's own error text", env=env).first["id"]
+        == "site-bad-numpy"
+    )
 
 
 def test_a_sites_advisory_with_a_wrong_name_is_not_passed_over(tmp_path):
@@ -79,8 +95,15 @@ def test_a_sites_advisory_with_a_wrong_name_is_not_passed_over(tmp_path):
 
 
 def archive(edition="2099-01-01", **changes):
-    files = {str(path.relative_to(database.BUNDLED)): path.read_text() for path in database.BUNDLED.rglob("*.toml")}
-    files |= {"database.toml": f'format = 1\nedition = "{edition}"', "advisories/site-bad-numpy.toml": SITE, **changes}
+    files = {
+        str(path.relative_to(database.BUNDLED)): path.read_text()
+        for path in database.BUNDLED.rglob("*.toml")
+    }
+    files |= {
+        "database.toml": f'format = 1\nedition = "{edition}"',
+        "advisories/site-bad-numpy.toml": SITE,
+        **changes,
+    }
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:
         for name, text in files.items():
@@ -100,15 +123,23 @@ class TestUpdate:
             def update(content):
                 (tmp_path / "db.tar.gz").write_bytes(content)
                 return envfix(
-                    "db", "update", f"{server.url.replace('//', '//me:hunter2@')}/db.tar.gz?key=hunter2", env=env
+                    "db",
+                    "update",
+                    f"{server.url.replace('//', '//me:hunter2@')}/db.tar.gz?key=hunter2",
+                    env=env,
                 )
 
-            server.update, server.edition = update, lambda: envfix("db", "list", "--json", env=env).json["edition"]
+            server.update, server.edition = (
+                update,
+                lambda: envfix("db", "list", "--json", env=env).json["edition"],
+            )
             assert update(archive()).out == "Installed edition 2099-01-01.\n"
             assert "hunter2" not in (tmp_path / "data/envfix/database.json").read_text()
             yield server
 
-    def test_only_a_newer_one_is_installed_and_an_unchanged_one_is_not_sent_again(self, site, tmp_path):
+    def test_only_a_newer_one_is_installed_and_an_unchanged_one_is_not_sent_again(
+        self, site, tmp_path
+    ):
         assert "up to date" in site.update((tmp_path / "db.tar.gz").read_bytes()).out
         assert site.unchanged == 1
         assert "up to date" in site.update(archive("2098-01-01")).out
@@ -118,15 +149,25 @@ class TestUpdate:
         newer = "2099-02-02"
         for content, message in [
             (archive(newer, **{"advisories/zz.toml": "id = 1"}), "zz.toml"),
-            (archive(newer, **{"advisories/cpu-only-torch.toml": None}), "lacks the advisory cpu-only-torch"),
+            (
+                archive(newer, **{"advisories/cpu-only-torch.toml": None}),
+                "lacks the advisory cpu-only-torch",
+            ),
             (archive(newer, **{"gpus.toml": None}), "has no gpus.toml"),
-            (archive(newer, **{"database.toml": 'format = 2\nedition = "2099-02-02"'}), "needs a newer envfix"),
+            (
+                archive(newer, **{"database.toml": 'format = 2\nedition = "2099-02-02"'}),
+                "needs a newer envfix",
+            ),
             (archive(newer, **{"bomb.toml": "#" * (9 << 20)}), "the limit"),
             (archive(newer)[:-3000], "not a whole tar archive"),
             (b"x" * (9 << 20), "the limit"),
         ]:
             result = site.update(content)
-            assert (result.code, message in result.err, "hunter2" in result.err) == (2, True, False), result.err
+            assert (result.code, message in result.err, "hunter2" in result.err) == (
+                2,
+                True,
+                False,
+            ), result.err
         for fault in (500, "cut"):
             site.faults["db"] = fault
             site.requests.clear()

@@ -20,13 +20,20 @@ SITE = "/env/lib/python3.11/site-packages/torch"
 
 
 def traceback(error, file="/home/user/fit.py", prefix=""):
-    lines = ["Traceback (most recent call last):", f'  File "{file}", line 7, in main', "    work()", error]
+    lines = [
+        "Traceback (most recent call last):",
+        f'  File "{file}", line 7, in main',
+        "    work()",
+        error,
+    ]
     return "".join(f"{prefix}{line}\n" for line in lines)
 
 
 def read(db, *logs):
     data = (log if isinstance(log, bytes) else log.encode() for log in logs)
-    return diagnose(db, [(f"log{number}", excerpts(db, io.BytesIO(one))) for number, one in enumerate(data)])
+    return diagnose(
+        db, [(f"log{number}", excerpts(db, io.BytesIO(one))) for number, one in enumerate(data)]
+    )
 
 
 def cause(db, *logs):
@@ -38,8 +45,12 @@ MESSES = {
     "windows": lambda log: "\ufeffPS C:\\> python fit.py\r\n\r\n" + log.replace("\n", "\r\n\r\n"),
     "web page": lambda log: log.replace(" ", "\N{NO-BREAK SPACE}"),
     "srun": lambda log: "".join(f" 3: {line}\n" for line in log.splitlines()),
-    "timestamps": lambda log: "".join(f"2026-01-02T03:04:05.678Z {line}\n" for line in log.splitlines()),
-    "colour": lambda log: log.replace("Error", "\x1b[1;31mError\x1b[0m").replace("File", "\x1b[2mFile"),
+    "timestamps": lambda log: "".join(
+        f"2026-01-02T03:04:05.678Z {line}\n" for line in log.splitlines()
+    ),
+    "colour": lambda log: log.replace("Error", "\x1b[1;31mError\x1b[0m").replace(
+        "File", "\x1b[2mFile"
+    ),
     "stray bytes": lambda log: b"\xff\xfe\0\0 50%|\xe2\x96\r" + log.encode() + b"\n\x80\x81",
     "after training": lambda log: STEPS + log,
 }
@@ -52,10 +63,13 @@ def test_public_reports(db, name, mess):
 
 
 PEER = traceback(
-    "RuntimeError: [gloo/pair.cc:534] Connection closed by peer", f"{SITE}/distributed/c10d.py", "[rank0]: "
+    "RuntimeError: [gloo/pair.cc:534] Connection closed by peer",
+    f"{SITE}/distributed/c10d.py",
+    "[rank0]: ",
 )
 LAUNCHER = traceback(
-    "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ", f"{SITE}/distributed/run.py"
+    "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ",
+    f"{SITE}/distributed/run.py",
 )
 WATCHDOG = "[rank0]:[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=91)\n"
 OWN = traceback("ZeroDivisionError: division by zero", prefix="[rank2]: ")
@@ -66,22 +80,35 @@ OWN = traceback("ZeroDivisionError: division by zero", prefix="[rank2]: ")
     [
         (PEER + OWN + LAUNCHER, "user-code"),
         (WATCHDOG + OWN + "failed (exitcode: -9) local_rank: 0\n", "user-code"),
-        (WATCHDOG + "E0102 api.py:869] failed (exitcode: -9) local_rank: 1\n" + LAUNCHER, "host-oom"),
         (
-            WATCHDOG + "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO TIME LIMIT ***\n",
+            WATCHDOG + "E0102 api.py:869] failed (exitcode: -9) local_rank: 1\n" + LAUNCHER,
+            "host-oom",
+        ),
+        (
+            WATCHDOG
+            + "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO TIME LIMIT ***\n",
             "collective-mismatch",
         ),
-        ("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO TIME LIMIT ***\nKilled\n" + OWN, "killed"),
+        (
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO TIME LIMIT ***\nKilled\n"
+            + OWN,
+            "killed",
+        ),
         (PEER + LAUNCHER, "unknown"),
         (traceback("RuntimeError: CUDA error: unspecified launch failure"), "unknown"),
         (traceback("myproject.BadShard: shard 3 is short"), "user-code"),
-        (traceback("ImportError: libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1"), "library-mismatch"),
+        (
+            traceback("ImportError: libcusparse.so.12: undefined symbol: __nvJitLinkAddData_12_1"),
+            "library-mismatch",
+        ),
         (traceback("AssertionError"), "user-code"),
         (traceback("ValueError: x").rpartition("    work")[0], "unknown"),
         ("Segmentation fault (core dumped)\n", "unknown"),
         (STEPS + "Killed\n", "host-oom"),
         (
-            traceback("RuntimeError: CUDA out of memory. Tried to allocate") + STEPS + traceback("KeyError: 3"),
+            traceback("RuntimeError: CUDA out of memory. Tried to allocate")
+            + STEPS
+            + traceback("KeyError: 3"),
             "user-code",
         ),
         (traceback("RuntimeError: Cannot re-initialize CUDA in\nforked subprocess."), "cuda-fork"),
@@ -105,7 +132,10 @@ def test_interleaved_ranks_and_the_one_that_failed_first(db):
 
 def test_versions_in_paths_narrow_the_candidates(db):
     error = "AttributeError: '_thread.RLock' object has no attribute '_recursion_count'"
-    ids = [[one.id for one in read(db, traceback(error, f"/lib/python3.{minor}/x.py")).findings] for minor in (12, 9)]
+    ids = [
+        [one.id for one in read(db, traceback(error, f"/lib/python3.{minor}/x.py")).findings]
+        for minor in (12, 9)
+    ]
     assert ["multiprocess-recursion-count" in found for found in ids] == [True, False]
 
 
@@ -144,16 +174,24 @@ def test_a_cause_deep_in_a_large_log_is_found_wherever_the_blocks_end(db, shift,
 
 @given(
     st.lists(
-        st.sampled_from([*(PEER + OWN + LAUNCHER + HEALTHY).splitlines(), "KeyboardInterrupt"]) | st.text(), max_size=12
+        st.sampled_from([*(PEER + OWN + LAUNCHER + HEALTHY).splitlines(), "KeyboardInterrupt"])
+        | st.text(),
+        max_size=12,
     )
 )
 def test_any_text_gets_an_answer_and_a_fatal_line_at_its_end_is_never_passed(db, lines):
-    assert cause(db, "\n".join([*lines, "RuntimeError: CUDA out of memory."]).encode(errors="replace")) is not None
+    assert (
+        cause(db, "\n".join([*lines, "RuntimeError: CUDA out of memory."]).encode(errors="replace"))
+        is not None
+    )
 
 
 def test_the_text_report_has_evidence_remedy_and_folklore_and_no_escapes():
     result = envfix(
-        "diagnose", LOGS / "sigkill-one-line.log", "-", input="x \x9b31m\x07 terminated with signal SIGKILL"
+        "diagnose",
+        LOGS / "sigkill-one-line.log",
+        "-",
+        input="x \x9b31m\x07 terminated with signal SIGKILL",
     )
     assert result.code == 1
     for part in (
@@ -167,6 +205,8 @@ def test_the_text_report_has_evidence_remedy_and_folklore_and_no_escapes():
     assert result.out.replace("\n", "").isprintable()
 
 
-@pytest.mark.parametrize("content", [b"", b" \n", gzip.compress(bytes(range(256)) * 9 + HEALTHY.encode())])
+@pytest.mark.parametrize(
+    "content", [b"", b" \n", gzip.compress(bytes(range(256)) * 9 + HEALTHY.encode())]
+)
 def test_what_is_no_log_is_refused(content):
     assert envfix("diagnose", "-", input=content).code == 2

@@ -50,7 +50,9 @@ def test_model_names(db, name, capability):
     assert described_gpu(db, name).compute_capability == capability
 
 
-@pytest.mark.parametrize(("name", "message"), [("RTX 6000", "could be"), ("A1000", "not in the"), ("", "not in the")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("RTX 6000", "could be"), ("A1000", "not in the"), ("", "not in the")]
+)
 def test_a_model_is_never_guessed(db, name, message):
     with pytest.raises(BadInput, match=message):
         described_gpu(db, name)
@@ -92,4 +94,6 @@ def test_events_during_a_run(db, nvml, monkeypatch, setting, expected):
     become(nvml("535.104.05", "A100", **setting))
     with closing(Watch([0])) as watch:
         wait_for(lambda: len(watch.events.throttling.get(0, ())) > 4)
-    assert [(found.id, found.severity) for found in event_findings(db, host, host.gpus, watch.events)] == expected
+    assert [
+        (found.id, found.severity) for found in event_findings(db, host, host.gpus, watch.events)
+    ] == expected

@@ -18,7 +18,9 @@ class Bench:
 
     def __init__(self, folder, env):
         self.folder = folder
-        self.tmpdir = Path(subprocess.check_output(["mktemp", "-d", "/tmp/bench.XXXXXX"], text=True).strip())
+        self.tmpdir = Path(
+            subprocess.check_output(["mktemp", "-d", "/tmp/bench.XXXXXX"], text=True).strip()
+        )
         self.env = env | {"TMPDIR": self.tmpdir, "BENCH": folder}
         self._shm = set(os.listdir("/dev/shm"))
         shutil.copy(FAULTS / "datasets.py", folder)
@@ -26,11 +28,22 @@ class Bench:
     def run(self, prefix, *arguments, fault=None, env=None, **options):
         injected = {"FAULT": fault, "PYTHONPATH": FAULTS} if fault else {}
         variables = self.env | injected | (env or {})
-        return envfix("burnin", "-p", prefix, "--json", *arguments, env=variables, cwd=self.folder, **options)
+        return envfix(
+            "burnin", "-p", prefix, "--json", *arguments, env=variables, cwd=self.folder, **options
+        )
 
     def start_reading(self, prefix, *arguments):
         """Returns envfix's process, and the pids of rank 1 and its worker 1, in the midst of the loader stage."""
-        command = [ENVFIX, "burnin", "-p", prefix, "--json", "--dataset", "datasets:Announcing", *arguments]
+        command = [
+            ENVFIX,
+            "burnin",
+            "-p",
+            prefix,
+            "--json",
+            "--dataset",
+            "datasets:Announcing",
+            *arguments,
+        ]
         process = subprocess.Popen(
             command, env=environment(self.env), cwd=self.folder, stdout=subprocess.PIPE, text=True
         )
@@ -44,7 +57,11 @@ class Bench:
         return Result(process.returncode, out, "")
 
     def litter(self):
-        found = [one.info["cmdline"] for one in psutil.process_iter(["environ", "cmdline"]) if self._is_ours(one)]
+        found = [
+            one.info["cmdline"]
+            for one in psutil.process_iter(["environ", "cmdline"])
+            if self._is_ours(one)
+        ]
         found += set(os.listdir("/dev/shm")) - self._shm
         return found + [path.name for path in self.tmpdir.iterdir() if path.name.startswith("pymp")]
 

@@ -32,7 +32,9 @@ def diagnosis(db, failure, host=NODE):
 
 @pytest.mark.parametrize(("counted", "cause"), [(True, "host-oom"), (False, "killed")])
 def test_sigkill_is_the_memory_limit_only_if_the_counter_rose(db, counted, cause):
-    failure = Failure("signal", ("rank 0",), "is killed by signal: Killed", signal.SIGKILL, oom_kill=counted)
+    failure = Failure(
+        "signal", ("rank 0",), "is killed by signal: Killed", signal.SIGKILL, oom_kill=counted
+    )
     assert diagnosis(db, failure).finding.cause == cause
 
 
@@ -44,7 +46,11 @@ def test_a_stall_is_laid_to_the_iommu_only_where_it_is_on(db):
 @pytest.mark.parametrize(
     ("passes", "cause", "workaround"),
     [
-        (lambda setup: "NCCL_P2P_DISABLE" in setup.environ, "p2p-hang", "export NCCL_P2P_DISABLE=1"),
+        (
+            lambda setup: "NCCL_P2P_DISABLE" in setup.environ,
+            "p2p-hang",
+            "export NCCL_P2P_DISABLE=1",
+        ),
         (lambda setup: True, "hang", None),
         (lambda setup: False, "hang", None),
     ],

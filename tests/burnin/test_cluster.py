@@ -22,20 +22,36 @@ QUICK = ("--json", "--ranks", "1", "--workers", "0", "--sample-shape", "4")
 
 @pytest.fixture
 def network(needs):
-    needs(os.geteuid() == 0 and shutil.which("ip") and shutil.which("nft"), "root, iproute2 and nftables")
+    needs(
+        os.geteuid() == 0 and shutil.which("ip") and shutil.which("nft"),
+        "root, iproute2 and nftables",
+    )
     with contextlib.closing(cluster.Network(4)) as network:
         yield network
 
 
 def on_nodes(bench, network, prefixes, *arguments):
     """Starts a task on each node that has a prefix, with the variables of srun. Returns the one report."""
-    step = {"SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 4, "SLURM_STEP_NODELIST": "10.77.0.[1-4]"}
+    step = {
+        "SLURM_JOB_ID": 7,
+        "SLURM_STEP_ID": 0,
+        "SLURM_STEP_NUM_TASKS": 4,
+        "SLURM_STEP_NODELIST": "10.77.0.[1-4]",
+    }
     tasks = []
     for index, prefix in enumerate(prefixes):
-        own = {"SLURM_PROCID": index, "SLURM_NODEID": index, "SLURMD_NODENAME": f"10.77.0.{index + 1}"}
+        own = {
+            "SLURM_PROCID": index,
+            "SLURM_NODEID": index,
+            "SLURMD_NODENAME": f"10.77.0.{index + 1}",
+        }
         env = environment(bench.env | step | own | {"GLOO_SOCKET_IFNAME": "eth0"})
         command = [*network.on(index + 1), ENVFIX, "burnin", "-p", prefix, *QUICK, *arguments]
-        tasks += [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)] if prefix else []
+        tasks += (
+            [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)]
+            if prefix
+            else []
+        )
     out = "".join(task.communicate(timeout=240)[0] for task in tasks)
     (code,) = {task.returncode for task in tasks}
     return Result(code, out, "")
@@ -43,20 +59,35 @@ def on_nodes(bench, network, prefixes, *arguments):
 
 def test_four_healthy_nodes(bench, network, oldest):
     result = on_nodes(bench, network, [oldest] * 4)
-    assert (result.code, result.json["findings"], len(result.json["nodes"]), result.json["exclude"]) == (0, [], 4, None)
-    assert [stage["status"] for stage in result.json["stages"] if "all nodes" in stage["name"]] == ["pass", "pass"]
+    assert (
+        result.code,
+        result.json["findings"],
+        len(result.json["nodes"]),
+        result.json["exclude"],
+    ) == (0, [], 4, None)
+    assert [stage["status"] for stage in result.json["stages"] if "all nodes" in stage["name"]] == [
+        "pass",
+        "pass",
+    ]
 
 
 def test_a_cut_link(bench, network, oldest):
     network.cut(2, 3)
     result = on_nodes(bench, network, [oldest] * 4, "--stall-timeout", "4", "--join-timeout", "60")
-    assert (result.code, result.first["evidence"]) == (1, ["the link between 10.77.0.2 and 10.77.0.3 fails"])
+    assert (result.code, result.first["evidence"]) == (
+        1,
+        ["the link between 10.77.0.2 and 10.77.0.3 fails"],
+    )
     assert result.json["exclude"] == "10.77.0.3"
 
 
 def test_a_missing_node(bench, network, oldest):
     result = on_nodes(bench, network, [oldest, oldest, None, oldest], "--join-timeout", "6")
-    assert (result.code, result.evidence, result.json["exclude"]) == (1, "10.77.0.3 never arrived", "10.77.0.3")
+    assert (result.code, result.evidence, result.json["exclude"]) == (
+        1,
+        "10.77.0.3 never arrived",
+        "10.77.0.3",
+    )
 
 
 def test_a_node_with_another_torch(bench, network, oldest, modern):
@@ -79,7 +110,13 @@ def test_under_torchrun_two_tasks_on_each_of_two_nodes(bench, network, oldest, m
     env = environment(bench.env | {"GLOO_SOCKET_IFNAME": "eth0"})
     agents = [
         subprocess.Popen(
-            [*network.on(rank + 1), modern / "bin/torchrun", f"--node-rank={rank}", *meeting, *QUICK],
+            [
+                *network.on(rank + 1),
+                modern / "bin/torchrun",
+                f"--node-rank={rank}",
+                *meeting,
+                *QUICK,
+            ],
             env=env,
             stdout=subprocess.PIPE,
         )
@@ -99,7 +136,8 @@ class TestSlurm:
     @staticmethod
     def slurm(needs):
         needs(
-            os.geteuid() == 0 and all(map(shutil.which, ["ip", "slurmctld", "slurmd", "srun", "munged"])),
+            os.geteuid() == 0
+            and all(map(shutil.which, ["ip", "slurmctld", "slurmd", "srun", "munged"])),
             "root and Slurm",
         )
         with cluster.slurm() as run:
@@ -109,9 +147,18 @@ class TestSlurm:
     def submit(self, slurm, tmp_path, no_driver):
         def run(script, *options):
             (tmp_path / "job.sh").write_text(script)
-            env = no_driver | {"PATH": f"{Path(ENVFIX).parent}:{os.environ['PATH']}", "HOME": "/nonexistent"}
+            env = no_driver | {
+                "PATH": f"{Path(ENVFIX).parent}:{os.environ['PATH']}",
+                "HOME": "/nonexistent",
+            }
             job = slurm(
-                "sbatch", "--parsable", "--output=job.out", *options, "job.sh", cwd=tmp_path, env=env
+                "sbatch",
+                "--parsable",
+                "--output=job.out",
+                *options,
+                "job.sh",
+                cwd=tmp_path,
+                env=env,
             ).stdout.strip()
             wait_for(lambda: not slurm("squeue", "--noheader").stdout, timeout=240, pause=0.5)
             return "JobState=COMPLETED" in slurm("scontrol", "show", "job", job).stdout, (
@@ -124,18 +171,29 @@ class TestSlurm:
         (tmp_path / "env").symlink_to(oldest)
         (tmp_path / "train.py").write_text("import torch; print('trained')")
         completed, out = submit(
-            re.search(r"```bash\n(.*?)```", (REPOSITORY / "docs/clusters.md").read_text(), re.DOTALL)[1]
+            re.search(
+                r"```bash\n(.*?)```", (REPOSITORY / "docs/clusters.md").read_text(), re.DOTALL
+            )[1]
         )
         assert completed, out
-        assert (out.count("Burn-in: 2 nodes, 4 ranks"), out.count("\nPASS\n"), out.count("trained")) == (1, 1, 2)
+        assert (
+            out.count("Burn-in: 2 nodes, 4 ranks"),
+            out.count("\nPASS\n"),
+            out.count("trained"),
+        ) == (1, 1, 2)
 
     @pytest.mark.parametrize("options", [[], ["--label"]])
-    def test_profiles_of_all_tasks_arrive_whole_and_make_one_lock(self, slurm, nvml, likeness, options):
+    def test_profiles_of_all_tasks_arrive_whole_and_make_one_lock(
+        self, slurm, nvml, likeness, options
+    ):
         node = nvml("580.65.06", *["V100"] * 8)
-        profiles = slurm("srun", "--nodes=2", "--ntasks=4", *options, ENVFIX, "detect", "--json", env=node).stdout
+        profiles = slurm(
+            "srun", "--nodes=2", "--ntasks=4", *options, ENVFIX, "detect", "--json", env=node
+        ).stdout
         assert [len(host.gpus) for host in parse_profiles(profiles, "srun")] == [8] * 4
         assert (
-            "/pytorch-2.11.0-cuda129" in slurm(ENVFIX, "lock", "--host", "-", input=profiles, env=likeness.env).stdout
+            "/pytorch-2.11.0-cuda129"
+            in slurm(ENVFIX, "lock", "--host", "-", input=profiles, env=likeness.env).stdout
         )
 
     def test_a_job_over_its_memory_is_warned_first(self, submit, tmp_path):
@@ -144,7 +202,9 @@ class TestSlurm:
         completed, out = submit("#!/bin/sh\nexec envfix run -- python leak.py\n", "--mem=400")
         assert not completed
         assert out.index("killed in about") < out.lower().index("exceeded"), out
-        assert envfix("diagnose", "-", "--json", input=out).causes == ["host-oom"]  # Slurm kills envfix too
+        assert envfix("diagnose", "-", "--json", input=out).causes == [
+            "host-oom"
+        ]  # Slurm kills envfix too
 
     def test_a_signal_to_the_step_reaches_the_job_once(self, slurm, tmp_path):
         job = """\
@@ -153,4 +213,7 @@ signal.signal(signal.SIGUSR1, lambda *ignored: print("checkpoint"))
 subprocess.Popen(["scancel", "--signal=USR1", os.environ["SLURM_JOB_ID"]])
 time.sleep(3)
 """
-        assert slurm("srun", ENVFIX, "run", "--", Path(ENVFIX).with_name("python"), "-c", job).stdout == "checkpoint\n"
+        assert (
+            slurm("srun", ENVFIX, "run", "--", Path(ENVFIX).with_name("python"), "-c", job).stdout
+            == "checkpoint\n"
+        )

@@ -36,7 +36,9 @@ class Simulation:
             return {number: {"port": number} for number in orders}
         if kind == "alone":
             self.asked_gpus = {number: order["gpus"] for number, order in orders.items()}
-            return dict.fromkeys(orders, asdict(Report("nccl", ("A100",), (StageReport("ddp", "pass", 1.0),), ())))
+            return dict.fromkeys(
+                orders, asdict(Report("nccl", ("A100",), (StageReport("ddp", "pass", 1.0),), ()))
+            )
         self.rounds += 1
         groups = {}
         for number, order in orders.items():
@@ -62,12 +64,16 @@ def test_1024_nodes(fault, evidence, exclude, rounds):
     run = Simulation(1024, **fault)
     assert (run.report.findings[0].evidence, run.report.exclude) == ((evidence,), exclude)
     assert run.rounds <= rounds
-    assert len(json.dumps([asdict(one) for one in (*run.report.findings, *run.report.stages)])) < 2000
+    assert (
+        len(json.dumps([asdict(one) for one in (*run.report.findings, *run.report.stages)])) < 2000
+    )
 
 
 @given(
     st.integers(3, 70).flatmap(
-        lambda count: st.tuples(st.just(count), st.sets(st.integers(0, count - 1), min_size=1, max_size=2))
+        lambda count: st.tuples(
+            st.just(count), st.sets(st.integers(0, count - 1), min_size=1, max_size=2)
+        )
     )
 )
 def test_any_one_node_or_link_is_found(case):
@@ -104,4 +110,12 @@ def test_node_lists_come_back(names):
 
 
 def test_node_lists_as_slurm_writes_them():
-    assert hostlist.expand("r[1-2]n[08-10],x") == ["r1n08", "r1n09", "r1n10", "r2n08", "r2n09", "r2n10", "x"]
+    assert hostlist.expand("r[1-2]n[08-10],x") == [
+        "r1n08",
+        "r1n09",
+        "r1n10",
+        "r2n08",
+        "r2n09",
+        "r2n10",
+        "x",
+    ]

@@ -16,7 +16,9 @@ QUICK = ("--workers", "0", "--sample-shape", "4")  # for faults that come after 
 
 
 def assert_fails(result, cause):
-    assert (result.code, result.json["verdict"], result.causes[0]) == (1, "fail", cause), result.json["findings"]
+    assert (result.code, result.json["verdict"], result.causes[0]) == (1, "fail", cause), (
+        result.json["findings"]
+    )
 
 
 def test_signal_32(bench, real_env):
@@ -36,7 +38,16 @@ def test_dockers_default_shm(bench, modern, mount_namespaces):
 
 def test_open_file_limit(bench, modern):
     limited = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh"]
-    result = bench.run(modern, "--dataset", "datasets:ManyTensors", "--batch-size", "2", "--ranks", "1", before=limited)
+    result = bench.run(
+        modern,
+        "--dataset",
+        "datasets:ManyTensors",
+        "--batch-size",
+        "2",
+        "--ranks",
+        "1",
+        before=limited,
+    )
     assert_fails(result, "fd-limit")
     assert result.first["workaround"] == 'torch.multiprocessing.set_sharing_strategy("file_system")'
 
@@ -51,7 +62,9 @@ def test_long_tmpdir(bench, modern):
 
 
 @pytest.mark.parametrize("victim", ["rank 1", "worker 1 of rank 1"])
-@pytest.mark.parametrize(("number", "cause"), [(signal.SIGSTOP, "hang"), (signal.SIGKILL, "killed")])
+@pytest.mark.parametrize(
+    ("number", "cause"), [(signal.SIGSTOP, "hang"), (signal.SIGKILL, "killed")]
+)
 def test_a_signal_from_outside(bench, oldest, victim, number, cause):
     process, rank, worker = bench.start_reading(oldest, "--stall-timeout", "3")
     pid = rank if victim == "rank 1" else worker
@@ -59,7 +72,9 @@ def test_a_signal_from_outside(bench, oldest, victim, number, cause):
     result = bench.finish(process)
     assert_fails(result, cause)
     assert f"{victim} (pid {pid})" in result.first["evidence"][0]
-    assert cause == "killed" or os.geteuid() != 0 or ".py:" in result.first["evidence"][1]  # its stack, from py-spy
+    assert (
+        cause == "killed" or os.geteuid() != 0 or ".py:" in result.first["evidence"][1]
+    )  # its stack, from py-spy
     assert "rank 0" not in result.evidence
     assert "intermittent" in result.evidence
     assert result.first["workaround"] is None
@@ -75,7 +90,9 @@ def test_ending_envfix_ends_the_ranks_even_a_stopped_worker(bench, oldest, numbe
 
 
 def test_a_lock_held_at_fork(bench, oldest):
-    result = bench.run(oldest, "--dataset", "datasets:HoldsLock", "--stall-timeout", "2", "--ranks", "1")
+    result = bench.run(
+        oldest, "--dataset", "datasets:HoldsLock", "--stall-timeout", "2", "--ranks", "1"
+    )
     assert_fails(result, "fork-deadlock")
     assert result.first["workaround"] == 'DataLoader(..., multiprocessing_context="spawn")'
     assert "datasets.py" in result.evidence
@@ -84,11 +101,16 @@ def test_a_lock_held_at_fork(bench, oldest):
 @pytest.mark.parametrize("stack", ["oldest", "modern"])
 def test_a_leak_under_a_slurm_limit(bench, request, stack):
     result = bench.run(
-        request.getfixturevalue(stack), "--dataset", "datasets:Leaking", env={"SLURM_MEM_PER_NODE": "4096"}
+        request.getfixturevalue(stack),
+        "--dataset",
+        "datasets:Leaking",
+        env={"SLURM_MEM_PER_NODE": "4096"},
     )
     assert_fails(result, "host-oom")
     assert "killed in about" in result.evidence
-    assert 35 <= int(result.evidence.split("it grows ")[1].split()[0]) <= 45  # KiB; the dataset keeps 39
+    assert (
+        35 <= int(result.evidence.split("it grows ")[1].split()[0]) <= 45
+    )  # KiB; the dataset keeps 39
 
 
 def test_a_job_that_does_not_fit_its_memory(bench, oldest):
@@ -107,7 +129,9 @@ def test_a_dataset_that_raises(bench, oldest, dataset, shown):
 def test_failing_under_another_start_method_and_leaving_a_process_are_warnings(bench, oldest):
     result = bench.run(oldest, "--dataset", "datasets:Unpicklable", "--ranks", "1")
     assert (result.code, result.json["verdict"], result.causes) == (0, "warn", ["start-method"])
-    assert [stage["status"] for stage in result.json["stages"]] == ["pass"] * 3 + ["warn"] * 2 + ["pass"] * 3
+    assert [stage["status"] for stage in result.json["stages"]] == ["pass"] * 3 + ["warn"] * 2 + [
+        "pass"
+    ] * 3
     result = bench.run(oldest, "--dataset", "datasets:StartsServer", "--ranks", "1", *QUICK)
     assert (result.code, result.causes) == (0, ["leak"])
     assert "sleep 600" in result.evidence
@@ -129,7 +153,9 @@ def test_wrong_results(bench, oldest, fault, shown):
 
 
 def test_the_rank_that_stays_out_of_a_collective_is_named_and_not_the_one_waiting(bench, oldest):
-    result = bench.run(oldest, *QUICK, "--no-triage", "--stall-timeout", "2", fault="skips_collective")
+    result = bench.run(
+        oldest, *QUICK, "--no-triage", "--stall-timeout", "2", fault="skips_collective"
+    )
     assert_fails(result, "hang")
     assert "rank 1 " in result.evidence
     assert "rank 0" not in result.evidence
@@ -177,6 +203,8 @@ def test_a_library_from_outside_the_environment(bench, oldest):
     ],
 )
 def test_it_never_falls_back_to_the_cpu(bench, oldest, nvml, models, setting, arguments, cause):
-    result = bench.run(oldest, *arguments, env=nvml("535.104.05", *models, **setting) if models else None)
+    result = bench.run(
+        oldest, *arguments, env=nvml("535.104.05", *models, **setting) if models else None
+    )
     assert_fails(result, cause)
     assert result.json["stages"] == []

@@ -28,7 +28,11 @@ def test_only_a_fault_of_the_node_is_non_zero(nvml, setting, arguments, code):
 @pytest.mark.parametrize(("fault", "code"), [("one_wrong_element", 1), ("broken_release", 0)])
 def test_a_wrong_result_is_the_nodes_and_a_broken_environment_is_not(bench, oldest, fault, code):
     result = bench.run(oldest, "--node-health", fault=fault, env={"BROKEN_RELEASE": "1"})
-    assert (result.code, result.json["verdict"], result.json["node_fault"]) == (code, "fail", bool(code))
+    assert (result.code, result.json["verdict"], result.json["node_fault"]) == (
+        code,
+        "fail",
+        bool(code),
+    )
 
 
 def test_running_out_of_time_is_no_fault(db, tmp_path):

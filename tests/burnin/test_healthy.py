@@ -25,7 +25,10 @@ STAGES = [
 
 
 def test_the_default_run_passes_every_stage_with_all_cores_busy(bench, modern):
-    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in os.sched_getaffinity(0)]
+    hogs = [
+        subprocess.Popen([sys.executable, "-c", "while True: pass"])
+        for _ in os.sched_getaffinity(0)
+    ]
     try:
         result = bench.run(modern)
     finally:
@@ -34,7 +37,9 @@ def test_the_default_run_passes_every_stage_with_all_cores_busy(bench, modern):
             hog.wait()
     report = result.json
     assert (result.code, report["verdict"], report["findings"]) == (0, "pass", [])
-    assert [(stage["name"], stage["status"]) for stage in report["stages"]] == [(name, "pass") for name in STAGES]
+    assert [(stage["name"], stage["status"]) for stage in report["stages"]] == [
+        (name, "pass") for name in STAGES
+    ]
     assert (report["backend"], report["devices"], report["logs"]) == ("gloo", ["cpu", "cpu"], None)
     assert report["stages"][2]["figures"]["shm_bytes"] > 64 << 20
     assert not list(bench.tmpdir.glob("envfix-*"))
@@ -43,7 +48,16 @@ def test_the_default_run_passes_every_stage_with_all_cores_busy(bench, modern):
 def test_the_oldest_stack_as_the_active_environment_with_three_ranks_and_a_soak(bench, oldest):
     env = bench.env | {"CONDA_PREFIX": oldest}
     result = run_envfix(
-        "burnin", "--ranks", "3", "--duration", "5", "--workers", "1", "--sample-shape", "3,8,8", env=env
+        "burnin",
+        "--ranks",
+        "3",
+        "--duration",
+        "5",
+        "--workers",
+        "1",
+        "--sample-shape",
+        "3,8,8",
+        env=env,
     )
     assert result.code == 0
     assert result.out.startswith("Burn-in: 3 ranks on cpu, gloo\n")
@@ -54,11 +68,18 @@ def test_the_oldest_stack_as_the_active_environment_with_three_ranks_and_a_soak(
 
 @pytest.mark.parametrize("dataset", ["Caching", "Stream", "ragged"])
 def test_users_datasets(bench, oldest, dataset):
-    assert bench.run(oldest, "--ranks", "1", "--dataset", f"datasets:{dataset}").json["findings"] == []
+    assert (
+        bench.run(oldest, "--ranks", "1", "--dataset", f"datasets:{dataset}").json["findings"] == []
+    )
 
 
 def test_a_slow_first_import_is_not_a_stall(bench, oldest):
-    assert bench.run(oldest, "--stall-timeout", "3", "--workers", "0", fault="slow_import").json["findings"] == []
+    assert (
+        bench.run(oldest, "--stall-timeout", "3", "--workers", "0", fault="slow_import").json[
+            "findings"
+        ]
+        == []
+    )
 
 
 def test_the_copy_stage_as_far_as_it_runs_without_gpus(modern, oldest, tmp_path):

@@ -28,24 +28,41 @@ def folder(tmp_path):
 def test_a_built_wheel_takes_a_bare_folder_to_a_proven_environment(folder, no_driver):
     source = folder / "source"
     shutil.copytree(
-        REPOSITORY, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "env", "build", "*.egg-info")
+        REPOSITORY,
+        source,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".*", "env", "build", "*.egg-info"),
     )
-    subprocess.run([sys.executable, "-m", "build", "-o", folder / "dist", source], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "-o", folder / "dist", source],
+        check=True,
+        capture_output=True,
+    )
     shutil.rmtree(source)
     (wheel,) = folder.glob("dist/*.whl")
     subprocess.run(
-        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder / "site", wheel], check=True
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder / "site", wheel],
+        check=True,
     )
-    assert {path.name.partition("-")[0] for path in (folder / "site").iterdir()} == {"envfix", "bin"}
+    assert {path.name.partition("-")[0] for path in (folder / "site").iterdir()} == {
+        "envfix",
+        "bin",
+    }
     env = environment(no_driver | {"PYTHONPATH": folder / "site"})
-    done = subprocess.run([folder / "site/bin/envfix", "up"], cwd=folder, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        [folder / "site/bin/envfix", "up"], cwd=folder, env=env, capture_output=True, text=True
+    )
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "PASS"), done.stdout + done.stderr
     assert "# catalog: cpu\n" in (folder / "env.lock").read_text()
     assert f"source {folder}/env/activate" in done.stdout
 
 
 def test_it_locks_around_a_broken_stack_and_then_reuses_what_it_made(folder, no_driver):
-    broken = {"PYTHONPATH": REPOSITORY / "tests/burnin/faults", "FAULT": "broken_release", "BROKEN_RELEASE": "1.7"}
+    broken = {
+        "PYTHONPATH": REPOSITORY / "tests/burnin/faults",
+        "FAULT": "broken_release",
+        "BROKEN_RELEASE": "1.7",
+    }
     arguments = ["up", "--json", *SMALL, "--ranks", "2"]
     first = envfix(*arguments, cwd=folder, env=no_driver | broken)
     assert (first.code, first.json["verdict"]) == (0, "pass")
@@ -68,12 +85,30 @@ def test_on_a_login_node_it_is_not_proven_on_gpus(db, folder, no_driver, nvml):
     build = build_in(db, read_prefix(folder / "env"), "linux-64")
     assert str(confirmed_archs(folder / "env", build)) == "3.5 5.0+PTX 6.0 6.1 7.0 7.5"
     with pytest.raises(Unfit, match="does not have the true architecture list"):
-        confirmed_archs(folder / "env", replace(build, archs=ArchList.parse("3.5 5.0 6.0 6.1 7.0 7.5+PTX")))
-    quick = ["burnin", "-p", folder / "env", "--json", "--workers", "0", "--ranks", "1", "--no-triage"]
+        confirmed_archs(
+            folder / "env", replace(build, archs=ArchList.parse("3.5 5.0 6.0 6.1 7.0 7.5+PTX"))
+        )
+    quick = [
+        "burnin",
+        "-p",
+        folder / "env",
+        "--json",
+        "--workers",
+        "0",
+        "--ranks",
+        "1",
+        "--no-triage",
+    ]
     assert envfix(*quick, env=no_driver).json["verdict"] == "warn"
     # NVML shows GPUs that CUDA cannot open.
-    result = envfix(*quick, env=nvml("418.87.00", "TITANV", "TITANV") | {"CUDA_VISIBLE_DEVICES": "0,1"})
-    assert (result.code, result.json["backend"], result.json["stages"][0]["status"]) == (1, "nccl", "fail")
+    result = envfix(
+        *quick, env=nvml("418.87.00", "TITANV", "TITANV") | {"CUDA_VISIBLE_DEVICES": "0,1"}
+    )
+    assert (result.code, result.json["backend"], result.json["stages"][0]["status"]) == (
+        1,
+        "nccl",
+        "fail",
+    )
 
 
 def test_another_tools_lock_is_not_overwritten(folder):

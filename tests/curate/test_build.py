@@ -24,7 +24,9 @@ def test_an_entry_is_added_serves_a_lock_and_survives_a_failed_rebuild(tmp_path,
     assert abs(datetime.date.fromisoformat(proof["date"]) - datetime.date.today()).days <= 1
     assert (proof["gpus"], proof["ranks"], "://" in text) == ([], 2, False)
     ours, solved = (
-        formats.parse(envfix("lock", *SMALL, *more, env=no_driver | {"ENVFIX_CATALOG": folder}).out, "lock")
+        formats.parse(
+            envfix("lock", *SMALL, *more, env=no_driver | {"ENVFIX_CATALOG": folder}).out, "lock"
+        )
         for more in ([], ["--latest"])
     )
     assert (ours.header["catalog"], ours.packages) == ("small", solved.packages)
@@ -52,7 +54,12 @@ def test_a_proof_on_gpus_is_not_traded_for_one_on_the_cpu(tmp_path, likeness, no
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [([], "has no entries"), (["--only", "x"], "no entry x"), (["numpy"], "--add NAME"), (["--add", "../x"], "plain")],
+    [
+        ([], "has no entries"),
+        (["--only", "x"], "no entry x"),
+        (["numpy"], "--add NAME"),
+        (["--add", "../x"], "plain"),
+    ],
 )
 def test_refusals(tmp_path, arguments, message):
     result = envfix("catalog", "build", tmp_path / "new", *arguments)

@@ -13,17 +13,43 @@ def detect(env):
 
 
 def test_a_healthy_node(nvml):
-    links = {"gpu0_nvlinks": "1111", "gpu1_nvlinks": "0000", "gpu2_nvlinks": "", "gpu0_ancestor": 10, "gpu1_p2p": 1}
-    env = nvml("535.104.05", "A100", "A100", "A100", gpu1_process="4242 1048576", gpu0_remaps="2 1 0 0", **links)
+    links = {
+        "gpu0_nvlinks": "1111",
+        "gpu1_nvlinks": "0000",
+        "gpu2_nvlinks": "",
+        "gpu0_ancestor": 10,
+        "gpu1_p2p": 1,
+    }
+    env = nvml(
+        "535.104.05",
+        "A100",
+        "A100",
+        "A100",
+        gpu1_process="4242 1048576",
+        gpu0_remaps="2 1 0 0",
+        **links,
+    )
     result = detect(env)
     profile = result.json
     assert (result.code, profile["verdict"], profile["schema"]) == (0, "pass", 1)
-    assert (profile["driver"], profile["cuda"], profile["hostname"]) == ("535.104.05", "12.2", os.uname().nodename)
+    assert (profile["driver"], profile["cuda"], profile["hostname"]) == (
+        "535.104.05",
+        "12.2",
+        os.uname().nodename,
+    )
     first, second, _ = profile["gpus"]
     assert (first["name"], first["uuid"]) == ("NVIDIA A100-SXM4-80GB", "GPU-0a0b")
-    assert (first["compute_capability"], first["memory_bytes"], first["remapped_rows"]) == ("8.0", 80 << 30, 3)
+    assert (first["compute_capability"], first["memory_bytes"], first["remapped_rows"]) == (
+        "8.0",
+        80 << 30,
+        3,
+    )
     assert second["processes"] == [{"pid": 4242, "memory_bytes": 1 << 20}]
-    assert [(link["peer_access"], link["nvlinks"]) for link in profile["links"]] == [(True, 4), (True, 0), (False, 0)]
+    assert [(link["peer_access"], link["nvlinks"]) for link in profile["links"]] == [
+        (True, 4),
+        (True, 0),
+        (False, 0),
+    ]
     assert profile["limits"]["open_files"] == resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     table = envfix("detect", env=env).out
     assert "  GPU 0     .     NV4   P2P\n" in table
@@ -32,13 +58,20 @@ def test_a_healthy_node(nvml):
 
 
 def test_links_through_a_switch_count_for_every_pair(nvml):
-    profile = detect(nvml("580.65.06", "H100", "H100", gpu0_nvlinks="s" * 18, gpu1_nvlinks="s" * 18)).json
+    profile = detect(
+        nvml("580.65.06", "H100", "H100", gpu0_nvlinks="s" * 18, gpu1_nvlinks="s" * 18)
+    ).json
     assert profile["links"][0]["nvlinks"] == 18
 
 
 def test_no_driver_is_a_normal_answer(no_driver):
     result = detect(no_driver)
-    assert (result.code, result.json["driver"], result.json["gpus"], result.json["verdict"]) == (0, None, [], "pass")
+    assert (result.code, result.json["driver"], result.json["gpus"], result.json["verdict"]) == (
+        0,
+        None,
+        [],
+        "pass",
+    )
 
 
 def test_what_a_driver_or_gpu_lacks_is_unknown_with_a_reason(nvml):
@@ -47,7 +80,10 @@ def test_what_a_driver_or_gpu_lacks_is_unknown_with_a_reason(nvml):
     assert result.json["verdict"] == "pass"
     assert (gpu["memory_bytes"], gpu["fabric"], gpu["remap_pending"]) == (None, None, None)
     assert gpu["unknown"]["fabric"] == "NVML: Function Not Found"
-    assert (gpu["throttling"], gpu["processes"][0]["pid"]) == (["power-cap"], 7)  # through the older calls
+    assert (gpu["throttling"], gpu["processes"][0]["pid"]) == (
+        ["power-cap"],
+        7,
+    )  # through the older calls
 
 
 @pytest.mark.parametrize(
@@ -69,10 +105,16 @@ def test_what_a_driver_or_gpu_lacks_is_unknown_with_a_reason(nvml):
 def test_a_fault_is_a_finding_and_the_rest_is_still_reported(nvml, setting, cause, verdict):
     env = nvml("535.104.05", "A100", "A100", **setting)
     result = detect(env)
-    assert (result.causes[0], result.json["verdict"], result.code) == (cause, verdict, int(verdict == "fail"))
+    assert (result.causes[0], result.json["verdict"], result.code) == (
+        cause,
+        verdict,
+        int(verdict == "fail"),
+    )
     assert result.json["glibc"]
     assert result.json["limits"]["shm_bytes"]
-    assert "init" in setting or (result.json["gpus"][0]["fault"] is None and "GPU 1" in result.evidence)
+    assert "init" in setting or (
+        result.json["gpus"][0]["fault"] is None and "GPU 1" in result.evidence
+    )
     strict = envfix("detect", "--strict", env=env)
     assert strict.code == 1
     assert verdict.upper() in strict.out.splitlines()[-1]
@@ -87,7 +129,10 @@ def test_a_call_that_never_returns_hides_neither_that_gpu_nor_the_next(nvml):
 
 
 def test_a_hidden_gpus_fault_is_not_this_jobs(nvml):
-    result = detect(nvml("535.104.05", "A100", "3090", "V100", gpu0_handle="!15") | {"CUDA_VISIBLE_DEVICES": "2,1"})
+    result = detect(
+        nvml("535.104.05", "A100", "3090", "V100", gpu0_handle="!15")
+        | {"CUDA_VISIBLE_DEVICES": "2,1"}
+    )
     assert [gpu["index"] for gpu in result.json["gpus"]] == [2, 1]
     assert (result.code, result.json["hidden_gpus"]) == (0, 1)
 
@@ -95,10 +140,15 @@ def test_a_hidden_gpus_fault_is_not_this_jobs(nvml):
 def test_mig_slices(nvml):
     env = nvml("535.104.05", "A100", gpu0_mig=1, gpu0_slots="02")
     assert detect(env).json["gpus"][0]["mig_slices"] == ["MIG-101", "MIG-103"]
-    assert detect(env | {"CUDA_VISIBLE_DEVICES": "MIG-103"}).json["gpus"][0]["mig_slices"] == ["MIG-103"]
+    assert detect(env | {"CUDA_VISIBLE_DEVICES": "MIG-103"}).json["gpus"][0]["mig_slices"] == [
+        "MIG-103"
+    ]
 
 
 def test_modules_in_the_working_folder_are_not_imported(nvml, tmp_path):
     for name in ("json", "pynvml", "threading"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit(9)")
-    assert envfix("detect", "--json", env=nvml("535.104.05", "A100"), cwd=tmp_path).json["driver"] == "535.104.05"
+    assert (
+        envfix("detect", "--json", env=nvml("535.104.05", "A100"), cwd=tmp_path).json["driver"]
+        == "535.104.05"
+    )

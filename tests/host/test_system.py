@@ -61,7 +61,11 @@ def test_v1_on_a_hybrid_host_and_in_a_container(tree, mounted, folder):
             f"sys/fs/cgroup/cpu,cpuacct/{folder}cpu.cfs_period_us": 100000,
         }
     )
-    assert (cgroup.memory_limit(root), cgroup.cpu_quota(root), cgroup.oom_kills(root)) == (2 * GIB, None, None)
+    assert (cgroup.memory_limit(root), cgroup.cpu_quota(root), cgroup.oom_kills(root)) == (
+        2 * GIB,
+        None,
+        None,
+    )
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,9 @@ def test_v1_on_a_hybrid_host_and_in_a_container(tree, mounted, folder):
 )
 def test_without_a_cgroup_limit(tree, environ, expected):
     files = {"proc/self/mountinfo": V1.format("/"), "proc/self/cgroup": "4:memory:/\n"}
-    limits = host(tree(files | {"sys/fs/cgroup/memory/memory.limit_in_bytes": 9223372036854771712}), environ).limits
+    limits = host(
+        tree(files | {"sys/fs/cgroup/memory/memory.limit_in_bytes": 9223372036854771712}), environ
+    ).limits
     assert (limits.memory_bytes, limits.memory_source) == expected
 
 
@@ -85,15 +91,23 @@ def test_a_library_without_its_module_is_a_fault_only_where_there_are_gpus(tree,
     assert host(tree(files), state="not-loaded").driver_state == state
 
 
-@pytest.mark.parametrize(("kind", "expected"), [(None, "off"), ("identity", "passthrough"), ("DMA-FQ", "on")])
+@pytest.mark.parametrize(
+    ("kind", "expected"), [(None, "off"), ("identity", "passthrough"), ("DMA-FQ", "on")]
+)
 def test_iommu(tree, kind, expected):
-    assert host(tree(ON_BUS | ({f"{GPU}/iommu_group/type": kind} if kind else {}))).iommu == expected
+    assert (
+        host(tree(ON_BUS | ({f"{GPU}/iommu_group/type": kind} if kind else {}))).iommu == expected
+    )
 
 
 def test_container_and_wsl(tree):
-    found = host(tree({"run/.containerenv": "", "dev/dxg": "", "proc/cpuinfo": "flags\t: fpu hypervisor\n"}))
+    found = host(
+        tree({"run/.containerenv": "", "dev/dxg": "", "proc/cpuinfo": "flags\t: fpu hypervisor\n"})
+    )
     assert (found.container, found.wsl, found.virtual_machine) == ("podman", True, True)
 
 
 def test_python_passes_over_a_missing_tmpdir(tree, tmp_path):
-    assert host(tree({}), {"TMPDIR": str(tmp_path / "missing"), "TEMP": str(tmp_path)}).limits.tmpdir == str(tmp_path)
+    assert host(
+        tree({}), {"TMPDIR": str(tmp_path / "missing"), "TEMP": str(tmp_path)}
+    ).limits.tmpdir == str(tmp_path)

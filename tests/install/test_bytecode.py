@@ -18,25 +18,37 @@ def library(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize(("text", "later"), [("print(1)", 0), ("print(1)", 1), ("print(22)", 1), ("print(2)", 60)])
+@pytest.mark.parametrize(
+    ("text", "later"), [("print(1)", 0), ("print(1)", 1), ("print(22)", 1), ("print(2)", 60)]
+)
 def test_shipped_bytecode_is_kept_only_if_it_is_that_of_the_source(tmp_path, library, text, later):
     source = library / "shipped.py"
     source.write_text("print(1)")
     os.utime(source, (1e9, 1e9))
     cached = tmp_path / "in the cache"
-    os.link(py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP), cached)
+    os.link(
+        py_compile.compile(source, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP),
+        cached,
+    )
     before = cached.read_bytes()
     source.write_text(text)
     os.utime(source, (1e9, 1e9 + later))
     compile_bytecode(tmp_path)
-    done = subprocess.run([sys.executable, "-Bv", "-c", "import shipped"], cwd=library, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-Bv", "-c", "import shipped"], cwd=library, capture_output=True, text=True
+    )
     assert f"print({done.stdout.strip()})" == text
     assert f"matches {source}" in done.stderr
     assert cached.read_bytes() == before
 
 
 def test_test_suites_are_left_out_and_a_file_that_does_not_compile_stops_nothing(tmp_path, library):
-    for name, text in (("a/tests/test_a.py", ""), ("a/testing/b.py", ""), ("a/c.py", ""), ("a/old.py", "print 1")):
+    for name, text in (
+        ("a/tests/test_a.py", ""),
+        ("a/testing/b.py", ""),
+        ("a/c.py", ""),
+        ("a/old.py", "print 1"),
+    ):
         (library / name).parent.mkdir(parents=True, exist_ok=True)
         (library / name).write_text(text)
     compile_bytecode(tmp_path)

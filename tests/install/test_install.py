@@ -28,7 +28,9 @@ class Site:
 
     def start(self, lock):
         command = [ENVFIX, "install", lock, "-p", self.prefix]
-        return subprocess.Popen(command, env=environment(self.env), stderr=subprocess.PIPE, start_new_session=True)
+        return subprocess.Popen(
+            command, env=environment(self.env), stderr=subprocess.PIPE, start_new_session=True
+        )
 
     def tool(self, version, **files):
         script = f'#!/bin/sh\necho {version} "{PLACEHOLDER}"\n'
@@ -50,9 +52,14 @@ def site(tmp_path, no_driver):
 
 
 def test_it_links_for_the_final_path_and_says_how_to_activate(site):
-    hooks = {"etc/conda/activate.d/a.sh": "export HOOKED=yes", "etc/conda/env_vars.d/a.json": '{"SET": "$(a) b"}'}
+    hooks = {
+        "etc/conda/activate.d/a.sh": "export HOOKED=yes",
+        "etc/conda/env_vars.d/a.json": '{"SET": "$(a) b"}',
+    }
     result = site.install(site.lock(site.tool("1", **hooks)))
-    line = next(line for line in result.out.splitlines() if line.startswith("activate: ")).removeprefix("activate: ")
+    line = next(
+        line for line in result.out.splitlines() if line.startswith("activate: ")
+    ).removeprefix("activate: ")
     shell = subprocess.check_output(["bash", "-c", f'{line}; tool; echo "$HOOKED $SET"'], text=True)
     assert shell == f"1 {site.prefix}\nyes $(a) b\n"
     assert "conda activate" in result.out
@@ -84,11 +91,19 @@ def test_an_update_keeps_what_the_user_added_unless_the_lock_replaces_it(site):
         info.mkdir(parents=True)
         (info / "INSTALLER").write_text("pip")
         (info.parent / f"{name}.py").write_text("pip's")
-        (info / "RECORD").write_text(f"{name}.py,,\n{info.name}/INSTALLER,,\n{info.name}/RECORD,,\n")
+        (info / "RECORD").write_text(
+            f"{name}.py,,\n{info.name}/INSTALLER,,\n{info.name}/RECORD,,\n"
+        )
     (site.prefix / "notes.txt").write_text("mine")
-    result = site.install(site.lock(site.tool("2", **{f"{SITE}/replaced.py": "conda's", "lib/python3.11/os.py": ""})))
+    result = site.install(
+        site.lock(site.tool("2", **{f"{SITE}/replaced.py": "conda's", "lib/python3.11/os.py": ""}))
+    )
     assert site.says().startswith("2 ")
-    assert {path.name for path in (site.prefix / SITE).iterdir()} == {"kept.py", "kept-1.dist-info", "replaced.py"}
+    assert {path.name for path in (site.prefix / SITE).iterdir()} == {
+        "kept.py",
+        "kept-1.dist-info",
+        "replaced.py",
+    }
     assert (site.prefix / "notes.txt").read_text() == "mine"
     assert not (site.prefix / "share/only-in-1").exists()
     assert "replaced-1" in result.err
@@ -111,7 +126,12 @@ def test_a_wrong_hash_is_refused_every_time(site, http):
 def test_a_failed_update_leaves_the_old_environment_and_a_rerun_finishes(site, fault):
     site.install(site.lock(site.tool("1")))
     with serving(site.root / "served") as server:
-        lock = site.lock(*(site.over_http(line, server) for line in (site.channel.add("data", "1"), site.tool("2"))))
+        lock = site.lock(
+            *(
+                site.over_http(line, server)
+                for line in (site.channel.add("data", "1"), site.tool("2"))
+            )
+        )
         server.faults["tool-2"] = fault
         result = site.install(lock)
         assert result.code == 3
@@ -145,7 +165,9 @@ def test_killed_at_the_last_moment_it_does_not_look_complete_and_the_old_one_com
     site.install(site.lock(site.tool("2", **{"bin/.tool-post-link.sh": "kill -9 $PPID"})))
     assert not (site.prefix / "conda-meta/history").exists()
     assert "was interrupted" in envfix("burnin", "-p", site.prefix).err
-    failing = site.install(site.lock(site.tool("3", **{"bin/.tool-post-link.sh": "echo no licence >&2; exit 1"})))
+    failing = site.install(
+        site.lock(site.tool("3", **{"bin/.tool-post-link.sh": "echo no licence >&2; exit 1"}))
+    )
     assert failing.code == 3
     assert "no licence" in failing.err
     assert site.says().startswith("1 ")
@@ -154,7 +176,9 @@ def test_killed_at_the_last_moment_it_does_not_look_complete_and_the_old_one_com
 
 def test_two_installs_at_once_take_turns(site):
     slow = {"bin/.tool-post-link.sh": "sleep 1"}
-    processes = [site.start(site.lock(site.tool(version, **slow), name=version)) for version in "12"]
+    processes = [
+        site.start(site.lock(site.tool(version, **slow), name=version)) for version in "12"
+    ]
     assert [process.wait(60) for process in processes] == [0, 0]
     (record,) = site.prefix.glob("conda-meta/*.json")
     assert site.says().startswith(json.loads(record.read_text())["version"] + " ")
@@ -199,14 +223,18 @@ def test_a_folder_that_is_no_environment_is_left_alone(site):
 def test_what_rules_it_out_is_found_before_any_download(site, header, subdir, code, message):
     with serving(site.root / "served") as server:
         result = site.install(
-            site.lock(site.over_http(site.tool("1"), server).replace("linux-64", subdir), header=header)
+            site.lock(
+                site.over_http(site.tool("1"), server).replace("linux-64", subdir), header=header
+            )
         )
     assert (result.code, server.requests, site.prefix.exists()) == (code, [], False)
     assert message in result.err
 
 
 def test_glibc_is_checked_for_another_tools_lock_too(site):
-    result = site.install(site.lock(site.channel.add("tool", "1", depends=["__glibc >=2.99,<3.0.a0"])))
+    result = site.install(
+        site.lock(site.channel.add("tool", "1", depends=["__glibc >=2.99,<3.0.a0"]))
+    )
     assert (result.code, site.prefix.exists()) == (1, False)
 
 

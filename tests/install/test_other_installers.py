@@ -24,13 +24,22 @@ def tools(real_env):
 def locks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("locks")
     for name in ("env.lock", "conda-lock.yml"):  # the smallest real stack
-        assert envfix("lock", "--gpus", "0", "--torch", "1.6", "--python", "3.6", "-o", folder / name).code == 0
+        assert (
+            envfix(
+                "lock", "--gpus", "0", "--torch", "1.6", "--python", "3.6", "-o", folder / name
+            ).code
+            == 0
+        )
     return folder
 
 
 def run(*command):
     cache = REPOSITORY / ".cache"
-    places = {"CONDA_PKGS_DIRS": cache / "conda", "MAMBA_ROOT_PREFIX": cache / "mamba", "CONDA_REGISTER_ENVS": "false"}
+    places = {
+        "CONDA_PKGS_DIRS": cache / "conda",
+        "MAMBA_ROOT_PREFIX": cache / "mamba",
+        "CONDA_REGISTER_ENVS": "false",
+    }
     if bundle := os.environ.get("SSL_CERT_FILE"):  # conda and micromamba bring their own
         places |= {"CONDA_SSL_VERIFY": bundle, "MAMBA_SSL_VERIFY": bundle}
     done = subprocess.run(command, env=environment(places), capture_output=True, text=True)
@@ -51,7 +60,10 @@ def test_every_installer_makes_the_same_working_environment(tools, locks, tmp_pa
     run(*commands[tool])
     expected = {f"{one.name}-{one.version}-{one.build}" for one in read_lock(lock).stack.packages}
     assert {path.stem for path in prefix.glob("conda-meta/*.json")} == expected
-    assert run(prefix / "bin/python", "-c", "import torch; print(torch.ones(2).sum().item())") == "2.0\n"
+    assert (
+        run(prefix / "bin/python", "-c", "import torch; print(torch.ones(2).sum().item())")
+        == "2.0\n"
+    )
     if tool == "envfix":
         exported = tmp_path / "exported.txt"
         exported.write_text(run(tools / "conda", "list", "-p", prefix, "--explicit", "--sha256"))

@@ -17,9 +17,16 @@ pytestmark = pytest.mark.network
 def site(tmp_path_factory):
     root = tmp_path_factory.mktemp("site")
     index = WheelIndex(root / "pypi")
-    for name, version in (("torch", "2.2.2"), ("numpy", "1.26.4"), ("tool", "1.0"), ("other", "1.0")):
+    for name, version in (
+        ("torch", "2.2.2"),
+        ("numpy", "1.26.4"),
+        ("tool", "1.0"),
+        ("other", "1.0"),
+    ):
         index.add(name, version)
-    index.add_source("fused", "1.0", source_tree(root / "fused", "fused", "import torch"), static=True)
+    index.add_source(
+        "fused", "1.0", source_tree(root / "fused", "fused", "import torch"), static=True
+    )
     with serving(root) as server:
         server.password = b"me:hunter2"
         address = server.url.replace("//", "//me:hunter2@") + "/pypi"
@@ -33,11 +40,21 @@ def test_a_project_from_lock_to_update(site, tmp_path, no_driver):
     def lock(text, output):
         (tmp_path / "requirements.txt").write_text(text)
         target = ["--gpu-model", "A100", "--driver", "535", "--python", "3.11"]
-        assert envfix("lock", "-f", "requirements.txt", *target, "-o", output, cwd=tmp_path, env=env).code == 0
+        assert (
+            envfix(
+                "lock", "-f", "requirements.txt", *target, "-o", output, cwd=tmp_path, env=env
+            ).code
+            == 0
+        )
         return tmp_path / output
 
     def imports(*names):
-        return subprocess.run([prefix / "bin/python", "-c", f"import {', '.join(names)}"], cwd="/").returncode == 0
+        return (
+            subprocess.run(
+                [prefix / "bin/python", "-c", f"import {', '.join(names)}"], cwd="/"
+            ).returncode
+            == 0
+        )
 
     source_tree(tmp_path / "mine", "mine")
     first = lock("torch==2.2.2\ntool\nfused\n-e ./mine\n", "env.lock")
@@ -45,7 +62,12 @@ def test_a_project_from_lock_to_update(site, tmp_path, no_driver):
     assert envfix("install", first, "-p", prefix, env=env).code == 0
     assert imports("torch", "tool", "fused", "mine")
     assert "already holds" in envfix("install", first, "-p", prefix, env=env).out
-    assert subprocess.run([Path(sys.executable).with_name("uv"), "pip", "check", "-q", "-p", prefix]).returncode == 0
+    assert (
+        subprocess.run(
+            [Path(sys.executable).with_name("uv"), "pip", "check", "-q", "-p", prefix]
+        ).returncode
+        == 0
+    )
 
     second = lock("torch==2.2.2\nother\n", "conda-lock.yml")
     tampered = tmp_path / "tampered.lock"
@@ -54,7 +76,9 @@ def test_a_project_from_lock_to_update(site, tmp_path, no_driver):
     for fault in (500, 401, "cut"):
         site.faults["other-1.0"] = fault
         failures.append(envfix("install", second, "-p", prefix, env=env))
-    assert [(one.code, site.url in one.err, "hunter2" in one.err) for one in failures] == [(3, True, False)] * 4
+    assert [(one.code, site.url in one.err, "hunter2" in one.err) for one in failures] == [
+        (3, True, False)
+    ] * 4
     assert imports("tool")
 
     site.faults.clear()

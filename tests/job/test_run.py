@@ -19,7 +19,9 @@ def command(job, *options):
 
 
 def run(job, *options, env=None, **more):
-    return subprocess.run(command(job, *options), env=environment(env), capture_output=True, timeout=120, **more)
+    return subprocess.run(
+        command(job, *options), env=environment(env), capture_output=True, timeout=120, **more
+    )
 
 
 @pytest.mark.parametrize("ending", ["pass", "sys.exit(42)", "os.kill(os.getpid(), 11)"])
@@ -29,7 +31,12 @@ def test_input_output_variables_and_exit_code_are_the_same_as_without_it(tmp_pat
     data, outcomes = random.Random(0).randbytes(300000), []
     for arguments in ([sys.executable, "-c", job], command(job)):
         with (tmp_path / "out").open("wb") as file:
-            done = subprocess.run(arguments, input=data, stdout=file if to_file else subprocess.PIPE, env=environment())
+            done = subprocess.run(
+                arguments,
+                input=data,
+                stdout=file if to_file else subprocess.PIPE,
+                env=environment(),
+            )
         outcomes.append((done.returncode, done.stdout or (tmp_path / "out").read_bytes()))
     assert outcomes[0] == outcomes[1]
 
@@ -47,7 +54,11 @@ def test_on_a_terminal_the_job_has_one_and_gets_one_ctrl_c():
     job = "import os, signal, time; signal.signal(2, lambda *_: print('caught')); print('ready', os.isatty(1), os.isatty(2)); time.sleep(2)"
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
-        ["setsid", "--ctty", *command(job)], stdin=theirs, stdout=theirs, stderr=theirs, env=environment()
+        ["setsid", "--ctty", *command(job)],
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        env=environment(),
     )
     shown = b""
     while b"ready True True\r\n" not in shown:
@@ -61,7 +72,10 @@ def test_the_job_outlives_envfix_and_its_faults(tmp_path):
     job = "import os, time; os.kill(os.getppid(), 9); time.sleep(0.5); print('finished')"
     with (tmp_path / "out").open("wb") as file:
         subprocess.run(
-            command(job), stdout=file, stderr=file, env=environment({"ENVFIX_ADVISORIES": "/no/such/folder"})
+            command(job),
+            stdout=file,
+            stderr=file,
+            env=environment({"ENVFIX_ADVISORIES": "/no/such/folder"}),
         )
     wait_for(lambda: "finished" in (tmp_path / "out").read_text(), timeout=20)
 
@@ -74,7 +88,11 @@ def test_a_missing_command():
     ("job", "megabytes", "causes"),
     [
         ("raise KeyError(3)", 4000, ["user-code"]),
-        ("import os, time; time.sleep(1); os.kill(os.getpid(), 9)", 4000, ["killed", "host-oom (possible)"]),
+        (
+            "import os, time; time.sleep(1); os.kill(os.getpid(), 9)",
+            4000,
+            ["killed", "host-oom (possible)"],
+        ),
         (
             "import os, time; kept = b'x' * (95 << 20); time.sleep(3); os.kill(os.getpid(), 9)",
             110,
@@ -102,7 +120,9 @@ def test_a_quiet_job_that_moves_is_not_stalled():
 
 @pytest.mark.network
 def test_the_rank_that_skips_a_collective_is_named(modern, tmp_path, needs, no_driver):
-    needs(os.geteuid() == 0 or not os.path.exists("/proc/sys/kernel/yama"), "leave to trace processes")
+    needs(
+        os.geteuid() == 0 or not os.path.exists("/proc/sys/kernel/yama"), "leave to trace processes"
+    )
     (tmp_path / "job.py").write_text("""\
 import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -112,7 +132,17 @@ if dist.get_rank() == 0:
 time.sleep(600)
 """)
     torchrun = ["torchrun", "--standalone", "--nproc-per-node=2", tmp_path / "job.py"]
-    result = envfix("run", "-p", modern, "--stall-timeout", "5", "--kill-on-stall", "--", *torchrun, env=no_driver)
+    result = envfix(
+        "run",
+        "-p",
+        modern,
+        "--stall-timeout",
+        "5",
+        "--kill-on-stall",
+        "--",
+        *torchrun,
+        env=no_driver,
+    )
     assert result.code != 0
     assert "rank 1 is the odd one: it is in <module> (job.py:6)" in result.err
     assert "rank 0 is the odd one" not in result.err

@@ -25,7 +25,9 @@ def use_likeness(likeness):
 def lock(db, models, driver, *specs, gpus=2, glibc="2.36", **pins):
     target = TargetOptions((), tuple(models), driver, glibc)
     return make_lock(
-        db, Request(specs, gpus=gpus, target=target, torch_from="conda-forge", **pins), target_hosts(db, target, None)
+        db,
+        Request(specs, gpus=gpus, target=target, torch_from="conda-forge", **pins),
+        target_hosts(db, target, None),
     )
 
 
@@ -102,14 +104,20 @@ def test_a_build_newer_than_the_database_is_judged_by_its_toolkit(db, tmp_path, 
 
 def test_an_advisory_is_steered_around_and_named(db):
     locked = lock(db, ["A100"], "535", gpus=0, torch="2.1")
-    assert (versions(locked)["numpy"], locked.lock.header["advisories-avoided"]) == ("1.26.4", "torch-numpy2-abi")
+    assert (versions(locked)["numpy"], locked.lock.header["advisories-avoided"]) == (
+        "1.26.4",
+        "torch-numpy2-abi",
+    )
 
 
 def test_a_pin_that_forces_a_known_bug_is_refused_unless_allowed(db):
     with pytest.raises(Unfit) as refusal:
         lock(db, ["A100"], "535", gpus=0, python="3.6.5")
     assert "--allow python-signal-32-glibc" in refusal.value.hint
-    assert versions(lock(db, ["A100"], "535", gpus=0, python="3.6.5", glibc="2.27"))["python"] == "3.6.5"
+    assert (
+        versions(lock(db, ["A100"], "535", gpus=0, python="3.6.5", glibc="2.27"))["python"]
+        == "3.6.5"
+    )
     allowed = lock(db, ["A100"], "535", gpus=0, python="3.6.5", allow=("python-signal-32-glibc",))
     assert allowed.lock.header["advisories-met"] == "python-signal-32-glibc"
 
@@ -121,7 +129,18 @@ def test_a_pin_that_forces_a_known_bug_is_refused_unless_allowed(db):
         min_size=1,
         max_size=3,
     ),
-    st.sampled_from(["418.39", "450.80.02", "470.82.01", "520.61.05", "535.54.03", "570.26", "580.65.06", "610.43"]),
+    st.sampled_from(
+        [
+            "418.39",
+            "450.80.02",
+            "470.82.01",
+            "520.61.05",
+            "535.54.03",
+            "570.26",
+            "580.65.06",
+            "610.43",
+        ]
+    ),
     st.sampled_from(["2.17", "2.28"]),
     st.integers(1, 8),
 )
@@ -133,8 +152,15 @@ def test_a_lock_is_never_cpu_and_never_misfits(db, capabilities, driver, glibc, 
         return
     (host,) = target_hosts(db, TargetOptions((), tuple(capabilities), driver, glibc), None)
     assert locked.lock.stack.named("pytorch")[0].build.startswith("cuda")
-    assert not [found for found in stack_fit(db, host, locked.lock.stack, gpus)[0] if found.severity == "error"]
-    assert lock(db, capabilities[::-1], driver, gpus=gpus, glibc=glibc).lock.packages == locked.lock.packages
+    assert not [
+        found
+        for found in stack_fit(db, host, locked.lock.stack, gpus)[0]
+        if found.severity == "error"
+    ]
+    assert (
+        lock(db, capabilities[::-1], driver, gpus=gpus, glibc=glibc).lock.packages
+        == locked.lock.packages
+    )
 
 
 class TestCommand:
@@ -148,7 +174,9 @@ class TestCommand:
     @pytest.fixture
     def profile(self, tmp_path):
         def write(name, env):
-            (tmp_path / name).write_text(json.dumps(envfix("detect", "--json", env=env).json | {"hostname": name}))
+            (tmp_path / name).write_text(
+                json.dumps(envfix("detect", "--json", env=env).json | {"hostname": name})
+            )
             return ["--host", tmp_path / name]
 
         return write
@@ -184,13 +212,20 @@ class TestCommand:
         ]
         result = run(*hosts)
         assert (result.code, result.out) == (1, "")
-        assert [name in result.err for name in ("(kepler)", "(ampere)", "(blackwell)")] == [True, False, True]
+        assert [name in result.err for name in ("(kepler)", "(ampere)", "(blackwell)")] == [
+            True,
+            False,
+            True,
+        ]
         assert "/pytorch-2.11.0-cuda129" in run(*hosts[2:]).out
 
     def test_the_same_bytes_whatever_the_limits_or_the_order(self, run, nvml, profile):
         first = profile("a", nvml("535.104.05", "A100")), profile("b", nvml("580.65.06", "H100"))
         limited = {"SLURM_MEM_PER_NODE": "100"}
-        second = profile("c", nvml("580.65.06", "H100") | limited), profile("d", nvml("535.104.05", "A100") | limited)
+        second = (
+            profile("c", nvml("580.65.06", "H100") | limited),
+            profile("d", nvml("535.104.05", "A100") | limited),
+        )
         assert run(*first[0], *first[1]).out == run(*second[0], *second[1]).out != ""
 
     def test_a_failure_leaves_the_old_lock(self, run, tmp_path):

@@ -10,7 +10,17 @@ from envfix.lock.backends.dead_ends import DeadEnds
 from envfix.stack.model import Package
 from support.channel import Channel
 
-SPECS = ["b", "b >=2", "c <2", "c", "a", "missing", "__glibc >=2.17,<3.0.a0", "__glibc >=2.28", "__unix"]
+SPECS = [
+    "b",
+    "b >=2",
+    "c <2",
+    "c",
+    "a",
+    "missing",
+    "__glibc >=2.17,<3.0.a0",
+    "__glibc >=2.28",
+    "__unix",
+]
 BUILDS = [("a", "1"), ("b", "1"), ("b", "2"), ("c", "1"), ("c", "2")]
 
 

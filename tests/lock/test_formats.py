@@ -24,19 +24,31 @@ def make(names, note="a note"):
 
 @settings(max_examples=60)
 @given(
-    st.lists(st.from_regex(r"[a-z_][a-z0-9_.-]{0,8}", fullmatch=True), min_size=1, max_size=4, unique=True),
+    st.lists(
+        st.from_regex(r"[a-z_][a-z0-9_.-]{0,8}", fullmatch=True),
+        min_size=1,
+        max_size=4,
+        unique=True,
+    ),
     st.text().map(one_line).map(str.strip),
     st.sampled_from(Format),
 )
 def test_a_lock_comes_back_as_it_was_written(names, note, form):
     lock = make(names, note)
     read = formats.parse(formats.render(lock, form), "lock")
-    assert (read.stack, read.digest, read.header, read.platform) == (lock.stack, lock.digest, lock.header, "linux-64")
+    assert (read.stack, read.digest, read.header, read.platform) == (
+        lock.stack,
+        lock.digest,
+        lock.header,
+        "linux-64",
+    )
 
 
 @pytest.mark.parametrize("form", Format)
 def test_a_lock_cut_anywhere_is_refused(form):
-    text = formats.render(make(["a", "b"]), form).rstrip().removesuffix("alse")  # to pydantic, "f" is false too
+    text = (
+        formats.render(make(["a", "b"]), form).rstrip().removesuffix("alse")
+    )  # to pydantic, "f" is false too
     for length in range(len(text)):
         with pytest.raises(BadInput):
             formats.parse(text[:length], "lock")
@@ -65,7 +77,10 @@ def test_as_people_save_it(tmp_path, form, saved):
         ("numpy\n", "is not a lock"),
         (f"@EXPLICIT\n{BASE}/a-1-0.conda\n", "line 2: a-1-0.conda has no hash"),
         (f"@EXPLICIT\n{BASE}/..%2F..%2Fa-1-0.conda#{'0' * 64}\n", "line 2: not the address"),
-        (f"@EXPLICIT\n{BASE}/a-1-0.conda#{'0' * 64}\n{BASE}/a-2-0.conda#{'1' * 64}\n", "a more than once"),
+        (
+            f"@EXPLICIT\n{BASE}/a-1-0.conda#{'0' * 64}\n{BASE}/a-2-0.conda#{'1' * 64}\n",
+            "a more than once",
+        ),
         ("# envfix-lock: 2\n@EXPLICIT\n", "a newer envfix"),
     ],
 )
@@ -79,7 +94,9 @@ def test_credentials_stay_out(likeness, tmp_path, form):
     with serving(likeness.folder.parent) as server:
         channel = server.url.replace("//", "//user:hunter2@") + "/conda-forge"
         env = likeness.env | {"ENVFIX_CACHE_DIR": tmp_path}
-        result = envfix("lock", "--gpus", "0", "--channel", channel, "--format", form.value, env=env)
+        result = envfix(
+            "lock", "--gpus", "0", "--channel", channel, "--format", form.value, env=env
+        )
     assert f"{server.url}/conda-forge/linux-64/pytorch-" in result.out
     assert "hunter2" not in result.out + result.err
 
@@ -90,5 +107,7 @@ def test_offline_uses_the_index_of_an_earlier_run(likeness, tmp_path):
         assert envfix("lock", "--latest", "--gpus", "0", "--offline", env=env).code == 3
         online = envfix("lock", "--latest", "--gpus", "0", env=env)
         server.requests.clear()
-        assert envfix("lock", "--latest", "--gpus", "0", "--offline", env=env).out == online.out != ""
+        assert (
+            envfix("lock", "--latest", "--gpus", "0", "--offline", env=env).out == online.out != ""
+        )
         assert not server.requests

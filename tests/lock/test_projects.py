@@ -28,7 +28,10 @@ def site(tmp_path_factory, no_driver):
         ("tool", "1.0"),
         ("tool", "2.0"),
         ("needs-old-tool", "1.0", "tool<2"),
-        *(("torch", version, "nvidia-cublas-cu12", "jinja2") for version in ("2.2.2", "2.5.1", "2.8.0")),
+        *(
+            ("torch", version, "nvidia-cublas-cu12", "jinja2")
+            for version in ("2.2.2", "2.5.1", "2.8.0")
+        ),
         ("torchvision", "0.20.1", "torch==2.5.1"),
         ("torchvision", "0.25.0", "torch==2.10.0"),
         ("torchvision", "0.23.0", "torch==2.8.0"),
@@ -55,7 +58,9 @@ def site(tmp_path_factory, no_driver):
 def lock(site, tmp_path):
     def run(text, *arguments, name="requirements.txt", target=A100, env=None):
         (tmp_path / name).write_bytes(text.encode())
-        result = envfix("lock", "-f", name, *target, *arguments, cwd=tmp_path, env=site.env | (env or {}))
+        result = envfix(
+            "lock", "-f", name, *target, *arguments, cwd=tmp_path, env=site.env | (env or {})
+        )
         if result.code == 0:
             packages = formats.parse(result.out, "lock").stack.packages
             result.conda = {one.name: one.version for one in packages if one.build}
@@ -83,8 +88,17 @@ dependencies:
       - nvidia-cublas-cu12==12.1.3.1
 """
     result = lock(text, name="environment.yml")
-    assert (result.conda["pytorch"], result.conda["cuda-version"], result.pypi) == ("2.5.1", "11.8", {"tool": "1.0"})
-    for change in ("channel nvidia becomes", "pytorch-cuda=11.8 becomes", "_libgcc_mutex", "libcublas, nvidia-cublas"):
+    assert (result.conda["pytorch"], result.conda["cuda-version"], result.pypi) == (
+        "2.5.1",
+        "11.8",
+        {"tool": "1.0"},
+    )
+    for change in (
+        "channel nvidia becomes",
+        "pytorch-cuda=11.8 becomes",
+        "_libgcc_mutex",
+        "libcublas, nvidia-cublas",
+    ):
         assert change in result.err
     assert "skip such packages silently" in result.out
     hopper = lock(text, name="environment.yml", target=("--gpu-model", "H100", "--driver", "535"))
@@ -129,7 +143,9 @@ def test_a_python_that_the_pins_have_wheels_for_is_preferred(lock):
 def test_wheels_serve_where_conda_forge_cannot(lock, text, arguments, torch):
     result = lock(text, *arguments)
     assert (result.pypi["torch"], "pytorch" in result.conda) == (torch, False)
-    assert result.pypi["numpy"] == ("1.26.4" if torch.startswith("2.2") else "2.2.0")  # the same advisories apply
+    assert result.pypi["numpy"] == (
+        "1.26.4" if torch.startswith("2.2") else "2.2.0"
+    )  # the same advisories apply
 
 
 def test_pins_that_cannot_work_get_a_checked_change_that_relax_applies(lock):
@@ -152,7 +168,9 @@ def test_a_pin_that_forces_an_advisory(lock):
     assert refused.code == 1
     assert "--allow torch-numpy2-abi" in refused.err
     assert "numpy==2.2.0 (requirements.txt, line 2) becomes 1.26.4" in refused.err
-    assert lock("torch==2.2.2\nnumpy==2.2.0\n", "--allow", "torch-numpy2-abi").pypi["numpy"] == "2.2.0"
+    assert (
+        lock("torch==2.2.2\nnumpy==2.2.0\n", "--allow", "torch-numpy2-abi").pypi["numpy"] == "2.2.0"
+    )
 
 
 def test_a_package_that_imports_torch_to_build_is_explained(lock):
@@ -180,18 +198,34 @@ FILES = {
 
 @pytest.mark.parametrize("name", FILES)
 def test_the_same_lock_as_people_save_it(lock, name):
-    messy = FILES[name].replace("tool", "Tool").replace("torch", "Torch").replace("\n", "  # a comment\r\n\r\n")
+    messy = (
+        FILES[name]
+        .replace("tool", "Tool")
+        .replace("torch", "Torch")
+        .replace("\n", "  # a comment\r\n\r\n")
+    )
     assert (
-        lock(f"\ufeff(base) me@node:~$ cat {name}\r\n{messy}", name=name).out == lock(FILES[name], name=name).out != ""
+        lock(f"\ufeff(base) me@node:~$ cat {name}\r\n{messy}", name=name).out
+        == lock(FILES[name], name=name).out
+        != ""
     )
 
 
-def test_settings_files_give_mirrors_and_credentials_that_stay_out_of_the_lock(lock, site, tmp_path):
+def test_settings_files_give_mirrors_and_credentials_that_stay_out_of_the_lock(
+    lock, site, tmp_path
+):
     site.password, secret = b"me:hunter2", site.url.replace("//", "//me:hunter2@")
     (tmp_path / ".condarc").write_text(f"channel_alias: {secret}\n")
     (tmp_path / "pip.conf").write_text(f"[global]\nindex-url = {secret}/pypi\n")
-    env = {"CONDA_CHANNEL_ALIAS": "", "CONDARC": tmp_path / ".condarc", "PIP_CONFIG_FILE": tmp_path / "pip.conf"}
-    site.env, original = {name: value for name, value in site.env.items() if name != "PIP_INDEX_URL"}, site.env
+    env = {
+        "CONDA_CHANNEL_ALIAS": "",
+        "CONDARC": tmp_path / ".condarc",
+        "PIP_CONFIG_FILE": tmp_path / "pip.conf",
+    }
+    site.env, original = (
+        {name: value for name, value in site.env.items() if name != "PIP_INDEX_URL"},
+        site.env,
+    )
     try:
         result = lock("tool\n", env=env | {"ENVFIX_CACHE_DIR": tmp_path / "cache"})
     finally:

@@ -51,16 +51,23 @@ def test_every_format_as_people_paste_it(db, name, saved):
 def test_nvidia_smi(saved):
     host = parse_host(saved(SMI))
     assert (host.driver, host.cuda) == ("535.104.05", "12.2")
-    assert [name.lower() for name in host.gpus.values()] == ["nvidia a100-sxm4-80gb", "nvidia geforce ..."]
+    assert [name.lower() for name in host.gpus.values()] == [
+        "nvidia a100-sxm4-80gb",
+        "nvidia geforce ...",
+    ]
     assert parse_listing(saved(SMI)) is None
 
 
 def test_pip_freeze_inside_conda_does_not_show_whose_torch_it_is(db):
-    stack = parse_listing("six @ file:///home/conda/feedstock_root/build_artifacts/six_1/work\ntorch==2.1.0\n")
+    stack = parse_listing(
+        "six @ file:///home/conda/feedstock_root/build_artifacts/six_1/work\ntorch==2.1.0\n"
+    )
     assert build_in(db, stack, "linux-64").cuda is None
 
 
-@given(st.lists(st.sampled_from("".join([*TEXTS.values(), SMI]).splitlines()) | st.text(), max_size=8))
+@given(
+    st.lists(st.sampled_from("".join([*TEXTS.values(), SMI]).splitlines()) | st.text(), max_size=8)
+)
 def test_no_other_text_hides_a_package_or_breaks_the_reader(db, lines):
     text = "\n".join([*lines, "torchvision==0.16.0"])
     parse_host(text)

@@ -24,16 +24,40 @@ def texts(pins):
 
 def test_requirements(read, tmp_path):
     main = "-r more.txt\n--constraint=limits.txt\n-i https://index.example/simple\nA[b]>=1 \\\n  --hash=sha256:00\n-e .[dev]\n"
-    project = read({"requirements.txt": main, "more.txt": "c; python_version<'3.9'  # why", "limits.txt": "d<2"})
-    assert (texts(project.pypi), texts(project.constraints)) == (['c; python_version < "3.9"', "A[b]>=1"], ["d<2"])
+    project = read(
+        {
+            "requirements.txt": main,
+            "more.txt": "c; python_version<'3.9'  # why",
+            "limits.txt": "d<2",
+        }
+    )
+    assert (texts(project.pypi), texts(project.constraints)) == (
+        ['c; python_version < "3.9"', "A[b]>=1"],
+        ["d<2"],
+    )
     assert project.indexes.default == "https://index.example/simple"
-    assert [(one.path, one.editable, one.extras) for one in project.local] == [(tmp_path, True, "[dev]")]
+    assert [(one.path, one.editable, one.extras) for one in project.local] == [
+        (tmp_path, True, "[dev]")
+    ]
 
 
 def test_selectors(read):
-    lines = {"a": "linux", "b": "not linux", "c": "osx or linux and x86_64", "d": "not (unix or win)", "e": "see notes"}
-    text = "dependencies:\n" + "".join(f"  - {name}  # [{selector}]\n" for name, selector in lines.items())
-    assert texts(read({"environment.yml": text + "  - sel(win): f\n  - sel(unix): g\n"}).conda) == ["a", "c", "e", "g"]
+    lines = {
+        "a": "linux",
+        "b": "not linux",
+        "c": "osx or linux and x86_64",
+        "d": "not (unix or win)",
+        "e": "see notes",
+    }
+    text = "dependencies:\n" + "".join(
+        f"  - {name}  # [{selector}]\n" for name, selector in lines.items()
+    )
+    assert texts(read({"environment.yml": text + "  - sel(win): f\n  - sel(unix): g\n"}).conda) == [
+        "a",
+        "c",
+        "e",
+        "g",
+    ]
 
 
 def test_pyproject(read):
@@ -64,7 +88,11 @@ b = { git = "https://git.example/b", tag = "v1" }
         ("requirements.txt", "".join(f"a{number}\n" for number in range(2001)), "the limit"),
         ("environment.yml", "dependencies:\n  - a\n - b\n", "line 3"),
         ("environment.yml", "dependencies:\n  - a\n  - pip:\n    - b=1\n", "line 4: 'b=1' is not"),
-        ("environment.yml", "dependencies:\n  - a\n  - b>>1\n", "line 3: 'b>>1' is not a package spec"),
+        (
+            "environment.yml",
+            "dependencies:\n  - a\n  - b>>1\n",
+            "line 3: 'b>>1' is not a package spec",
+        ),
         ("environment.yml", "dependencies: a\n", "line 1: expected a list"),
         ("pyproject.toml", "[project]\ndependencies = [a]\n", "line 2"),
         ("pyproject.toml", '[project]\ndependencies = [\n"a b",\n]\n', "line 3: 'a b' is not"),
@@ -100,7 +128,10 @@ PIECES = [
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=400)
-@given(st.sampled_from(["a.txt", "a.yml"]), st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=8))
+@given(
+    st.sampled_from(["a.txt", "a.yml"]),
+    st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=8),
+)
 def test_any_file_is_read_or_refused_by_name(db, read, name, pieces):
     text = ("dependencies:\n  - " if name == "a.yml" else "") + "".join(pieces)
     try:

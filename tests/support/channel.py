@@ -28,13 +28,30 @@ class Channel:
 
     def add(self, name, version, build="0", depends=(), files=None):
         """Returns the package's line in an explicit lock. PLACEHOLDER in a file becomes the prefix."""
-        files = {path: text.encode() for path, text in (files or {f"share/{name}": version}).items()}
+        files = {
+            path: text.encode() for path, text in (files or {f"share/{name}": version}).items()
+        }
         number = int(re.search("[0-9]+$", build)[0])
-        index = {"name": name, "version": version, "build": build, "build_number": number, "depends": list(depends)}
+        index = {
+            "name": name,
+            "version": version,
+            "build": build,
+            "build_number": number,
+            "depends": list(depends),
+        }
         index["subdir"] = "linux-64"
         paths = [
-            {"_path": path, "path_type": "hardlink", "size_in_bytes": len(data), "sha256": _hash("sha256", data)}
-            | ({"prefix_placeholder": PLACEHOLDER, "file_mode": "text"} if PLACEHOLDER.encode() in data else {})
+            {
+                "_path": path,
+                "path_type": "hardlink",
+                "size_in_bytes": len(data),
+                "sha256": _hash("sha256", data),
+            }
+            | (
+                {"prefix_placeholder": PLACEHOLDER, "file_mode": "text"}
+                if PLACEHOLDER.encode() in data
+                else {}
+            )
             for path, data in files.items()
         ]
         files["info/index.json"] = json.dumps(index).encode()
@@ -65,12 +82,23 @@ def torch_channel(root):
     for cuda in ("11.2", "11.8", "12.0", "12.6", "12.9", "13.0"):
         channel.add("cuda-version", cuda)
     for name, versions in {
-        "cudnn": {"8.4.1.50": 11, "8.9.7.29": 11, "9.10.2.21": 12, "9.12.0.46": 12, "9.20.0.48": 13},
+        "cudnn": {
+            "8.4.1.50": 11,
+            "8.9.7.29": 11,
+            "9.10.2.21": 12,
+            "9.12.0.46": 12,
+            "9.20.0.48": 13,
+        },
         "nccl": {"2.14.3.1": 11, "2.22.3.1": 12, "2.29.2.1": 12, "2.29.3.1": 13},
     }.items():
         for version, major in versions.items():
             channel.add(name, version, depends=[f"cuda-version {major}.*"])
-    for name, version in (("numpy", "1.26.4"), ("numpy", "2.2.0"), ("jinja2", "3.1.2"), ("jinja2", "3.1.6")):
+    for name, version in (
+        ("numpy", "1.26.4"),
+        ("numpy", "2.2.0"),
+        ("jinja2", "3.1.2"),
+        ("jinja2", "3.1.6"),
+    ):
         channel.add(name, version, depends=["python"])
     for version, cuda, python, vision in [
         ("1.6.0", None, "3.6", None),
@@ -85,13 +113,21 @@ def torch_channel(root):
         ("2.14.1", None, "3.13", "0.29.1"),
     ]:
         variant = f"cuda{cuda.replace('.', '')}" if cuda else "cpu"
-        libraries = [f"cuda-version >={cuda},<{int(cuda[:2]) + 1}", "cudnn", "nccl", "__cuda"] if cuda else []
+        libraries = (
+            [f"cuda-version >={cuda},<{int(cuda[:2]) + 1}", "cudnn", "nccl", "__cuda"]
+            if cuda
+            else []
+        )
         libraries += ["cudnn >=8.9"] if cuda and version[0] == "2" else []
         libraries += ["__glibc >=2.28"] if version in ("2.10.0", "2.11.0") else []
         build = f"{variant}_py{python.replace('.', '')}_h0_303"
-        channel.add("pytorch", version, build, [f"python {python}.*", "numpy", "jinja2", *libraries])
+        channel.add(
+            "pytorch", version, build, [f"python {python}.*", "numpy", "jinja2", *libraries]
+        )
         if vision:
-            channel.add("torchvision", vision, build, ["pytorch", "python"])  # as loose as conda-forge's old ones
+            channel.add(
+                "torchvision", vision, build, ["pytorch", "python"]
+            )  # as loose as conda-forge's old ones
     return channel
 
 
@@ -111,7 +147,10 @@ class WheelIndex:
         with zipfile.ZipFile(self._place(name) / f"{stem}-{tag}.whl", "w") as wheel:
             wheel.writestr(f"{name.replace('-', '_')}.py", f"VERSION = {version!r}\n")
             wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(metadata) + "\n")
-            wheel.writestr(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
+            wheel.writestr(
+                f"{stem}.dist-info/WHEEL",
+                f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
+            )
             wheel.writestr(f"{stem}.dist-info/RECORD", "")
         self._list(name)
 
@@ -131,7 +170,8 @@ class WheelIndex:
     def _list(self, name):
         files = [path for path in sorted(self._place(name).iterdir()) if path.suffix != ".html"]
         links = (
-            f'<a href="{quote(one.name)}#sha256={_hash("sha256", one.read_bytes())}">{one.name}</a>' for one in files
+            f'<a href="{quote(one.name)}#sha256={_hash("sha256", one.read_bytes())}">{one.name}</a>'
+            for one in files
         )
         (self._place(name) / "index.html").write_text("\n".join(links))
 
@@ -161,7 +201,9 @@ build_editable = build_wheel
 class _Handler(http.server.SimpleHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
-        fault = next((fault for part, fault in self.server.faults.items() if part in self.path), None)
+        fault = next(
+            (fault for part, fault in self.server.faults.items() if part in self.path), None
+        )
         if (
             self.server.password
             and self.headers["Authorization"] != f"Basic {b64encode(self.server.password).decode()}"

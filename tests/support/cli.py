@@ -59,4 +59,12 @@ def envfix(*arguments, env=None, cwd=None, input="", before=(), timeout=900):
 def with_tmpfs(folder, size):
     """A prefix for a command, which runs it with a small file system at `folder`, in a mount namespace of its own."""
     mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
-    return ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"]), "sh", "-c", mount, str(folder)]
+    return [
+        "unshare",
+        "--mount",
+        *([] if os.geteuid() == 0 else ["--map-root-user"]),
+        "sh",
+        "-c",
+        mount,
+        str(folder),
+    ]

@@ -26,7 +26,20 @@ class Network:
             ip("-n", name, "link", "set", "lo", "up")
         ip("-n", switch, "link", "add", "bridge0", "up", "type", "bridge")
         for number, name in enumerate(self._names[1:], 1):
-            ip("-n", switch, "link", "add", f"port{number}", "type", "veth", "peer", "name", "eth0", "netns", name)
+            ip(
+                "-n",
+                switch,
+                "link",
+                "add",
+                f"port{number}",
+                "type",
+                "veth",
+                "peer",
+                "name",
+                "eth0",
+                "netns",
+                name,
+            )
             ip("-n", switch, "link", "set", f"port{number}", "master", "bridge0", "up")
             ip("-n", name, "address", "add", f"10.77.0.{number}/24", "dev", "eth0")
             ip("-n", name, "link", "set", "eth0", "up")
@@ -35,9 +48,7 @@ class Network:
         return ["ip", "netns", "exec", self._names[number]]
 
     def cut(self, first, second):
-        rules = (
-            f"table inet cut {{ chain c {{ type filter hook input priority 0; ip saddr 10.77.0.{second} drop; }}; }}"
-        )
+        rules = f"table inet cut {{ chain c {{ type filter hook input priority 0; ip saddr 10.77.0.{second} drop; }}; }}"
         subprocess.run([*self.on(first), "nft", rules], check=True)
 
     def close(self):
@@ -81,8 +92,12 @@ def slurm():
     with contextlib.closing(Network(1)) as network, tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         folder.chmod(0o755)
-        (folder / "slurm.conf").write_text(SLURM.format(folder=folder, host=os.uname().nodename.partition(".")[0]))
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # none is used, and none is mounted to detect
+        (folder / "slurm.conf").write_text(
+            SLURM.format(folder=folder, host=os.uname().nodename.partition(".")[0])
+        )
+        (folder / "cgroup.conf").write_text(
+            "CgroupPlugin=cgroup/v1\n"
+        )  # none is used, and none is mounted to detect
         for node in ("n1", "n2"):
             (folder / f"spool-{node}").mkdir()
         (folder / "munge.key").write_bytes(os.urandom(128))
@@ -104,8 +119,20 @@ def slurm():
             f"--{kind}={folder}/munge.{kind.partition('-')[0]}"
             for kind in ("socket", "key-file", "pid-file", "log-file", "seed-file")
         ]
-        for daemon in (["munged", "--force", *files], ["slurmctld"], ["slurmd", "-N", "n1"], ["slurmd", "-N", "n2"]):
+        for daemon in (
+            ["munged", "--force", *files],
+            ["slurmctld"],
+            ["slurmd", "-N", "n1"],
+            ["slurmd", "-N", "n2"],
+        ):
             started = run(*daemon)
-            assert started.returncode == 0, [daemon, started.stderr, *map(Path.read_text, folder.glob("*.log*"))]
-        wait_for(lambda: run("sinfo", "--noheader", "--format=%t %D").stdout.strip() == "idle 2", timeout=60)
+            assert started.returncode == 0, [
+                daemon,
+                started.stderr,
+                *map(Path.read_text, folder.glob("*.log*")),
+            ]
+        wait_for(
+            lambda: run("sinfo", "--noheader", "--format=%t %D").stdout.strip() == "idle 2",
+            timeout=60,
+        )
         yield run

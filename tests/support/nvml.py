@@ -14,7 +14,15 @@ MODELS = {
     "H100": ("NVIDIA H100 80GB HBM3", "9.0", 81559),
     "5090": ("NVIDIA GeForce RTX 5090", "12.0", 32607),
 }
-CUDA_OF_BRANCH = {418: 10010, 470: 11040, 535: 12020, 545: 12030, 550: 12040, 575: 12090, 580: 13000}
+CUDA_OF_BRANCH = {
+    418: 10010,
+    470: 11040,
+    535: 12020,
+    545: 12030,
+    550: 12040,
+    575: 12090,
+    580: 13000,
+}
 
 
 class StandIn:
@@ -24,7 +32,10 @@ class StandIn:
             place.mkdir()
             source = Path(__file__).with_name("nvml.c")
             flags = ["-DOLD_DRIVER"] if old else []
-            subprocess.run(["cc", "-shared", "-fPIC", *flags, source, "-o", place / "libnvidia-ml.so.1"], check=True)
+            subprocess.run(
+                ["cc", "-shared", "-fPIC", *flags, source, "-o", place / "libnvidia-ml.so.1"],
+                check=True,
+            )
 
     def __call__(self, driver, *models, **settings):
         """The variables of a machine with these GPUs. A setting such as gpu1_ecc="!15" overrides a key of GPU 1."""
@@ -32,8 +43,21 @@ class StandIn:
         keys = {"init": "", "driver": driver, "cuda": CUDA_OF_BRANCH[branch], "count": len(models)}
         for index, model in enumerate(models):
             name, capability, mebibytes = MODELS[model]
-            healthy = {"handle": "", "mode": 0, "ecc": 1, "uncorrected": 0, "throttle": 1, "process": "", "p2p": 0}
-            own = {"name": name, "uuid": f"GPU-{index}a{index}b", "capability": capability, "memory": mebibytes << 20}
+            healthy = {
+                "handle": "",
+                "mode": 0,
+                "ecc": 1,
+                "uncorrected": 0,
+                "throttle": 1,
+                "process": "",
+                "p2p": 0,
+            }
+            own = {
+                "name": name,
+                "uuid": f"GPU-{index}a{index}b",
+                "capability": capability,
+                "memory": mebibytes << 20,
+            }
             keys |= {f"{index}_{key}": value for key, value in (healthy | own).items()}
         keys |= {key.removeprefix("gpu"): value for key, value in settings.items()}
         variables = {f"NVML_{key}": str(value) for key, value in keys.items()}

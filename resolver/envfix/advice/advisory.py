@@ -7,6 +7,7 @@ from typing import Literal
 
 from envfix.advice import facts
 from envfix.advice.finding import Cause, Confidence, Finding, Severity
+from envfix.text import redact
 from envfix.versions import Range
 
 Stage = Literal["import", "compute", "dataloader", "gpu-to-gpu", "collectives", "ddp", "teardown"]
@@ -83,7 +84,9 @@ class Workaround:
     """One change that triage may try."""
 
     env: dict[str, str] = field(default_factory=dict)
-    unset: Literal["LD_LIBRARY_PATH", "CUDA_LAUNCH_BLOCKING", "PYTORCH_CUDA_ALLOC_CONF"] | None = None
+    unset: Literal["LD_LIBRARY_PATH", "CUDA_LAUNCH_BLOCKING", "PYTORCH_CUDA_ALLOC_CONF"] | None = (
+        None
+    )
     start_method: StartMethod | None = None
     sharing_strategy: Literal["file_system"] | None = None
     workers: int | None = None
@@ -104,7 +107,7 @@ class Advisory:
     id: str
     summary: str
     cause: Cause
-    kind: Literal["version-bug", "host-config", "usage", "hardware"]
+    kind: Literal["version-bug", "host-config", "usage", "hardware", "observation"]
     severity: Severity
     confidence: Literal["fixed-upstream", "confirmed", "reproduced", "reported"]
     explanation: str
@@ -120,7 +123,8 @@ class Advisory:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", self.id):
             raise ValueError("an id is lower-case words joined by hyphens")
-        if not self.sources or not all(re.fullmatch(r"https?://\S+", source) for source in self.sources):
+        are_addresses = all(re.fullmatch(r"https?://\S+", source) for source in self.sources)
+        if not are_addresses or not (self.sources or self.kind == "observation"):
             raise ValueError("sources must list at least one web address")
 
     @property
@@ -135,7 +139,7 @@ class Advisory:
             severity=self.severity,
             confidence=confidence,
             summary=self.summary,
-            evidence=tuple(evidence),
+            evidence=tuple(map(redact, evidence)),
             remedy=self.remedy,
             sources=self.sources,
             folklore=self.folklore,

@@ -1,67 +1,177 @@
-"""Judges a stack against a target, without running anything."""
+"""Judges a stack on some hosts, without running anything. Every command asks here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envfix.advice.builds import CPU, TorchBuild
-from envfix.advice.conditions import Situation, match_of, matches
+from envfix.advice import remedies
+from envfix.advice.builds import TorchBuild
+from envfix.advice.conditions import Match, Situation, match_of, matches
 from envfix.advice.consistency import inconsistencies
 from envfix.advice.database import Database
 from envfix.advice.facts import facts_of
-from envfix.advice.finding import Finding, Skipped, ranked
+from envfix.advice.finding import Finding, Skipped, errors_among, ranked
 from envfix.advice.fit import build_in, stack_fit
-from envfix.advice.remedies import escape_command, rebuild_command
+from envfix.advice.needs import Needs
+from envfix.host import hostlist
 from envfix.host.model import Host
-from envfix.stack.model import PYPI, Package, Stack
+from envfix.stack.accelerator import CPU, Unsupported
+from envfix.stack.model import Package, Stack
 from envfix.text import join_names
 from envfix.versions import major_minor
 
 _NEWEST_PYTHON = 20
+_NODES_SPELLED_OUT = 8
 
 
 @dataclass(frozen=True)
-class Judgement:
+class Assessment:
+    """`findings` has all that was found. The later fields hold the parts that decide something."""
+
     findings: tuple[Finding, ...]
     skipped: tuple[Skipped, ...]
+    unmet_needs: tuple[Finding, ...]  # why the stack cannot be installed
+    misfits: tuple[Finding, ...]  # why its torch, cuDNN or NCCL does not suit a driver or a GPU
+    matches: tuple[Match, ...]  # the advisories that apply, also those that wait for evidence
 
-
-def check(
-    db: Database, stack: Stack, hosts: Sequence[Host], gpus: int | None, environ: Mapping[str, str] | None
-) -> Judgement:
-    findings: list[Finding] = []
-    skipped: list[Skipped] = []
-    for host in {repr(replace(host, hostname=None)): host for host in hosts}.values():
-        count = len(host.gpus) if gpus is None else gpus
-        situation = Situation(facts_of(host, gpus), stack, environ)
-        found = [
-            replace(match.finding(), command=escape_command(db, stack, match))
-            for match in matches(db, situation)
-            if not match.advisory.needs_evidence
+    def known_bugs(self, allowed: Collection[str] = ()) -> list[Match]:
+        """The advisories that a lock must escape, unless they are `allowed`."""
+        return [
+            match for match in self.matches if match.rules_out and match.advisory.id not in allowed
         ]
-        if build := build_in(db, stack, host.platform):
-            misfits, unjudged = stack_fit(db, host, stack, count)
-            misfits += _unasked_for(db, host, build, gpus)
-            command = rebuild_command(db, host, stack, build) if misfits else None
-            found = [*found, *(replace(one, command=command) for one in misfits), *inconsistencies(db, stack, build)]
-            skipped += [*unjudged, *_unseen_gpus(host, build, gpus), *_unseen_python(db, situation, build)]
-        where = f"{host.hostname}: " if len(hosts) > 1 and host.hostname else ""
-        findings += [replace(one, evidence=tuple(where + line for line in one.evidence)) for one in found]
-    if not db.packages_of(stack, "torch"):
-        skipped.append(Skipped("torch", "the environment has no torch, or its version is not shown"))
-    return Judgement(ranked(findings), tuple(dict.fromkeys(skipped)))
+
+    def objections(self, allowed: Collection[str] = ()) -> list[Finding]:
+        """The errors that another stack could escape, as against faults of a machine."""
+        bugs = [match.finding() for match in self.known_bugs(allowed)]
+        return [*self.unmet_needs, *errors_among(self.misfits), *bugs]
 
 
-def _unasked_for(db: Database, host: Host, build: TorchBuild, gpus: int | None) -> list[Finding]:
-    """What contradicts --gpus N, or a driver that is given without its GPUs."""
-    if gpus and build.cuda == CPU and not host.gpus:
-        return [db.advisories["cpu-only-torch"].finding([f"{build} cannot use the {gpus} GPUs asked for"])]
-    if gpus and host.gpus and host.gpus[0].uuid and len(host.usable_gpus) < gpus:
-        return [db.advisories["too-few-gpus"].finding([f"{gpus} GPUs wanted, and {len(host.usable_gpus)} usable"])]
+def assess(
+    db: Database,
+    stack: Stack,
+    hosts: Sequence[Host],
+    gpus: int | None,
+    environ: Mapping[str, str] | None,
+    *,
+    needs: Needs | None = None,
+    build: TorchBuild | None = None,
+) -> Assessment:
+    """Judges `stack` for a job that uses `gpus` GPUs of each host; with None, all of them.
+
+    `environ` is None where the job's variables are not known. `needs` are those of the stack's
+    lock, and `build` is for a caller who knows more of its torch than the tables do.
+    """
+    stack_build = build or build_in(db, stack, hosts[0].platform)
+    unmet, misfits, advisories = _ByNode(), _ByNode(), _ByNode()
+    met: list[Match] = []
+    skipped: list[Skipped] = []
+    for host, nodes in _distinct(hosts):
+        situation = Situation(facts_of(host, gpus), stack, environ)
+        for match in matches(db, situation):
+            met.append(match)
+            if not match.advisory.needs_evidence:
+                advisories.add([_with_escape(db, stack, stack_build, match)], nodes)
+        if needs:
+            unmet.add(needs.unmet(db, host), nodes)
+        if stack_build:
+            count = len(host.gpus) if gpus is None else gpus
+            found, unjudged = stack_fit(db, host, stack, count, build)
+            misfits.add([*found, *_cpu_build_for_gpus(db, host, stack_build, gpus)], nodes)
+            advisories.add(_too_few_gpus(db, host, gpus), nodes)
+            skipped += unjudged
+            skipped += _unseen_gpus(host, stack_build, gpus)
+            skipped += _unseen_python(db, situation, stack_build)
+
+    unfit = misfits.findings()
+    findings = advisories.findings()
+    if stack_build is None:
+        skipped.append(
+            Skipped("torch", "the environment has no torch, or its version is not shown")
+        )
+    else:
+        if unfit:  # one other torch must mend them all
+            actions = remedies.other_torch(db, stack, stack_build, hosts, gpus)
+            unfit = [finding.mended_by(*actions) for finding in unfit]
+        findings += [*unfit, *inconsistencies(db, stack, stack_build)]
+    return Assessment(
+        findings=ranked([*findings, *unmet.findings()]),
+        skipped=tuple(dict.fromkeys(skipped)),
+        unmet_needs=ranked(unmet.findings()),
+        misfits=ranked(unfit),
+        matches=tuple(met),
+    )
+
+
+def _distinct(hosts: Sequence[Host]) -> list[tuple[Host, list[str]]]:
+    """Each kind of host once, with the names of its nodes. A single host needs no name."""
+    kinds: dict[str, tuple[Host, list[str]]] = {}
+    for host in hosts:
+        _, nodes = kinds.setdefault(repr(replace(host, hostname=None)), (host, []))
+        if host.hostname and len(hosts) > 1:
+            nodes.append(host.hostname)
+    return list(kinds.values())
+
+
+class _ByNode:
+    """Collects findings, and puts the nodes that share a line of evidence in front of it."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Finding, dict[str, list[str]]] = {}
+
+    def add(self, findings: Sequence[Finding], nodes: Sequence[str]) -> None:
+        for finding in findings:
+            lines = self._nodes.setdefault(replace(finding, evidence=()), {})
+            for line in finding.evidence:
+                lines.setdefault(line, []).extend(nodes)
+
+    def findings(self) -> list[Finding]:
+        return [
+            replace(finding, evidence=tuple(_on(nodes, line) for line, nodes in lines.items()))
+            for finding, lines in self._nodes.items()
+        ]
+
+
+def _on(nodes: Sequence[str], line: str) -> str:
+    """Either way of writing the nodes suits Slurm's --exclude."""
+    names = sorted(set(nodes))
+    if len(names) > _NODES_SPELLED_OUT:
+        return f"{hostlist.compress(names)}: {line}"
+    return f"{','.join(names)}: {line}" if names else line
+
+
+def _with_escape(db: Database, stack: Stack, build: TorchBuild | None, match: Match) -> Finding:
+    is_foreign = build is not None and isinstance(build.accelerator, Unsupported)
+    if is_foreign and not db.torch_family.isdisjoint(match.condition.packages):
+        return match.finding()  # any command of ours would bring NVIDIA's builds
+    return match.finding().mended_by(*remedies.escape(db, stack, match))
+
+
+def _cpu_build_for_gpus(
+    db: Database, host: Host, build: TorchBuild, gpus: int | None
+) -> list[Finding]:
+    """For a host that shows no GPU to hold the build against."""
+    if gpus and build.accelerator == CPU and not host.gpus:
+        evidence = f"{build} cannot use the {gpus} GPUs asked for"
+        return [db.advisories["cpu-only-torch"].finding([evidence])]
     return []
 
 
+def _too_few_gpus(db: Database, host: Host, gpus: int | None) -> list[Finding]:
+    were_counted = bool(host.gpus) and host.gpus[0].uuid is not None  # not only described
+    if gpus and were_counted and len(host.usable_gpus) < gpus:
+        evidence = f"{gpus} GPUs wanted, and {len(host.usable_gpus)} usable"
+        return [db.advisories["too-few-gpus"].finding([evidence])]
+    return []
+
+
+def not_nvidia(build: TorchBuild) -> Skipped:
+    return Skipped("GPU support", f"envfix is for NVIDIA only, and this is {build}")
+
+
 def _unseen_gpus(host: Host, build: TorchBuild, gpus: int | None) -> Iterator[Skipped]:
-    if gpus == 0 or build.cuda == CPU or host.driver_broken:
+    if isinstance(build.accelerator, Unsupported):
+        yield not_nvidia(build)
+        return
+    if gpus == 0 or build.accelerator == CPU or host.driver_broken:
         return
     how = "give --host, or --gpu-model and --driver, or add the output of nvidia-smi to the text"
     if not host.gpus:
@@ -71,56 +181,23 @@ def _unseen_gpus(host: Host, build: TorchBuild, gpus: int | None) -> Iterator[Sk
 
 
 def _unseen_python(db: Database, situation: Situation, build: TorchBuild) -> Iterator[Skipped]:
-    """pip does not list Python itself. That matters only if some Python that this torch runs on has a fatal bug."""
+    """pip does not list Python itself. That matters if one that runs this torch has a fatal bug."""
     if situation.stack.named("python"):
         return
     release = db.releases.of(build.version)
     oldest = major_minor(release.oldest_python)[1] if release else 0
-    fatal = [one for one in db.advisories.values() if one.severity == "error" and one.proven and not one.needs_evidence]
-    at_stake = {
-        advisory.id
-        for minor in range(oldest, _NEWEST_PYTHON)
-        for advisory in fatal
-        if advisory.kind == "version-bug"
-        and (match := match_of(db, advisory, _with_python(situation, f"3.{minor}.0")))
-        and "python" in match.condition.packages
-    }
+    about_python = [
+        advisory
+        for advisory in db.advisories.values()
+        if any("python" in condition.packages for condition in advisory.when)
+    ]
+    at_stake = set()
+    for minor in range(oldest, _NEWEST_PYTHON):
+        stack = Stack((Package("python", f"3.{minor}.0"), *situation.stack.packages))
+        for advisory in about_python:
+            match = match_of(db, advisory, replace(situation, stack=stack))
+            if match and match.rules_out and "python" in match.condition.packages:
+                at_stake.add(advisory.id)
     if at_stake:
-        yield Skipped(
-            join_names(sorted(at_stake)), "Python's version is not shown; add the output of `python --version`"
-        )
-
-
-def _with_python(situation: Situation, number: str) -> Situation:
-    return replace(situation, stack=Stack((Package("python", number), *situation.stack.packages)))
-
-
-def drift(locked: Stack, installed: Stack) -> list[Finding]:
-    """How an environment differs from its lock."""
-
-    def label(package: Package) -> str:
-        return f"{package} {package.build}" if package.build else f"{package} from pip"
-
-    differences = []
-    for package in locked.packages:
-        found = installed.named(*(("torch",) if package.name == "pytorch" else ()), package.name)
-        if package.origin != PYPI and any(one.origin == PYPI for one in locked.named(package.name)):
-            found = [
-                one for one in found if one.origin != PYPI
-            ]  # such as ninja, a program from conda and a module from pip
-        if not found:
-            differences.append(f"{package} is missing")
-        elif found[0].build != package.build or package.version not in (found[0].version, "0"):  # "0": from git
-            differences.append(f"{label(found[0])} is installed, and {label(package)} is locked")
-    names = {"torch", *(package.name for package in locked.packages)}
-    added = join_names(str(package) for package in installed.packages if package.name not in names)
-    remedy = "`envfix install LOCK -p PREFIX` restores the locked packages. To keep a change, lock again with it."
-    findings = []
-    if differences:
-        rest = [f"and {len(differences) - 10} more"] * (len(differences) > 10)
-        summary = "The environment differs from its lock."
-        findings.append(Finding("lock-drift", "drift", "error", "certain", summary, (*differences[:10], *rest), remedy))
-    if added:
-        summary = "The environment has packages that the lock lacks."
-        findings.append(Finding("lock-additions", "drift", "warning", "certain", summary, (added,), remedy))
-    return findings
+        reason = "Python's version is not shown; add the output of `python --version`"
+        yield Skipped(join_names(sorted(at_stake)), reason)

@@ -1,13 +1,12 @@
 """What is inside builds of torch and its libraries: compat/builds-*.toml, releases.toml and libraries.toml."""
 
-import re
 from dataclasses import dataclass
 
 from envfix.advice.hardware import ArchList
+from envfix.stack.accelerator import UNKNOWN, Accelerator, Cuda, accelerator_of, as_text, from_text
 from envfix.stack.model import Package
 from envfix.versions import Range
 
-CPU = "cpu"
 ANY = Range.parse("*")
 
 
@@ -26,11 +25,18 @@ class Builds:
     sources: tuple[str, ...]
     builds: tuple[BuildRow, ...]
 
-    def archs(self, torch: Package, cuda: str, platform: str, *, tegra: bool = False) -> ArchList | None:
+    def archs(
+        self, torch: Package, cuda: str, platform: str, *, tegra: bool = False
+    ) -> ArchList | None:
         number = str((torch.build_number or 0) % 100)
         for row in self.builds:
             same_kind = row.tegra == tegra and row.platform in (None, platform)
-            if same_kind and torch.version in row.torch and cuda in row.cuda and number in row.build_number:
+            if (
+                same_kind
+                and torch.version in row.torch
+                and cuda in row.cuda
+                and number in row.build_number
+            ):
                 return row.archs
         return None
 
@@ -83,27 +89,44 @@ class Libraries:
     libraries: dict[str, Library]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class TorchBuild:
     """A build of torch, as far as GPUs are concerned."""
 
     version: str
-    cuda: str | None  # a toolkit version, CPU, or None if unknown
-    archs: ArchList | None = None
-    verified: bool = True  # False where `archs` is assumed from the toolkit
+    accelerator: Accelerator
+    archs: ArchList | None  # of a CUDA build
+    verified: bool  # False where `archs` is assumed from the toolkit
+
+    def __init__(
+        self,
+        version: str,
+        cuda: str | None = None,
+        archs: ArchList | None = None,
+        verified: bool = True,
+        *,
+        accelerator: Accelerator = UNKNOWN,
+    ) -> None:
+        """`cuda` gives the accelerator as text, in the form of `Package.cuda`."""
+        if cuda is not None:
+            accelerator = from_text(cuda)
+        vars(self).update(version=version, accelerator=accelerator, archs=archs, verified=verified)
+
+    @property
+    def cuda(self) -> str | None:
+        return as_text(self.accelerator)
+
+    @property
+    def toolkit(self) -> str | None:
+        """The CUDA version of a CUDA build, and None for any other."""
+        return self.accelerator.version if isinstance(self.accelerator, Cuda) else None
 
     def __str__(self) -> str:
-        variant = {None: "", CPU: " (CPU)"}.get(self.cuda, f" (CUDA {self.cuda})")
-        return f"torch {self.version}{variant}"
+        if self.accelerator == UNKNOWN:
+            return f"torch {self.version}"
+        return f"torch {self.version} ({self.accelerator})"
 
 
 def variant_of(package: Package) -> str | None:
-    """The CUDA version, or CPU, that a member of the torch family states in its build string or local version."""
-    if package.cuda:
-        return package.cuda
-    tag = f"{package.version.partition('+')[2]} {package.build or ''}"
-    if dotted := re.search(r"cu(?:da)?([0-9]+\.[0-9]+)", tag):
-        return dotted[1]
-    if joined := re.search(r"cu(?:da)?_?([0-9]{1,2})([0-9])(?![0-9])", tag):
-        return f"{joined[1]}.{joined[2]}"
-    return CPU if "cpu" in tag else None
+    """The accelerator that a package states, as text."""
+    return as_text(accelerator_of(package))

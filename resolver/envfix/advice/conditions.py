@@ -1,7 +1,7 @@
 """Whether an advisory's conditions hold for a machine and a stack."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from envfix.advice.advisory import Advisory, Condition, PackageRange
@@ -31,13 +31,17 @@ class Match:
     def steers(self) -> bool:
         """Whether a lock tries to escape it, by other versions."""
         advisory = self.advisory
-        is_known_bug = advisory.kind == "version-bug" and advisory.proven and advisory.severity != "info"
+        is_known_bug = (
+            advisory.kind == "version-bug" and advisory.proven and advisory.severity != "info"
+        )
         return is_known_bug and bool(self.condition.packages)
 
     @property
     def rules_out(self) -> bool:
         """Whether a lock must escape it."""
-        return self.steers and self.advisory.severity == "error" and not self.advisory.needs_evidence
+        return (
+            self.steers and self.advisory.severity == "error" and not self.advisory.needs_evidence
+        )
 
     def __str__(self) -> str:
         return f"{', '.join(self.evidence)}: {self.advisory.summary} [{self.advisory.id}]"
@@ -45,18 +49,21 @@ class Match:
     def finding(self) -> Finding:
         if self.advisory.proven:
             return self.advisory.finding(self.evidence)
-        finding = self.advisory.finding(self.evidence, "possible")
-        return replace(finding, severity="warning") if finding.severity == "error" else finding
+        return self.advisory.finding(self.evidence, "possible").at_most_warning()
 
 
 def matches(db: Database, situation: Situation) -> list[Match]:
     """Every advisory that is known to apply, those that need evidence included."""
-    return [match for advisory in db.advisories.values() if (match := match_of(db, advisory, situation))]
+    return [
+        match for advisory in db.advisories.values() if (match := match_of(db, advisory, situation))
+    ]
 
 
 def standing_findings(db: Database, situation: Situation) -> list[Finding]:
     """What can be said before anything has run."""
-    return [match.finding() for match in matches(db, situation) if not match.advisory.needs_evidence]
+    return [
+        match.finding() for match in matches(db, situation) if not match.advisory.needs_evidence
+    ]
 
 
 def match_of(db: Database, advisory: Advisory, situation: Situation) -> Match | None:
@@ -80,34 +87,52 @@ def ruled_out(db: Database, advisory: Advisory, situation: Situation) -> bool:
 def _parts(db: Database, condition: Condition, situation: Situation) -> Iterator[list[str] | None]:
     """For each part of the condition, the evidence that it holds: empty if it does not, None if that is unknown."""
     for name, wanted in condition.packages.items():
-        package = next(iter(db.packages_of(situation.stack, name)), None)
-        inside = package_in(package, wanted) if package else None
-        yield None if inside is None else [str(package)] if inside else []
+        yield _package_evidence(db.packages_of(situation.stack, name), wanted)
     for name, pattern in condition.host.items():
-        values = situation.facts.get(name)
-        test = Range.parse(pattern).__contains__ if name in NUMERIC else _Patterns(pattern).match
-        yield [label for label, value in values.items() if test(value)] if values else None
+        yield _host_evidence(situation.facts, name, pattern)
     for name, pattern in condition.env.items():
-        if situation.environ is None:
-            yield None
-        else:
-            value = situation.environ.get(name, "")
-            yield [f"{name}={value}" if value else f"{name} is not set"] if _Patterns(pattern).match(value) else []
+        yield _variable_evidence(situation.environ, name, pattern)
+
+
+def _package_evidence(packages: list[Package], wanted: PackageRange) -> list[str] | None:
+    is_inside = package_in(packages[0], wanted) if packages else None
+    if is_inside is None:
+        return None
+    return [str(packages[0])] if is_inside else []
+
+
+def _host_evidence(facts: Facts, name: str, pattern: str) -> list[str] | None:
+    if not facts.get(name):
+        return None
+    if name in NUMERIC:
+        return [label for label, value in facts[name].items() if value in Range.parse(pattern)]
+    return [label for label, value in facts[name].items() if _fits(value, pattern)]
+
+
+def _variable_evidence(
+    environ: Mapping[str, str] | None, name: str, pattern: str
+) -> list[str] | None:
+    if environ is None:
+        return None
+    value = environ.get(name, "")
+    if not _fits(value, pattern):
+        return []
+    return [f"{name}={value}" if value else f"{name} is not set"]
 
 
 def package_in(package: Package, wanted: PackageRange) -> bool | None:
+    """None if that depends on a channel or a build number which is not known."""
     if package.version not in wanted.version:
         return False
-    if (wanted.origin and package.origin is None) or (wanted.build_number and package.build_number is None):
+    if (wanted.origin and package.origin is None) or (
+        wanted.build_number and package.build_number is None
+    ):
         return None
-    if wanted.origin and not _Patterns(wanted.origin).match(package.origin or ""):
+    if wanted.origin and not _fits(package.origin or "", wanted.origin):
         return False
     return not wanted.build_number or str((package.build_number or 0) % 100) in wanted.build_number
 
 
-@dataclass(frozen=True)
-class _Patterns:
-    text: str
-
-    def match(self, value: str) -> bool:
-        return any(fnmatchcase(value.lower(), pattern) for pattern in self.text.lower().split("|"))
+def _fits(value: str, patterns: str) -> bool:
+    """`patterns` are shell-style, and joined with `|`."""
+    return any(fnmatchcase(value.lower(), pattern) for pattern in patterns.lower().split("|"))

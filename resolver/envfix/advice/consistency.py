@@ -2,79 +2,111 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
-from envfix.advice.builds import CPU, TorchBuild, variant_of
+from envfix.advice import remedies
+from envfix.advice.actions import PipInstall, PipUninstall
+from envfix.advice.builds import TorchBuild
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding
-from envfix.advice.remedies import install_command, wheel_command
+from envfix.stack.accelerator import (
+    CPU,
+    UNKNOWN,
+    Accelerator,
+    Cpu,
+    Cuda,
+    Unsupported,
+    accelerator_of,
+)
 from envfix.stack.model import PYPI, Package, Stack
-from envfix.versions import version
+from envfix.versions import Range
 
 
 def inconsistencies(db: Database, stack: Stack, build: TorchBuild) -> Iterator[Finding]:
-    torches = db.packages_of(stack, "torch")
-    if torches[0].origin == PYPI and (below := next((one for one in torches if one.name != "torch"), None)):
-        finding = db.advisories["pip-torch-over-conda"].finding([f"pip's {torches[0]} lies on top of conda's {below}"])
-        restore = install_command(below, f"{below.name}=={below.version}", "--force-reinstall")
-        yield replace(finding, command=f"pip uninstall -y torch && {restore}")
-    yield from _companions(db, stack, torches[0], build)
+    yield from _pip_over_conda(db, stack)
+    yield from _companions(db, stack, build)
     yield from _mixed_wheels(db, stack, build)
 
 
-def _companions(db: Database, stack: Stack, torch: Package, build: TorchBuild) -> Iterator[Finding]:
+def _pip_over_conda(db: Database, stack: Stack) -> Iterator[Finding]:
+    on_top, *others = db.packages_of(stack, "torch")
+    below = next((package for package in others if package.name != "torch"), None)
+    if on_top.origin == PYPI and below:
+        evidence = f"pip's {on_top} lies on top of conda's {below}"
+        restore = remedies.install(below, f"{below.name}=={below.version}", reinstall=True)
+        finding = db.advisories["pip-torch-over-conda"].finding([evidence])
+        yield finding.mended_by(PipUninstall(("torch",)), restore)
+
+
+def _companions(db: Database, stack: Stack, build: TorchBuild) -> Iterator[Finding]:
+    torch = db.packages_of(stack, "torch")[0]
     release = db.releases.of(build.version)
     is_nightly = re.search("dev|a0", torch.version) is not None
-    for name, wanted in release.companions.items() if release and not is_nightly else ():
-        for package in stack.named(name)[:1]:
-            # conda-forge also builds companions against neighbouring releases, and says so in their metadata.
-            rebuilt = package.origin == torch.origin == "conda-forge"
-            variant = variant_of(package)
-            if package.version not in wanted and not rebuilt:
-                evidence = f"{package} is not the release that goes with torch {build.version}, which is {wanted}"
-            elif variant and build.cuda and _family(variant) != _family(build.cuda):
-                evidence = (
-                    f"{package} is built for {'the CPU' if variant == CPU else f'CUDA {variant}'}, beside {build}"
-                )
-            else:
-                continue
-            spec = f"{name}{wanted}"
-            pinned = f"torch=={build.version}"
-            from_pypi = package.origin == PYPI and build.cuda is not None
-            command = (
-                wheel_command(db, build.version, build.cuda or "", [pinned, spec])
-                if from_pypi
-                else install_command(package, spec)
-            )
-            finding = replace(db.advisories["torchvision-mismatch"].finding([evidence]), command=command)
-            # A CPU companion beside a CUDA torch imports, and fails only in its own GPU operators.
-            yield replace(finding, severity="warning") if package.version in wanted and variant == CPU else finding
+    if release is None or is_nightly:
+        return
+    for name, wanted in release.companions.items():
+        installed = stack.named(name)
+        if installed and (finding := _mismatch(db, torch, build, installed[0], wanted)):
+            yield finding
 
 
-def _family(variant: str) -> object:
-    return variant if variant == CPU else version(variant)[0]
+def _mismatch(
+    db: Database, torch: Package, build: TorchBuild, companion: Package, wanted: Range
+) -> Finding | None:
+    # conda-forge also builds companions against neighbouring releases, and its metadata says so.
+    is_rebuilt = companion.origin == torch.origin == "conda-forge"
+    accelerator = accelerator_of(companion)
+    if companion.version not in wanted and not is_rebuilt:
+        evidence = f"{companion} is not the release that goes with torch {build.version}, which is {wanted}"
+    elif _clash(accelerator, build.accelerator):
+        built_for = "the CPU" if accelerator == CPU else accelerator
+        evidence = f"{companion} is built for {built_for}, beside {build}"
+    else:
+        return None
+    finding = db.advisories["torchvision-mismatch"].finding([evidence])
+    if companion.version in wanted and accelerator == CPU:
+        finding = finding.at_most_warning()  # it imports, and only its own GPU operators fail
+    if isinstance(build.accelerator, Unsupported):
+        return finding  # any command of ours would bring NVIDIA's builds
+    spec = f"{companion.name}{wanted}"
+    if companion.origin == PYPI and isinstance(build.accelerator, Cpu | Cuda):
+        specs = [f"torch=={build.version}", spec]
+        return finding.mended_by(
+            remedies.install_wheels(db, build.version, build.accelerator, specs)
+        )
+    return finding.mended_by(remedies.install(companion, spec))
+
+
+def _clash(first: Accelerator, second: Accelerator) -> bool:
+    if isinstance(first, Cuda) and isinstance(second, Cuda):
+        return first.major != second.major
+    return first != second and UNKNOWN not in (first, second)
 
 
 def _mixed_wheels(db: Database, stack: Stack, build: TorchBuild) -> Iterator[Finding]:
-    """NVIDIA's wheels for two CUDA versions install into one folder. cuDNN's and NCCL's even share file names."""
-    libraries: dict[str, dict[int, Package]] = {}
+    """NVIDIA's wheels for two CUDA versions install into one folder."""
+    libraries: dict[str, dict[int, Package]] = {}  # each library's wheels, by major CUDA version
     for package in stack.packages:
         if found := re.fullmatch(r"(nvidia-.+)-cu([0-9]{2})", package.name):
             libraries.setdefault(found[1], {})[int(found[2])] = package
-    doubled = [packages for packages in libraries.values() if len(packages) > 1]
+    doubled = [wheels for wheels in libraries.values() if len(wheels) > 1]
     if not doubled:
         return
-    clashing = {name for names in db.names.pypi.values() for name in names}
-    doubled.sort(key=lambda packages: next(iter(packages.values())).name not in clashing)
-    evidence = [" and ".join(map(str, packages.values())) for packages in doubled[:4]]
+    # Those of cuDNN and NCCL even share file names, so that one overwrites the other.
+    overwriting = {name for names in db.names.pypi.values() for name in names}
+
+    def overwrite(wheels: dict[int, Package]) -> bool:
+        return any(wheel.name in overwriting for wheel in wheels.values())
+
+    doubled.sort(key=overwrite, reverse=True)
+    evidence = [" and ".join(map(str, wheels.values())) for wheels in doubled[:4]]
     finding = db.advisories["cuda-wheels-mixed"].finding(evidence)
-    if all(_family(build.cuda or CPU) in packages for packages in doubled):
-        own = [
-            package for packages in doubled for key, package in packages.items() if key == _family(build.cuda or CPU)
-        ]
-        others = [package.name for packages in doubled for package in packages.values() if package not in own]
-        again = " ".join(f"{package.name}=={package.version}" for package in own)
-        finding = replace(
-            finding, command=f"pip uninstall -y {' '.join(others)} && pip install --force-reinstall --no-deps {again}"
-        )
-    yield finding if next(iter(doubled[0].values())).name in clashing else replace(finding, severity="warning")
+    if not overwrite(doubled[0]):
+        finding = finding.at_most_warning()
+    cuda = build.accelerator
+    if isinstance(cuda, Cuda) and all(cuda.major in wheels for wheels in doubled):
+        own = [wheels[cuda.major] for wheels in doubled]
+        others = [wheel.name for wheels in doubled for wheel in wheels.values() if wheel not in own]
+        pins = tuple(f"{wheel.name}=={wheel.version}" for wheel in own)
+        restore = PipInstall(pins, reinstall=True, with_dependencies=False)
+        finding = finding.mended_by(PipUninstall(tuple(others)), restore)
+    yield finding

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from envfix import records
+from envfix.advice import observations
 from envfix.advice.advisory import Advisory
 from envfix.advice.builds import Builds, Libraries, Releases
 from envfix.advice.hardware import Drivers, Gpus
@@ -25,6 +26,7 @@ T = TypeVar("T")
 BUNDLED = Path(__file__).parents[1] / "compat"
 ABOUT = "database.toml"
 FORMAT = 1
+CONDA_TORCH = "pytorch"
 
 
 @dataclass(frozen=True)
@@ -57,9 +59,9 @@ class Database:
     releases: Releases
     libraries: Libraries
     names: Names
-    lore: Patterns
+    lore: Patterns  # of logs
     translations: Translations
-    advisories: dict[str, Advisory]
+    advisories: dict[str, Advisory]  # with envfix's own observations among them
 
     def conda_names(self, name: str) -> tuple[str, ...]:
         return self.names.conda.get(name, (name,))
@@ -68,33 +70,31 @@ class Database:
         """The stack's packages that provide `name`, the one in effect first."""
         return stack.named(*self.names.pypi.get(name, ()), *self.conda_names(name), name)
 
+    @functools.cached_property
+    def torch_family(self) -> frozenset[str]:
+        """torch, under both of its names, and the packages that are released with it."""
+        return frozenset({"torch", CONDA_TORCH, *self.releases.companions()})
+
     def advisory(self, name: str) -> Advisory:
         """For an id that the user typed."""
-        if name not in self.advisories:
-            import difflib
+        if name in self.advisories:
+            return self.advisories[name]
+        import difflib
 
-            close = [
-                *(one for one in self.advisories if name in one),
-                *difflib.get_close_matches(name, self.advisories),
-            ]
-            hint = f"did you mean {close[0]}?" if close else "`envfix db list` shows them all"
-            raise BadInput(f"there is no advisory {name}", hint=hint)
-        return self.advisories[name]
+        close = [known for known in self.advisories if name in known]
+        close += difflib.get_close_matches(name, self.advisories)
+        hint = f"did you mean {close[0]}?" if close else "`envfix db list` shows them all"
+        raise BadInput(f"there is no advisory {name}", hint=hint)
 
 
-@functools.cache
 def current() -> Database:
     """The newest edition, with the site's advisories on top."""
     files, source = _newest_files()
-    sites = {str(folder): _files(folder) for folder in site_folders()}
-
-    def make() -> Database:
-        db = load(files, source)
-        for folder, texts in sites.items():
-            db = replace(db, advisories=db.advisories | _advisories(texts, folder, ""))
-        return db
-
-    return cached("database", (files, sites), make)
+    db = _database(_Folder.parse(_with_observations(files), source, cache_as="database"))
+    for number, path in enumerate(site_folders()):
+        site = _Folder.parse(_files(path), str(path), cache_as=f"advisories{number}")
+        db = replace(db, advisories=db.advisories | site.advisories(""))
+    return db
 
 
 def newest_edition() -> Database:
@@ -106,15 +106,14 @@ def bundled() -> Database:
     return load(_bundled_files(), str(BUNDLED))
 
 
-def _newest_files() -> tuple[Mapping[str, str], str]:
-    ours, stored, source = _bundled_files(), stored_update().get("files"), str(update_path())
-    if stored and _parse(About, stored, ABOUT, source).edition > _parse(About, ours, ABOUT, str(BUNDLED)).edition:
-        return stored, source
-    return ours, str(BUNDLED)
+def load(files: Mapping[str, str], source: str) -> Database:
+    """`files` are the texts of a compat/ folder, under their relative paths."""
+    return _database(_Folder.parse(_with_observations(files), source))
 
 
-def _bundled_files() -> dict[str, str]:
-    return _files(BUNDLED) | _files(BUNDLED / "advisories", "advisories/")
+def causes() -> dict[str, str]:
+    """The meaning of each cause."""
+    return _parse_toml((BUNDLED / "causes.toml").read_text("utf-8"), "causes.toml", str(BUNDLED))
 
 
 def site_folders() -> list[Path]:
@@ -127,43 +126,96 @@ def update_path() -> Path:
 
 def stored_update() -> dict[str, Any]:
     """What `db update` kept: the database's files as text, and where they came from."""
+    if not os.path.exists(update_path()):
+        return {}
     try:
-        return dict(json.loads(update_path().read_bytes())) if os.path.exists(update_path()) else {}
+        return dict(json.loads(update_path().read_bytes()))
     except (ValueError, TypeError):
-        raise BadInput(f"{update_path()} is damaged", hint="delete it, and run `envfix db update` again") from None
+        hint = "delete it, and run `envfix db update` again"
+        raise BadInput(f"{update_path()} is damaged", hint=hint) from None
 
 
-def load(files: Mapping[str, str], source: str) -> Database:
-    """`files` are the texts of a compat/ folder, under their relative paths."""
+@dataclass(frozen=True)
+class _Folder:
+    """Parsed TOML files under their relative paths, and where they are from."""
+
+    tables: Mapping[str, Any]
+    source: str
+
+    @classmethod
+    def parse(cls, files: Mapping[str, str], source: str, cache_as: str = "") -> "_Folder":
+        def parse_all() -> dict[str, Any]:
+            return {name: _parse_toml(text, name, source) for name, text in files.items()}
+
+        return cls(cached(cache_as, files, parse_all) if cache_as else parse_all(), source)
+
+    def read(self, kind: type[T], name: str) -> T:
+        if name not in self.tables:
+            raise BadInput(f"{self.source} has no {name}")
+        try:
+            return records.load(kind, self.tables[name])
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"{name} in {self.source}: {error}") from None
+
+    def advisories(self, prefix: str) -> dict[str, Advisory]:
+        advisories = {}
+        for name in sorted(name for name in self.tables if name.startswith(prefix)):
+            advisory = self.read(Advisory, name)
+            if name != f"{prefix}{advisory.id}.toml":
+                problem = f"the file must be named after its id, {advisory.id}.toml"
+                raise BadInput(f"{name} in {self.source}: {problem}")
+            advisories[advisory.id] = advisory
+        return advisories
+
+
+def _database(folder: _Folder) -> Database:
     db = Database(
-        about=_parse(About, files, ABOUT, source),
-        drivers=_parse(Drivers, files, "drivers.toml", source),
-        gpus=_parse(Gpus, files, "gpus.toml", source),
-        conda_builds=_parse(Builds, files, "builds-conda-forge.toml", source),
-        channel_builds=_parse(Builds, files, "builds-pytorch-channel.toml", source),
-        wheel_builds=_parse(Builds, files, "builds-wheels.toml", source),
-        releases=_parse(Releases, files, "releases.toml", source),
-        libraries=_parse(Libraries, files, "libraries.toml", source),
-        names=_parse(Names, files, "packages.toml", source),
-        lore=_parse(Patterns, files, "logs.toml", source),
-        translations=_parse(Translations, files, "translations.toml", source),
-        advisories=_advisories(files, source, "advisories/"),
+        about=folder.read(About, ABOUT),
+        drivers=folder.read(Drivers, "drivers.toml"),
+        gpus=folder.read(Gpus, "gpus.toml"),
+        conda_builds=folder.read(Builds, "builds-conda-forge.toml"),
+        channel_builds=folder.read(Builds, "builds-pytorch-channel.toml"),
+        wheel_builds=folder.read(Builds, "builds-wheels.toml"),
+        releases=folder.read(Releases, "releases.toml"),
+        libraries=folder.read(Libraries, "libraries.toml"),
+        names=folder.read(Names, "packages.toml"),
+        lore=folder.read(Patterns, "logs.toml"),
+        translations=folder.read(Translations, "translations.toml"),
+        advisories=folder.advisories("advisories/"),
     )
-    named = {row.advisory for row in db.lore.stuck} | {one.advisory for one in db.libraries.libraries.values()}
-    toolkits = {arch.first_toolkit for arch in db.gpus.architectures}
-    if dangling := sorted((named - db.advisories.keys()) | (toolkits - db.drivers.paired.keys())):
-        raise BadInput(f"{source}: a table refers to {dangling[0]}, which is not in the database")
+    own = folder.read(dict[str, observations.Observation], observations.PATH.name)
+    for name, observation in own.items():
+        db.advisories.setdefault(name, observation.as_advisory(name))
+    _check_references(db, folder.source)
     return db
 
 
-def _advisories(files: Mapping[str, str], source: str, folder: str) -> dict[str, Advisory]:
-    advisories = {}
-    for name in sorted(name for name in files if name.startswith(folder)):
-        advisory = _parse(Advisory, files, name, source)
-        if name != f"{folder}{advisory.id}.toml":
-            raise BadInput(f"{name} in {source}: the file must be named after its id, {advisory.id}.toml")
-        advisories[advisory.id] = advisory
-    return advisories
+def _check_references(db: Database, source: str) -> None:
+    named = {row.advisory for row in db.lore.stuck}
+    named |= {library.advisory for library in db.libraries.libraries.values()}
+    toolkits = {architecture.first_toolkit for architecture in db.gpus.architectures}
+    if dangling := (named - db.advisories.keys()) | (toolkits - db.drivers.paired.keys()):
+        raise BadInput(f"{source}: a table refers to {min(dangling)}, which is not in the database")
+
+
+def _newest_files() -> tuple[Mapping[str, str], str]:
+    ours, stored, source = _bundled_files(), stored_update().get("files"), str(update_path())
+    if stored and _edition(stored, source) > _edition(ours, str(BUNDLED)):
+        return stored, source
+    return ours, str(BUNDLED)
+
+
+def _edition(files: Mapping[str, str], source: str) -> str:
+    about = {name: text for name, text in files.items() if name == ABOUT}
+    return _Folder.parse(about, source).read(About, ABOUT).edition
+
+
+def _with_observations(files: Mapping[str, str]) -> dict[str, str]:
+    return {**files, observations.PATH.name: observations.PATH.read_text("utf-8")}
+
+
+def _bundled_files() -> dict[str, str]:
+    return _files(BUNDLED) | _files(BUNDLED / "advisories", "advisories/")
 
 
 def _files(folder: Path, prefix: str = "") -> dict[str, str]:
@@ -175,12 +227,10 @@ def _files(folder: Path, prefix: str = "") -> dict[str, str]:
     return texts
 
 
-def _parse(kind: type[T], files: Mapping[str, str], name: str, source: str) -> T:
+def _parse_toml(text: str, name: str, source: str) -> dict[str, Any]:
     from envfix import toml
 
-    if name not in files:
-        raise BadInput(f"{source} has no {name}")
     try:
-        return records.load(kind, toml.loads(files[name]))
+        return toml.loads(text)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{name} in {source}: {error}") from None

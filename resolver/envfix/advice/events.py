@@ -8,23 +8,29 @@ from envfix.advice.conditions import Situation, standing_findings
 from envfix.advice.database import Database
 from envfix.advice.facts import facts_of
 from envfix.advice.finding import Finding
+from envfix.advice.observations import observed
 from envfix.host.model import Gpu, Host
 from envfix.host.watch import GpuEvents
 
 _LASTING = 3  # samples; a single throttled one is a blip
 
 
-def event_findings(db: Database, host: Host, gpus: Sequence[Gpu], events: GpuEvents) -> list[Finding]:
+def event_findings(
+    db: Database, host: Host, gpus: Sequence[Gpu], events: GpuEvents
+) -> list[Finding]:
     """The advisories that hold now and did not before."""
-    before = {finding.id for finding in standing_findings(db, Situation(facts_of(replace(host, gpus=tuple(gpus)))))}
+    before = {
+        finding.id
+        for finding in standing_findings(db, Situation(facts_of(replace(host, gpus=tuple(gpus)))))
+    }
     facts = facts_of(replace(host, gpus=tuple(_after(gpu, events) for gpu in gpus)))
     facts["xid"] = {f"GPU {index}: Xid {number}": str(number) for index, number in events.xids}
-    found = [finding for finding in standing_findings(db, Situation(facts)) if finding.id not in before]
+    found = [
+        finding for finding in standing_findings(db, Situation(facts)) if finding.id not in before
+    ]
     explained = {line for finding in found for line in finding.evidence}
     if others := tuple(line for line in facts["xid"] if line not in explained):
-        remedy = "Most such codes blame a program, not the GPU. NVIDIA's Xid catalogue gives the meaning of each."
-        summary = "The driver reported an Xid event during the run."
-        found.append(Finding("xid-during-run", "gpu-hardware", "warning", "possible", summary, others, remedy))
+        found.append(observed("xid-during-run", others, "possible"))
     return found
 
 

@@ -1,8 +1,11 @@
 """The Finding value, and the verdict that a set of them gives."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
+
+from envfix.advice.actions import Action, as_command, combined
+from envfix.records import NOT_IN_JSON
 
 Cause = Literal[
     "host-oom",
@@ -48,17 +51,27 @@ Verdict = Literal["pass", "warn", "fail"]
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem. `envfix db show` explains its `id`."""
+
     id: str
     cause: Cause
     severity: Severity
     confidence: Confidence
     summary: str
     evidence: tuple[str, ...]
-    remedy: str
+    remedy: str  # in words
     sources: tuple[str, ...] = ()
-    folklore: tuple[str, ...] = ()
+    folklore: tuple[str, ...] = ()  # what will not help
     workaround: str | None = None  # ready to paste; set only when triage proved it
-    command: str | None = None  # the smallest change that escapes the problem, ready to paste
+    command: str | None = None  # `actions`, ready to paste
+    actions: tuple[Action, ...] = field(default=(), metadata=NOT_IN_JSON)
+
+    def mended_by(self, *actions: Action) -> "Finding":
+        """With the smallest change that escapes the problem, or with none."""
+        return replace(self, actions=actions, command=as_command(actions) or None)
+
+    def at_most_warning(self) -> "Finding":
+        return replace(self, severity="warning") if self.severity == "error" else self
 
 
 @dataclass(frozen=True)
@@ -70,15 +83,31 @@ class Skipped:
 
 
 def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Worst first, and otherwise in the order given. Of findings with one id, the first stays."""
-    distinct: dict[str, Finding] = {}
+    """Worst first, and otherwise in the order given. Findings of one id become one."""
+    by_id: dict[str, list[Finding]] = {}
     for finding in sorted(findings, key=lambda finding: get_args(Severity).index(finding.severity)):
-        distinct.setdefault(finding.id, finding)
-    return tuple(distinct.values())
+        by_id.setdefault(finding.id, []).append(finding)
+    return tuple(_merged(group) for group in by_id.values())
+
+
+def _merged(group: Sequence[Finding]) -> Finding:
+    """The first, with the evidence and the remedies of all."""
+    if len(group) == 1:
+        return group[0]
+    evidence = dict.fromkeys(line for finding in group for line in finding.evidence)
+    merged = replace(group[0], evidence=tuple(evidence))
+    actions = combined(action for finding in group for action in finding.actions)
+    return merged.mended_by(*actions) if actions else merged
+
+
+def errors_among(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
 
 
 def verdict(findings: Iterable[Finding], skipped: Iterable[Skipped] = ()) -> Verdict:
     severities = {finding.severity for finding in findings}
     if "error" in severities:
         return "fail"
-    return "warn" if "warning" in severities or list(skipped) else "pass"
+    if "warning" in severities or list(skipped):
+        return "warn"
+    return "pass"

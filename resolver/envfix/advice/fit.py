@@ -1,36 +1,74 @@
 """Whether a build of torch, with its libraries, runs on a machine's driver and GPUs."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from envfix.advice.builds import CPU, Library, TorchBuild, variant_of
+from envfix.advice.builds import Builds, Library, TorchBuild
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding, Skipped
+from envfix.advice.translations import among
 from envfix.host.model import Gpu, Host
+from envfix.stack.accelerator import (
+    CPU,
+    UNKNOWN,
+    Accelerator,
+    Cuda,
+    Unsupported,
+    accelerator_of,
+    as_text,
+)
 from envfix.stack.model import PYPI, Package, Stack
 from envfix.text import join_names
 from envfix.versions import Range, version
 
 
 def torch_build(db: Database, torch: Package, platform: str, *, tegra: bool = False) -> TorchBuild:
-    cuda = variant_of(torch)
+    """What a package of torch was built for, from its name and the tables."""
+    accelerator = accelerator_of(torch)
     number = torch.version.partition("+")[0]
     is_plain_wheel = torch.origin == PYPI and number == torch.version and platform == "linux-64"
-    if cuda is None and is_plain_wheel and (release := db.releases.of(number)):
-        cuda = release.pypi_cuda
-    if cuda is None or cuda == CPU:
-        return TorchBuild(number, cuda)
-    # The style of a build string tells its maker, also in a mirror of another name or a listing without channels.
+    if accelerator == UNKNOWN and is_plain_wheel and (release := db.releases.of(number)):
+        accelerator = Cuda(release.pypi_cuda)
+    if not isinstance(accelerator, Cuda):
+        return TorchBuild(number, accelerator=accelerator)
+    table = _table_of(db, torch)
+    if table and (archs := table.archs(torch, accelerator.version, platform, tegra=tegra)):
+        return TorchBuild(number, accelerator=accelerator, archs=archs)
+    assumed = db.gpus.of_toolkit(accelerator.version)
+    return TorchBuild(number, accelerator=accelerator, archs=assumed, verified=False)
+
+
+def _table_of(db: Database, torch: Package) -> Builds | None:
+    if torch.origin == PYPI:
+        return db.wheel_builds
+    # The style of a build string tells its maker, also in a mirror of another name.
     styles = {"cuda": db.conda_builds, "py3.": db.channel_builds}
-    table = db.wheel_builds if torch.origin == PYPI else styles.get((torch.build or "")[:4])
-    archs = table.archs(torch, cuda, platform, tegra=tegra) if table else None
-    return TorchBuild(number, cuda, archs or db.gpus.of_toolkit(cuda), verified=archs is not None)
+    return styles.get((torch.build or "")[:4])
 
 
 def build_in(db: Database, stack: Stack, platform: str) -> TorchBuild | None:
+    """The build of the stack's torch, if it has one."""
     found = db.packages_of(stack, "torch")
+    if not found:
+        return None
+    torch = found[0]
+    if torch.origin != PYPI and torch.build is None and accelerator_of(torch) == UNKNOWN:
+        torch = replace(torch, cuda=as_text(_implied_accelerator(db, stack)))
     tegra = any(package.build == "tegra" for package in stack.named("arm-variant"))
-    return torch_build(db, found[0], platform, tegra=tegra) if found else None
+    return torch_build(db, torch, platform, tegra=tegra)
+
+
+def _implied_accelerator(db: Database, stack: Stack) -> Accelerator:
+    """An environment file has no build strings. It chooses with cpuonly, or with cudatoolkit."""
+    if any(among(package.name, db.translations.cpu_choices) for package in stack.packages):
+        return CPU
+    for pattern in db.translations.cuda_choices:
+        for package in stack.packages:
+            number = re.match(r"[0-9]{1,2}\.[0-9]", package.version)
+            if number and package.origin != PYPI and among(package.name, (pattern,)):
+                return Cuda(number[0])
+    return UNKNOWN
 
 
 def driver_findings(db: Database, host: Host) -> list[Finding]:
@@ -42,7 +80,9 @@ def driver_findings(db: Database, host: Host) -> list[Finding]:
     for capability, gpus in _by_capability(gpu for gpu in host.gpus if gpu.uuid is None).items():
         arch = db.gpus.architecture(capability)
         if arch and arch.last_driver and version(host.driver)[:1] > version(arch.last_driver):
-            evidence = [f"{gpus} is a {arch.name} GPU, whose last driver is {arch.last_driver}, not {host.driver}"]
+            evidence = [
+                f"{gpus} is a {arch.name} GPU, whose last driver is {arch.last_driver}, not {host.driver}"
+            ]
             return [db.advisories["torch-build-lacks-gpu-arch"].finding(evidence)]
     evidence = []
     for capability, gpus in _by_capability(host.gpus).items():
@@ -57,16 +97,18 @@ def driver_findings(db: Database, host: Host) -> list[Finding]:
 
 
 def build_findings(db: Database, host: Host, build: TorchBuild) -> list[Finding]:
-    if build.cuda == CPU and host.gpus:
+    """What keeps torch's own binary from the host's driver and GPUs."""
+    if build.accelerator == CPU and host.gpus:
         names = join_names(gpu.label for gpu in host.gpus)
         return [db.advisories["cpu-only-torch"].finding([f"{build} cannot use {names}"])]
-    if build.cuda is None or build.archs is None:
+    cuda = build.toolkit
+    if cuda is None or build.archs is None:
         return []
     findings = []
-    if db.drivers.runs(host, build.cuda) is False:
-        floor = db.drivers.floor(build.cuda)
-        needed = f"driver {floor} or later" if floor else f"a driver for CUDA {build.cuda}"
-        evidence = f"CUDA {build.cuda} needs {needed}, and the driver is {host.driver}"
+    if db.drivers.runs(host, cuda) is False:
+        floor = db.drivers.floor(cuda)
+        needed = f"driver {floor} or later" if floor else f"a driver for CUDA {cuda}"
+        evidence = f"CUDA {cuda} needs {needed}, and the driver is {host.driver}"
         findings.append(db.advisories["driver-too-old-for-cuda"].finding([evidence]))
     missing, compiled = [], []
     for capability, gpus in _by_capability(host.gpus).items():
@@ -74,8 +116,10 @@ def build_findings(db: Database, host: Host, build: TorchBuild) -> list[Finding]
         lacks = f"no kernels for {gpus}, of compute capability {capability}"
         if coverage == "none":
             missing.append(f"{lacks}; {build} has {build.archs}")
-        elif coverage == "ptx" and host.driver and not db.drivers.compiles_ptx(host, build.cuda):
-            missing.append(f"{lacks}, and driver {host.driver} cannot compile the PTX of CUDA {build.cuda}")
+        elif coverage == "ptx" and host.driver and not db.drivers.compiles_ptx(host, cuda):
+            missing.append(
+                f"{lacks}, and driver {host.driver} cannot compile the PTX of CUDA {cuda}"
+            )
         elif coverage == "ptx":
             compiled.append(f"{lacks}: the driver must compile {build} from PTX")
     if missing:
@@ -85,51 +129,80 @@ def build_findings(db: Database, host: Host, build: TorchBuild) -> list[Finding]
     return findings
 
 
-def library_findings(db: Database, host: Host, stack: Stack, build: TorchBuild, gpus: int) -> Iterator[Finding]:
-    if build.cuda is None or build.archs is None:
+def library_findings(
+    db: Database, host: Host, stack: Stack, build: TorchBuild, gpus: int
+) -> Iterator[Finding]:
+    """The host's GPUs for which the stack's cuDNN or NCCL has no kernels."""
+    cuda = build.toolkit
+    if cuda is None or build.archs is None:
         return
     for name, library in db.libraries.libraries.items():
         package = next(iter(db.packages_of(stack, name)), None)
-        if package is None or gpus < library.min_gpus or (package.origin == PYPI and not library.wheels):
+        if package is None or gpus < library.min_gpus:
             continue
-        row = next((row for row in library.builds if package.version in row.versions and build.cuda in row.cuda), None)
+        if package.origin == PYPI and not library.wheels:
+            continue
+        rows = (
+            row for row in library.builds if package.version in row.versions and cuda in row.cuda
+        )
+        row = next(rows, None)
         for capability, names in _by_capability(host.gpus).items():
             if row is None or db.gpus.coverage(row.archs, capability) == "kernels":
                 continue
-            evidence = f"{library.title} {package.version} lists no kernels for {names} ({capability})"
+            evidence = (
+                f"{library.title} {package.version} lists no kernels for {names} ({capability})"
+            )
             finding = db.advisories[library.advisory].finding([evidence])
-            unconfirmed = row.unconfirmed and db.gpus.coverage(row.unconfirmed, capability) == "kernels"
-            if unconfirmed or db.gpus.coverage(build.archs, capability) == "ptx":
+            may_work = (
+                row.unconfirmed and db.gpus.coverage(row.unconfirmed, capability) == "kernels"
+            )
+            if may_work or db.gpus.coverage(build.archs, capability) == "ptx":
                 finding = replace(finding, severity="warning", confidence="possible")
             yield finding
 
 
-def library_range(db: Database, library: Library, cuda: str, capabilities: Iterable[str]) -> Range | None:
-    """The versions of a library that have kernels for all these GPUs; None if the table does not reach this CUDA."""
+def library_range(
+    db: Database, library: Library, cuda: str, capabilities: Iterable[str]
+) -> Range | None:
+    """The versions that have kernels for all these GPUs; None if the table lacks this CUDA."""
     rows = [row for row in library.builds if cuda in row.cuda]
+    if not rows:
+        return None
     wanted = list(capabilities)
-    fitting = [row for row in rows if all(db.gpus.coverage(row.archs, one) == "kernels" for one in wanted)]
-    return Range.union(row.versions for row in fitting) if rows else None
+    return Range.union(
+        row.versions
+        for row in rows
+        if all(db.gpus.coverage(row.archs, capability) == "kernels" for capability in wanted)
+    )
 
 
-def stack_fit(db: Database, host: Host, stack: Stack, gpus: int) -> tuple[list[Finding], list[Skipped]]:
-    """How a stack fits a host on which a job is to use `gpus` GPUs."""
-    build = build_in(db, stack, host.platform)
-    if build is None or gpus == 0:
+def stack_fit(
+    db: Database, host: Host, stack: Stack, gpus: int, build: TorchBuild | None = None
+) -> tuple[list[Finding], list[Skipped]]:
+    """How a stack fits a host on which a job is to use `gpus` GPUs, and what is not known."""
+    build = build or build_in(db, stack, host.platform)
+    if build is None or gpus == 0 or isinstance(build.accelerator, Unsupported):
         return [], []
-    findings = [*driver_findings(db, host), *build_findings(db, host, build)]
-    findings += library_findings(db, host, stack, build, gpus)
+    findings = [
+        *driver_findings(db, host),
+        *build_findings(db, host, build),
+        *library_findings(db, host, stack, build, gpus),
+    ]
     skipped = []
-    if build.cuda is None:
-        skipped.append(Skipped("driver and GPU support", f"it is not known whether {build} is a CUDA build"))
+    if build.accelerator == UNKNOWN:
+        reason = f"it is not known whether {build} is a CUDA build"
+        skipped.append(Skipped("driver and GPU support", reason))
     elif not build.verified and not findings:
         skipped.append(Skipped("GPU support", f"the database has no architecture list for {build}"))
-    if build.cuda != CPU and (unknown := [gpu.label for gpu in host.gpus if gpu.compute_capability is None]):
-        skipped.append(Skipped("GPU support", f"the compute capability of {join_names(unknown)} is not known"))
+    unread = [gpu.label for gpu in host.gpus if gpu.compute_capability is None]
+    if unread and build.accelerator != CPU:
+        reason = f"the compute capability of {join_names(unread)} is not known"
+        skipped.append(Skipped("GPU support", reason))
     return findings, skipped
 
 
 def _by_capability(gpus: Iterable[Gpu]) -> dict[str, str]:
+    """The GPUs' names in a few words, under their compute capability."""
     groups: dict[str, list[str]] = {}
     for gpu in gpus:
         if gpu.compute_capability:

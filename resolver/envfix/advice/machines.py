@@ -20,15 +20,26 @@ class TargetOptions:
     glibc: str | None = None
 
     def __post_init__(self) -> None:
-        for option, value, example in (("--driver", self.driver, "535.104.05"), ("--glibc", self.glibc, "2.28")):
+        for option, value, example in (
+            ("--driver", self.driver, "535.104.05"),
+            ("--glibc", self.glibc, "2.28"),
+        ):
             if value is not None and not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,3}", value):
                 raise BadInput(f"{option} {value!r} is not a version such as {example}")
         if self.driver and int(self.driver.partition(".")[0]) < 100:
-            raise BadInput(f"--driver {self.driver} looks like a CUDA version", hint="drivers are like 535.104.05")
+            raise BadInput(
+                f"--driver {self.driver} looks like a CUDA version",
+                hint="drivers are like 535.104.05",
+            )
         if self.gpu_models and not self.driver:
-            raise BadInput("--gpu-model needs --driver", hint="nvidia-smi on the GPU node shows the driver's version")
+            raise BadInput(
+                "--gpu-model needs --driver",
+                hint="nvidia-smi on the GPU node shows the driver's version",
+            )
         if self.profiles and not self.gpu_models and (self.driver or self.glibc):
-            raise BadInput("--driver and --glibc describe a --gpu-model; a --host profile brings its own")
+            raise BadInput(
+                "--driver and --glibc describe a --gpu-model; a --host profile brings its own"
+            )
 
     @property
     def elsewhere(self) -> bool:
@@ -36,7 +47,9 @@ class TargetOptions:
         return bool(self.profiles or self.gpu_models)
 
 
-def target_hosts(db: Database, options: TargetOptions, this_machine: Callable[[], Host]) -> tuple[Host, ...]:
+def target_hosts(
+    db: Database, options: TargetOptions, this_machine: Callable[[], Host]
+) -> tuple[Host, ...]:
     """`this_machine` is called only if it is the target: a broken driver here must not block work for other nodes."""
     if not options.elsewhere:
         host = this_machine()
@@ -46,20 +59,38 @@ def target_hosts(db: Database, options: TargetOptions, this_machine: Callable[[]
     if not options.gpu_models:
         return options.profiles
     gpus = tuple(described_gpu(db, name) for name in options.gpu_models)
-    described = Host(system.platform(), driver=options.driver, glibc=options.glibc or system.glibc(), gpus=gpus)
+    described = Host(
+        system.platform(), driver=options.driver, glibc=options.glibc or system.glibc(), gpus=gpus
+    )
     return (*options.profiles, described)
 
 
 def pasted_host(db: Database, pasted: PastedHost, this_machine: Callable[[], Host]) -> Host:
     """This machine, overridden by the text. A driver and its GPUs come from one or the other, never mixed."""
     if pasted.has_gpu_facts:
-        gpus = tuple(Gpu(name, _capability(db, name), index=index) for index, name in sorted(pasted.gpus.items()))
+        gpus = tuple(
+            Gpu(name, _capability(db, name), index=index)
+            for index, name in sorted(pasted.gpus.items())
+        )
         state: DriverState = "mismatch" if pasted.driver_mismatch else "ok"
-        host = Host(system.platform(), None, pasted.driver, pasted.cuda, system.glibc(), driver_state=state, gpus=gpus)
+        host = Host(
+            system.platform(),
+            None,
+            pasted.driver,
+            pasted.cuda,
+            system.glibc(),
+            driver_state=state,
+            gpus=gpus,
+        )
     else:
         host = this_machine()
     glibc = None if pasted.other_system else pasted.glibc or host.glibc
-    return replace(host, glibc=glibc, kernel=pasted.kernel or host.kernel, platform=pasted.platform or host.platform)
+    return replace(
+        host,
+        glibc=glibc,
+        kernel=pasted.kernel or host.kernel,
+        platform=pasted.platform or host.platform,
+    )
 
 
 def _capability(db: Database, name: str) -> str | None:
@@ -74,7 +105,9 @@ def described_gpu(db: Database, name: str) -> Gpu:
     if capability := _capability(db, name):
         return Gpu(" ".join(name.split()), capability)
     if models := db.gpus.identify(name):
-        raise BadInput(f"the GPU model {name!r} could be {join_names(models)}", hint="give its full name")
+        raise BadInput(
+            f"the GPU model {name!r} could be {join_names(models)}", hint="give its full name"
+        )
     hint = "give its compute capability, as in --gpu-model 8.6, or a profile from its machine with --host"
     raise BadInput(f"the GPU model {name!r} is not in the database", hint=hint)
 

@@ -11,12 +11,13 @@ _CONFIDENCE = {
 
 
 def sections(advisory: Advisory) -> dict[str, list[str]]:
-    quiet = "; reported only with evidence from a log or a burn-in" if advisory.needs_evidence else ""
     found = {
-        "Kind": [f"{advisory.cause}, {advisory.kind}, {advisory.severity}; {_CONFIDENCE[advisory.confidence]}{quiet}"],
+        "Kind": [_kind(advisory)],
         "Explanation": [advisory.explanation],
         "Applies when": [_condition(condition) for condition in advisory.when],
-        "Log text": [" ... ".join((signature.text, *signature.also)) for signature in advisory.signatures],
+        "Log text": [
+            " ... ".join((signature.text, *signature.also)) for signature in advisory.signatures
+        ],
         "Remedy": [advisory.remedy],
         "Will not help": list(advisory.folklore),
         "Sources": list(advisory.sources),
@@ -24,13 +25,29 @@ def sections(advisory: Advisory) -> dict[str, list[str]]:
     return {title: lines for title, lines in found.items() if lines}
 
 
+def _kind(advisory: Advisory) -> str:
+    if advisory.kind == "observation":
+        return f"{advisory.cause}, {advisory.severity}; observed by envfix itself"
+    kind = f"{advisory.cause}, {advisory.kind}, {advisory.severity}; {_CONFIDENCE[advisory.confidence]}"
+    if advisory.needs_evidence:
+        return f"{kind}; reported only with evidence from a log or a burn-in"
+    return kind
+
+
 def _condition(condition: Condition) -> str:
     parts = [_package(name, wanted) for name, wanted in condition.packages.items()]
     parts += [f"{name} {pattern}" for name, pattern in condition.host.items()]
-    parts += [f"{name}={pattern}" if pattern else f"{name} unset" for name, pattern in condition.env.items()]
+    parts += [
+        f"{name}={pattern}" if pattern else f"{name} unset"
+        for name, pattern in condition.env.items()
+    ]
     return " and ".join(parts)
 
 
 def _package(name: str, wanted: PackageRange) -> str:
-    build = f" build {wanted.build_number}" if wanted.build_number else ""
-    return f"{name} {wanted.version}{build}" + (f" from {wanted.origin}" if wanted.origin else "")
+    words = f"{name} {wanted.version}"
+    if wanted.build_number:
+        words += f" build {wanted.build_number}"
+    if wanted.origin:
+        words += f" from {wanted.origin}"
+    return words

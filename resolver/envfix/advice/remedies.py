@@ -1,72 +1,115 @@
-"""The smallest change that escapes a finding, as a command to paste."""
+"""Works out the smallest change that escapes a finding."""
 
-import shlex
 from collections.abc import Sequence
 
-from envfix.advice.builds import CPU, TorchBuild
+from envfix.advice.actions import Action, CondaInstall, PipInstall, Relock
+from envfix.advice.builds import Release, TorchBuild
 from envfix.advice.conditions import Match
 from envfix.advice.database import Database
 from envfix.advice.fit import build_findings, torch_build
 from envfix.host.model import Host
+from envfix.stack.accelerator import Cpu, Cuda, wheel_tag
 from envfix.stack.model import PYPI, Package, Stack
 from envfix.versions import Range, major_minor, version
 
 
-def install_command(package: Package, spec: str, *flags: str) -> str:
-    if package.origin == PYPI or (package.build is None and package.origin is None and package.name != "python"):
-        return shlex.join(["pip", "install", *flags, spec])
-    channel = [] if package.origin in (None, "defaults") else ["-c", package.origin or ""]
-    return shlex.join(["conda", "install", *flags, *channel, spec])
+def install(package: Package, spec: str, *, reinstall: bool = False) -> Action:
+    """Installs `spec` with the tool that installed `package`."""
+    is_bare = package.build is None and package.origin is None
+    if package.origin == PYPI or (is_bare and package.name != "python"):
+        return PipInstall((spec,), reinstall=reinstall)
+    channel = None if package.origin == "defaults" else package.origin
+    return CondaInstall((spec,), reinstall=reinstall, channel=channel)
 
 
-def wheel_command(db: Database, torch: str, cuda: str, specs: Sequence[str]) -> str:
-    """The other variants are on PyTorch's own index, which uv knows by name."""
+def install_wheels(
+    db: Database, torch: str, accelerator: Cpu | Cuda, specs: Sequence[str]
+) -> Action:
+    """PyPI has one variant of each release. The others are on PyTorch's own index."""
     release = db.releases.of(torch)
-    if release and cuda == release.pypi_cuda:
-        return shlex.join(["pip", "install", "--force-reinstall", *specs])
-    backend = cuda if cuda == CPU else f"cu{cuda.replace('.', '')}"
-    return shlex.join(["uv", "pip", "install", "--reinstall", "--torch-backend", backend, *specs])
+    if release and accelerator == Cuda(release.pypi_cuda):
+        return PipInstall(tuple(specs), reinstall=True)
+    return PipInstall(tuple(specs), reinstall=True, torch_backend=wheel_tag(accelerator))
 
 
-def escape_command(db: Database, stack: Stack, match: Match) -> str | None:
-    """Moves the first package of the advisory's condition to the nearest version outside its range."""
-    for name, affected in match.condition.packages.items() if match.advisory.kind == "version-bug" else ():
+def escape(db: Database, stack: Stack, match: Match) -> list[Action]:
+    """Moves the first package of a version bug to the nearest version that does not have it."""
+    if match.advisory.kind != "version-bug":
+        return []
+    for name, affected in match.condition.packages.items():
         package = db.packages_of(stack, name)[0]
-        if affected.build_number is None and (versions := nearest_outside(package, affected.version)):
-            return install_command(package, package.name + versions)
-    return None
+        if affected.build_number is None and (
+            versions := nearest_outside(package, affected.version)
+        ):
+            return [install(package, package.name + versions)]
+    return []
 
 
 def nearest_outside(package: Package, affected: Range) -> str | None:
+    """The versions above the affected ones, or else those below."""
     terms = next(terms for terms in affected.alternatives if package.version in Range((terms,)))
-    for op, bound in terms:
-        if op in ("<", "<=", "=="):
+    for operator, bound in terms:
+        if operator in ("<", "<=", "=="):
+            above = f">={bound}" if operator == "<" else f">{bound}"
             major, minor = major_minor(package.version)
-            same_series = package.name == "python" and major_minor(bound) == (major, minor)
-            return f"{'>=' if op == '<' else '>'}{bound}" + (f",<{major}.{minor + 1}" if same_series else "")
-    return next((f"{'<' if op == '>=' else '<='}{bound}" for op, bound in terms if op in (">=", ">")), None)
-
-
-def rebuild_command(db: Database, host: Host, stack: Stack, build: TorchBuild) -> str | None:
-    """For a torch that does not fit the GPUs: the nearest official wheel that does, or a new environment."""
-    torch = db.packages_of(stack, "torch")[0]
-    if torch.origin != PYPI:
-        extras = [name for name in db.releases.companions() if stack.named(name)]
-        target = [
-            f"--gpu-model={gpu.compute_capability}" for gpu in host.gpus if gpu.uuid is None and gpu.compute_capability
-        ]
-        described = [*dict.fromkeys(target), f"--driver={host.driver}"] if target and host.driver else []
-        return shlex.join(["envfix", "up", *extras, "--gpus", str(len(host.gpus) or 1), *described])
-    releases = db.releases.releases
-    own = next((at for at, release in enumerate(releases) if build.version in release.torch), len(releases))
-    for at in sorted(range(len(releases)), key=lambda at: (abs(at - own), -at)):
-        release = releases[at]
-        number = build.version if at == own else release.series
-        for cuda in sorted(
-            release.wheel_cudas, key=lambda cuda: (cuda == release.pypi_cuda, version(cuda)), reverse=True
-        ):
-            wheel = torch_build(db, Package("torch", number, origin=PYPI, cuda=cuda), host.platform)
-            if wheel.verified and not build_findings(db, host, wheel):
-                companions = [f"{name}{wanted}" for name, wanted in release.companions.items() if stack.named(name)]
-                return wheel_command(db, number, cuda, [f"torch=={number}{'' if at == own else '.*'}", *companions])
+            # Another series of Python would need every other package installed again.
+            if package.name == "python" and major_minor(bound) == (major, minor):
+                return f"{above},<{major}.{minor + 1}"
+            return above
+    for operator, bound in terms:
+        if operator in (">=", ">"):
+            return f"<{bound}" if operator == ">=" else f"<={bound}"
     return None
+
+
+def other_torch(
+    db: Database, stack: Stack, build: TorchBuild, hosts: Sequence[Host], gpus: int | None
+) -> list[Action]:
+    """For a torch that does not fit: the nearest wheel that fits all hosts, or a new lock."""
+    if db.packages_of(stack, "torch")[0].origin != PYPI:
+        return [_relock(db, stack, hosts, gpus)]
+    for release in _nearest_releases(db, build.version):
+        is_same = build.version in release.torch
+        number = build.version if is_same else release.series
+        newest_first = sorted(release.wheel_cudas, key=version, reverse=True)
+        for cuda in sorted(newest_first, key=lambda cuda: cuda != release.pypi_cuda):
+            if _wheel_fits(db, Package("torch", number, origin=PYPI, cuda=cuda), hosts):
+                specs = [f"torch=={number}" if is_same else f"torch=={number}.*"]
+                for name, versions in release.companions.items():
+                    if stack.named(name):
+                        specs.append(f"{name}{versions}")
+                return [install_wheels(db, number, Cuda(cuda), specs)]
+    return []
+
+
+def _wheel_fits(db: Database, wheel: Package, hosts: Sequence[Host]) -> bool:
+    for host in hosts:
+        build = torch_build(db, wheel, host.platform)
+        if not build.verified or build_findings(db, host, build):
+            return False
+    return True
+
+
+def _nearest_releases(db: Database, torch: str) -> list[Release]:
+    """torch's own release first, and of two that are equally near, the newer."""
+    releases = db.releases.releases
+    own = db.releases.of(torch)
+    start = releases.index(own) if own else len(releases)
+    order = sorted(range(len(releases)), key=lambda index: (abs(index - start), -index))
+    return [releases[index] for index in order]
+
+
+def _relock(db: Database, stack: Stack, hosts: Sequence[Host], gpus: int | None) -> Relock:
+    # `up` finds one machine's GPUs by itself. Several machines, or described GPUs, must be named.
+    capabilities = [
+        gpu.compute_capability
+        for host in hosts
+        for gpu in host.gpus
+        if gpu.compute_capability and (gpu.uuid is None or len(hosts) > 1)
+    ]
+    return Relock(
+        specs=tuple(name for name in db.releases.companions() if stack.named(name)),
+        gpus=gpus or max(len(host.gpus) for host in hosts) or 1,
+        capabilities=tuple(dict.fromkeys(capabilities)),
+        driver=min((host.driver for host in hosts if host.driver), key=version, default=None),
+    )

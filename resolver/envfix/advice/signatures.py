@@ -53,7 +53,9 @@ def qualifies(signature: Signature, line: str) -> bool:
     return has_all and not any(part in line for part in signature.unless)
 
 
-def likeliest_first(db: Database, found: Iterable[Sighting], situation: Situation) -> list[Sighting]:
+def likeliest_first(
+    db: Database, found: Iterable[Sighting], situation: Situation
+) -> list[Sighting]:
     """A sure text before a vague one, an advisory known to apply before one that may, then the earlier."""
 
     def rank(sighting: Sighting) -> tuple[int, ...]:

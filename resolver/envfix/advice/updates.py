@@ -40,16 +40,27 @@ def update(url: str) -> Update:
     offered = database.load(files, url)
     if offered.about.edition <= current.about.edition:
         return Update(current.about.edition, installed=False)
-    if missing := sorted(database.bundled().advisories.keys() - offered.advisories.keys()):  # ids are permanent
-        raise BadInput(f"{url} lacks the advisory {missing[0]}", hint="the database in use is unchanged")
+    if missing := sorted(
+        database.bundled().advisories.keys() - offered.advisories.keys()
+    ):  # ids are permanent
+        raise BadInput(
+            f"{url} lacks the advisory {missing[0]}", hint="the database in use is unchanged"
+        )
     database.update_path().parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(database.update_path(), json.dumps({"url": redact(url), "etag": answer[1], "files": files}))
+    write_atomically(
+        database.update_path(), json.dumps({"url": redact(url), "etag": answer[1], "files": files})
+    )
     return Update(offered.about.edition, installed=True)
 
 
 def _download(url: str, etag: str | None) -> tuple[bytes, str | None] | None:
     """None if the server says that nothing has changed."""
-    retries = Retry(2, backoff_factor=0.3, status_forcelist=(429, 500, 502, 503, 504), respect_retry_after_header=False)
+    retries = Retry(
+        2,
+        backoff_factor=0.3,
+        status_forcelist=(429, 500, 502, 503, 504),
+        respect_retry_after_header=False,
+    )
     deadline = time.monotonic() + _DEADLINE
     content = bytearray()
     try:
@@ -70,8 +81,12 @@ def _download(url: str, etag: str | None) -> tuple[bytes, str | None] | None:
                 return bytes(content), response.headers.get("ETag")
     except requests.RequestException as error:
         # The exception's own text repeats the address in pieces, where a token would escape redaction.
-        reason = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
-        raise Unavailable(f"cannot download {url}", details=[reason], hint="the database in use is unchanged") from None
+        reason = (
+            type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+        )
+        raise Unavailable(
+            f"cannot download {url}", details=[reason], hint="the database in use is unchanged"
+        ) from None
 
 
 def _unpack(archive: bytes, url: str) -> dict[str, str]:
@@ -82,12 +97,22 @@ def _unpack(archive: bytes, url: str) -> dict[str, str]:
             for member in tar:
                 if member.offset_data + member.size > MAX_BYTES:
                     raise _too_large(url)
-                if member.isfile() and member.name.endswith(".toml") and (file := tar.extractfile(member)):
+                if (
+                    member.isfile()
+                    and member.name.endswith(".toml")
+                    and (file := tar.extractfile(member))
+                ):
                     files[PurePosixPath(member.name)] = file.read().decode("utf-8-sig")
     except (tarfile.TarError, zlib.error, EOFError, UnicodeDecodeError):
-        raise BadInput(f"{url} is not a whole tar archive of a database", hint="the one in use is unchanged") from None
+        raise BadInput(
+            f"{url} is not a whole tar archive of a database", hint="the one in use is unchanged"
+        ) from None
     root = next((path.parent for path in files if path.name == database.ABOUT), PurePosixPath())
-    return {str(path.relative_to(root)): text for path, text in files.items() if path.is_relative_to(root)}
+    return {
+        str(path.relative_to(root)): text
+        for path, text in files.items()
+        if path.is_relative_to(root)
+    }
 
 
 def _too_large(url: str) -> BadInput:

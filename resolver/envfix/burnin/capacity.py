@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding
+from envfix.advice.observations import observed
 from envfix.burnin.plan import Setup
 from envfix.burnin.ranks import StepResult
 from envfix.host.model import Limits
+from envfix.host.sensors import NEARLY_FULL
 from envfix.text import duration, plural, size
 
 _PREFETCH = 2  # DataLoader's default
-_NEARLY_FULL = 0.9
 _SOON = 24 * 3600
 
 
@@ -27,39 +28,55 @@ def shm_evidence(setup: Setup, limits: Limits, batch_bytes: int) -> str:
     return f"{job} and batches of {size(batch_bytes)} need {size(shm_needed(setup, batch_bytes))} of /dev/shm{free}"
 
 
-def capacity_findings(db: Database, setup: Setup, limits: Limits, result: StepResult) -> Iterator[Finding]:
-    usage = result.usage
-    batch, free = usage.batch_bytes, limits.shm_free_bytes
+def capacity_findings(
+    db: Database, setup: Setup, limits: Limits, result: StepResult
+) -> Iterator[Finding]:
+    batch, free = result.usage.batch_bytes, limits.shm_free_bytes
     if batch and free is not None and shm_needed(setup, batch) > free:
-        evidence = [shm_evidence(setup, limits, batch), "in this run the queues were never all full at once"]
+        evidence = [
+            shm_evidence(setup, limits, batch),
+            "in this run the queues were never all full at once",
+        ]
         finding = db.advisories["dataloader-shm-exhausted"].finding(evidence, "likely")
-        yield replace(finding, severity="warning", summary="/dev/shm is too small for full DataLoader queues.")
-    if usage.memory_bytes is None or limits.memory_bytes is None:
-        return
-    out_of_memory = db.advisories["host-oom-sigkill"]
-    used = f"ranks and workers use {size(usage.memory_bytes)} of {size(limits.memory_bytes)} ({limits.memory_source})"
-    rate = sum(figures["growth_per_sample"] * figures["samples_per_second"] for figures in result.figures)
-    if rate:
-        left = max(0, limits.memory_bytes - usage.memory_bytes) / rate
-        per_sample = max(figures["growth_per_sample"] for figures in result.figures)
+        yield replace(
+            finding, severity="warning", summary="/dev/shm is too small for full DataLoader queues."
+        )
+    if finding_of_memory := _memory_finding(db, limits, result):
+        yield finding_of_memory
+
+
+def _memory_finding(db: Database, limits: Limits, result: StepResult) -> Finding | None:
+    used, limit = result.usage.memory_bytes, limits.memory_bytes
+    if used is None or limit is None:
+        return None
+    out_of_memory = replace(db.advisories["host-oom-sigkill"], folklore=())
+    in_use = f"ranks and workers use {size(used)} of {size(limit)} ({limits.memory_source})"
+    if rate := sum(
+        rank["growth_per_sample"] * rank["samples_per_second"] for rank in result.figures
+    ):
+        left = max(0, limit - used) / rate
+        per_sample = max(rank["growth_per_sample"] for rank in result.figures)
         evidence = [
             f"memory grows {size(rate * 60)}/min: killed in about {duration(left)} at this rate of loading",
             f"it grows {size(per_sample)} per sample, though the same samples are read in every epoch",
-            used,
+            in_use,
         ]
-        remedy = "Find what the dataset keeps from each sample. Workers that are not persistent free it each epoch."
-        if limits.memory_source != "physical" and left < _SOON:
-            finding = out_of_memory.finding(evidence, "likely")
-            yield replace(finding, summary="Memory leaks, and will reach the job's limit.", remedy=remedy, folklore=())
-        else:
-            yield Finding("burnin-leak", "leak", "warning", "likely", "Memory leaks.", tuple(evidence), remedy)
-    elif usage.memory_bytes > _NEARLY_FULL * limits.memory_bytes:
-        # PSS counts file pages that the kernel can drop, so a run that survived a cgroup's limit does fit it.
-        over = usage.memory_bytes > limits.memory_bytes and limits.memory_source == "slurm"
-        yield replace(
-            out_of_memory.finding([used], "likely"),
-            severity="error" if over else "warning",
-            summary=f"Loading data alone takes {'more than' if over else 'nearly all'} the job's memory.",
-            remedy="Request more memory, or use fewer workers or smaller batches.",
-            folklore=(),
+        leak = observed("burnin-leak", evidence, "likely")
+        if limits.memory_source == "physical" or left >= _SOON:
+            return leak
+        summary = "Memory leaks, and will reach the job's limit."
+        return replace(
+            out_of_memory.finding(evidence, "likely"), summary=summary, remedy=leak.remedy
         )
+    if used <= NEARLY_FULL * limit:
+        return None
+    finding = replace(
+        out_of_memory.finding([in_use], "likely"),
+        remedy="Request more memory, or use fewer workers or smaller batches.",
+    )
+    # PSS counts file pages that the kernel can drop, so a run that survived a cgroup does fit it.
+    if used > limit and limits.memory_source == "slurm":
+        return replace(finding, summary="Loading data alone takes more than the job's memory.")
+    return replace(
+        finding, severity="warning", summary="Loading data alone takes nearly all the job's memory."
+    )

@@ -1,89 +1,82 @@
-"""Names the cause of a failed step, from its log, its symptom and the advisories."""
+"""Tells `name_cause` what the burn-in knows of a failed step: its symptom, and whose code raised."""
 
-import signal
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from envfix.advice.advisory import Advisory
+from envfix.advice.causes import SIGNALS_FROM_OUTSIDE, Diagnosis, Ending, name_cause
 from envfix.advice.conditions import Situation, match_of, ruled_out
 from envfix.advice.database import Database
-from envfix.advice.finding import Cause, Confidence, Finding
-from envfix.advice.signatures import Sighting, likeliest_first, sightings
+from envfix.advice.finding import Finding
+from envfix.advice.observations import observed
+from envfix.advice.signatures import likeliest_first, sightings
 from envfix.burnin.plan import Setup, Step
 from envfix.burnin.ranks import Failure
 
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
-_OWN_FINDINGS: dict[str, tuple[Cause, str, str]] = {
-    "killed": (
-        "killed",
-        "A process was killed from outside.",
-        "The memory cgroup counted no kill. Look for who sent the signal: the scheduler, a limit on login nodes,"
-        " earlyoom or systemd-oomd, or a person.",
-    ),
-    "stall": (
-        "hang",
-        "The burn-in stopped making progress.",
-        "The stacks of all processes are in the logs. If the step is only slow, raise --stall-timeout.",
-    ),
-    "wrong-result": (
-        "wrong-result",
-        "A computation or transfer gave a wrong result.",
-        "Do not train here. Try the same environment on another machine, to tell the hardware from the software.",
-    ),
-    "user-code": ("user-code", "The dataset raised an exception.", "Fix the dataset; the logs have the traceback."),
-    "exception": ("unknown", "A rank failed, for a reason that the database does not know.", "Read its log."),
-    "signal": ("unknown", "A process crashed, for a reason that the database does not know.", "Read its log."),
-}
-
-
-@dataclass(frozen=True)
-class Diagnosis:
-    finding: Finding
-    suspects: tuple[Advisory, ...]  # whose workarounds are worth a try, the likeliest first
-    certain: bool = False  # a passing workaround of another advisory would not change the cause
+def diagnose(
+    db: Database, situation: Situation, setup: Setup, step: Step, failure: Failure
+) -> Diagnosis:
+    is_from_outside = failure.stopped or failure.signal in SIGNALS_FROM_OUTSIDE
+    alike = [] if is_from_outside else _with_this_symptom(db, situation, setup, step, failure)
+    ending = Ending(
+        account=_account(db, situation, step, failure, alike),
+        killed=observed("burnin-killed", failure.evidence),
+        signal=failure.signal,
+        oom_kills=int(failure.oom_kill),
+        stall=observed("burnin-stall", failure.evidence) if failure.stopped else None,
+        in_users_code=failure.user_code,
+    )
+    # Nothing that a rank printed explains a signal from outside, or a wrong result.
+    logs = [] if is_from_outside or failure.outcome == "wrong-result" else [("log", failure.log)]
+    diagnosis = name_cause(db, logs, situation, ending)
+    suspects = {advisory.id: advisory for advisory in (*diagnosis.suspects, *alike)}
+    if diagnosis.finding.id == "burnin-user-code":
+        suspects.clear()
+    finding = _with_what_was_seen(diagnosis.finding, failure)
+    return replace(diagnosis, findings=(finding,), suspects=tuple(suspects.values()))
 
 
-def diagnose(db: Database, situation: Situation, setup: Setup, step: Step, failure: Failure) -> Diagnosis:
-    if failure.signal == signal.SIGKILL and failure.oom_kill:
-        evidence = (*failure.evidence, "the memory cgroup's count of OOM kills rose")
-        finding = replace(db.advisories["host-oom-sigkill"].finding(evidence), summary="The job ran out of memory.")
-        return Diagnosis(finding, (), certain=True)
-    if failure.signal in _FROM_OUTSIDE or failure.stopped:
-        return Diagnosis(_own("stall" if failure.stopped else "killed", failure), (), certain=True)
-    seen = [] if failure.outcome == "wrong-result" else _fatal_sightings(db, situation, failure.log)
-    alike = [
-        one
-        for one in db.advisories.values()
-        if _shows_so(one, setup, step, failure) and not ruled_out(db, one, situation)
-    ]
-    alike.sort(key=lambda advisory: match_of(db, advisory, situation) is None)
-    suspects = tuple({one.id: one for one in [*(sighting.advisory for sighting in seen), *alike]}.values())
-    if seen and (seen[0].signature.confidence == "certain" or not failure.user_code):
-        first = seen[0]
-        match = match_of(db, first.advisory, situation)
-        shown = [] if any(first.signature.text in line for line in failure.evidence) else [first.line[:300]]
-        evidence = (*shown, *failure.evidence, *(match.evidence if match else ()))
-        finding = replace(first.advisory.finding(evidence, first.signature.confidence), severity="error")
-        return Diagnosis(finding, suspects, certain=first.signature.confidence == "certain")
+def _with_what_was_seen(finding: Finding, failure: Failure) -> Finding:
+    """A log's line is left out where the rank's own report has the same words."""
+    if set(failure.evidence) <= set(finding.evidence):
+        return finding
+    from_log, *conditions = finding.evidence
+    is_repeated = any(from_log[-60:] in line for line in failure.evidence)
+    shown = () if is_repeated else (from_log,)
+    return replace(finding, evidence=(*shown, *failure.evidence, *conditions))
+
+
+def _account(
+    db: Database, situation: Situation, step: Step, failure: Failure, alike: list[Advisory]
+) -> Finding:
+    """The cause, as far as it can be told without the log."""
     if failure.user_code:
-        return Diagnosis(_own("user-code", failure), ())
+        return observed("burnin-user-code", failure.evidence)
     for advisory in alike:
         if not advisory.needs_evidence and (match := match_of(db, advisory, situation)):
             finding = advisory.finding((*failure.evidence, *match.evidence), "likely")
-            return Diagnosis(replace(finding, severity="error"), suspects)
-    if step.stage == "import" and failure.outcome in ("exception", "signal"):
-        return Diagnosis(db.advisories["torch-import-failure"].finding(failure.evidence, "likely"), suspects)
-    return Diagnosis(_own(failure.outcome, failure), suspects)
+            return replace(finding, severity="error")
+    if failure.outcome == "stall":
+        return observed("burnin-stall", failure.evidence)
+    if failure.outcome == "wrong-result":
+        return observed("burnin-wrong-result", failure.evidence)
+    if step.stage == "import":
+        return db.advisories["torch-import-failure"].finding(failure.evidence, "likely")
+    if failure.outcome == "signal":
+        return observed("burnin-signal", failure.evidence, "possible")
+    return observed("burnin-exception", failure.evidence, "possible")
 
 
-def is_fatal(db: Database, situation: Situation, log: str) -> bool:
-    found = _fatal_sightings(db, situation, log)
-    return any(one.signature.confidence == "certain" and one.advisory.severity == "error" for one in found)
-
-
-def _fatal_sightings(db: Database, situation: Situation, log: str) -> list[Sighting]:
-    found = [sighting for sighting in sightings(db, log, situation) if sighting.advisory.severity != "info"]
-    return likeliest_first(db, found, situation)
+def _with_this_symptom(
+    db: Database, situation: Situation, setup: Setup, step: Step, failure: Failure
+) -> list[Advisory]:
+    """The advisories that end this stage in this way, first those known to apply here."""
+    alike = [
+        advisory
+        for advisory in db.advisories.values()
+        if _shows_so(advisory, setup, step, failure) and not ruled_out(db, advisory, situation)
+    ]
+    return sorted(alike, key=lambda advisory: match_of(db, advisory, situation) is None)
 
 
 def _shows_so(advisory: Advisory, setup: Setup, step: Step, failure: Failure) -> bool:
@@ -96,7 +89,11 @@ def _shows_so(advisory: Advisory, setup: Setup, step: Step, failure: Failure) ->
     )
 
 
-def _own(kind: str, failure: Failure) -> Finding:
-    cause, summary, remedy = _OWN_FINDINGS[kind]
-    confidence: Confidence = "possible" if cause == "unknown" else "certain"
-    return Finding(f"burnin-{kind}", cause, "error", confidence, summary, failure.evidence, remedy)
+def is_fatal(db: Database, situation: Situation, log: str) -> bool:
+    """Whether a rank that is still there has printed an error that it will not get past."""
+    seen = likeliest_first(db, sightings(db, log, situation), situation)
+    return (
+        bool(seen)
+        and seen[0].signature.confidence == "certain"
+        and seen[0].advisory.severity == "error"
+    )

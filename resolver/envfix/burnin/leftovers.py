@@ -3,35 +3,34 @@
 from collections.abc import Collection, Iterable
 
 from envfix.advice.finding import Finding
+from envfix.advice.observations import observed
 from envfix.burnin import processes
 from envfix.burnin.ranks import Ranks
-from envfix.host import nvml
+from envfix.host import nvml, sensors
 
 _GRACE = 5  # seconds; torch's shared-memory manager takes two to notice that its clients have gone
+_LINES_SHOWN = 8
 
 
 def leftovers(ranks: Ranks, inodes: Collection[int]) -> list[Finding]:
     """`inodes` are those of the shared memory that the ranks held before they left."""
-    alive = processes.wait_until_gone(ranks.folder, ranks.pids, _GRACE)
-    evidence = [
-        f"process {one.pid} is still running: {one.file('cmdline').replace(chr(0), ' ')[:100]}" for one in alive
-    ]
-    # LLVM's OpenMP runtime leaves a file for every forked worker, healthy or not.
-    files = [path for path in processes.shm_files(ranks.folder, (), inodes) if not path.name.startswith("__KMP")]
-    evidence += [f"{path} was left behind" for path in files]
+    evidence = []
+    for process in processes.wait_until_gone(ranks.folder, ranks.pids, _GRACE):
+        command = process.file("cmdline").replace("\0", " ")
+        evidence.append(f"process {process.pid} is still running: {command[:100]}")
+    for path in processes.shm_files(ranks.folder, (), inodes):
+        # LLVM's OpenMP runtime leaves a file for every forked worker, healthy or not.
+        if not path.name.startswith("__KMP"):
+            evidence.append(f"{path} was left behind")
     if ranks.setup.gpus:
         ours = {int(path.stem) for path in ranks.folder.glob("*.status")}
-        held = [(gpu, one.pid) for gpu in nvml.survey().gpus for one in gpu.processes or () if one.pid in ours]
-        evidence += [f"process {pid} still holds {gpu.label}" for gpu, pid in held]
-    summary = "The ranks left something behind. envfix has removed it; after a real job it would stay."
-    remedy = "Have the dataset close the processes and shared memory that it opens."
-    return [Finding("burnin-leftovers", "leak", "warning", "certain", summary, tuple(evidence[:8]), remedy)] * bool(
-        evidence
-    )
+        timeout = ranks.setup.options.within_deadline(nvml.DEADLINE)
+        evidence += [
+            f"process {pid} still holds {gpu}" for pid, gpu in sensors.gpu_holders(ours, timeout)
+        ]
+    return [observed("burnin-leftovers", evidence[:_LINES_SHOWN])] if evidence else []
 
 
-def unkillable(left: Iterable[processes.Process]) -> list[Finding]:
-    evidence = tuple(f"process {process.pid} is in state {process.state}" for process in left)
-    remedy = "It is stuck in a driver or a file system. Tell the administrator: the node may need a restart."
-    summary = "A process of the burn-in could not be killed."
-    return [Finding("burnin-unkillable", "hang", "error", "certain", summary, evidence, remedy)] * bool(evidence)
+def unkillable(left: Iterable[sensors.Process]) -> list[Finding]:
+    evidence = [f"process {process.pid} is in state {process.state}" for process in left]
+    return [observed("burnin-unkillable", evidence)] if evidence else []

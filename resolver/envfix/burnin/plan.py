@@ -1,7 +1,9 @@
 """What a burn-in is asked to do."""
 
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from envfix.advice.advisory import Stage, StartMethod
 
@@ -22,6 +24,21 @@ class Options:
     sharing_strategy: str | None = None
     triage: bool = True
     log_dir: Path | None = None
+    stages: tuple[Stage, ...] | None = None  # None for all; `import` always runs
+    deadline: float | None = None  # on the monotonic clock; past it, the run raises OutOfTime
+
+    def asks_for(self, stage: Stage) -> bool:
+        return self.stages is None or stage in self.stages
+
+    def within_deadline(self, seconds: float) -> float:
+        """`seconds`, or the time that is left if that is less."""
+        if self.deadline is None:
+            return seconds
+        return max(0, min(seconds, self.deadline - time.monotonic()))
+
+
+class OutOfTime(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -64,13 +81,11 @@ IMPORT = Step("import")
 
 def steps_after_import(setup: Setup, default: StartMethod) -> list[Step]:
     chosen = setup.options.start_method or default
-    methods: tuple[StartMethod, ...] = ("fork", "spawn", "forkserver") if setup.options.workers else ()
-    return [
-        Step("compute"),
-        Step("dataloader", chosen),
-        *(Step("dataloader", method, optional=True) for method in methods if method != chosen),
-        *([Step("gpu-to-gpu")] if setup.gpus > 1 else []),
-        Step("collectives"),
-        Step("ddp", chosen),
-        Step("teardown"),
-    ]
+    steps = [Step("compute"), Step("dataloader", chosen)]
+    if setup.options.workers:
+        others = [method for method in get_args(StartMethod) if method != chosen]
+        steps += [Step("dataloader", method, optional=True) for method in others]
+    if setup.gpus > 1:
+        steps.append(Step("gpu-to-gpu"))
+    steps += [Step("collectives"), Step("ddp", chosen), Step("teardown")]
+    return [step for step in steps if setup.options.asks_for(step.stage)]

@@ -11,7 +11,6 @@ import shutil
 import signal
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
@@ -19,33 +18,11 @@ import psutil
 from envfix.burnin.workload.beacon import FOLDER_VARIABLE
 from envfix.host import procfs
 from envfix.host.limits import SHM
+from envfix.host.sensors import Process
 
 # These outlive the ranks by design, to remove semaphores and shared memory, and then leave by themselves.
 _JANITORS = re.compile("resource_tracker|semaphore_tracker|torch_shm_manager")
 _OWNED_BY_PID = re.compile(r"(?:torch|__KMP_REGISTERED_LIB)_([0-9]+)_")
-
-
-@dataclass(frozen=True)
-class Process:
-    pid: int
-    state: str  # the kernel's letter: R running, S sleeping, D waiting on a device, T stopped
-    session: int
-    major_faults: int
-
-    @classmethod
-    def read(cls, pid: int) -> "Process | None":
-        """From the one file of /proc that cannot block on a process stuck in a driver."""
-        fields = procfs.read(Path(f"/proc/{pid}/stat")).rpartition(") ")[2].split()
-        if not fields or (fields[0] in "ZX" and fields[17] == "1"):  # a zombie that still has threads is not gone
-            return None
-        return cls(pid, fields[0], int(fields[3]), int(fields[9]))
-
-    @property
-    def stopped(self) -> bool:
-        return self.state in "Tt"
-
-    def file(self, name: str) -> str:
-        return "" if self.state == "D" else procfs.read(Path(f"/proc/{self.pid}/{name}"))
 
 
 def members(folder: Path, sessions: Collection[int] = ()) -> list[Process]:
@@ -55,14 +32,6 @@ def members(folder: Path, sessions: Collection[int] = ()) -> list[Process]:
     marked = [process for process in everyone if mark.search(process.file("environ"))]
     known = {*sessions, *(process.session for process in marked)} - {os.getsid(0)}
     return [process for process in everyone if process.session in known]
-
-
-def proportional_memory(processes: Iterable[Process]) -> int:
-    total = 0
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            total += psutil.Process(process.pid).memory_full_info().pss if process.state != "D" else 0
-    return total
 
 
 def wait_until_gone(folder: Path, sessions: Collection[int], timeout: float) -> list[Process]:
@@ -85,7 +54,9 @@ def sweep(folder: Path, sessions: Collection[int] = ()) -> list[Process]:
     for path in shm_files(folder, {process.pid for process in found}, inodes):
         path.unlink(missing_ok=True)
     for events in folder.rglob("*.events"):
-        for path in re.findall(r'^\{"path": (".*/pymp-[^/]*"), "kind": "tempdir"\}$', procfs.read(events), re.M):
+        for path in re.findall(
+            r'^\{"path": (".*/pymp-[^/]*"), "kind": "tempdir"\}$', procfs.read(events), re.M
+        ):
             shutil.rmtree(json.loads(path), ignore_errors=True)
     return left
 
@@ -98,14 +69,17 @@ def shm_inodes(process: Process) -> set[int]:
 def shm_files(folder: Path, pids: Collection[int], inodes: Collection[int]) -> list[Path]:
     """Files in /dev/shm that the run made. One that it only opened is older than its folder, and is not ours."""
     ours = {*pids, *(int(path.stem) for path in folder.rglob("*.status"))}
-    started = min((path.stat().st_mtime for path in folder.rglob("rank.py")), default=time.time()) - 1
+    started = (
+        min((path.stat().st_mtime for path in folder.rglob("rank.py")), default=time.time()) - 1
+    )
     found = []
     for path in SHM.glob("*"):
         with contextlib.suppress(OSError):
             stat, owner = path.lstat(), _OWNED_BY_PID.match(path.name)
-            made = (
-                int(owner[1]) in ours if owner else stat.st_ino in inodes and path.name.startswith(("sem.mp-", "nccl-"))
-            )
+            if owner:
+                made = int(owner[1]) in ours
+            else:
+                made = stat.st_ino in inodes and path.name.startswith(("sem.mp-", "nccl-"))
             if made and stat.st_uid == os.getuid() and stat.st_ctime >= started:
                 found.append(path)
     return found

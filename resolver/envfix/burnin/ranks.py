@@ -16,11 +16,11 @@ from typing import Any
 
 from envfix.advice.advisory import Outcome
 from envfix.burnin import processes, stacks
-from envfix.burnin.plan import Setup, Step
+from envfix.burnin.plan import OutOfTime, Setup, Step
 from envfix.burnin.usage import Meter, Usage
 from envfix.burnin.watchdog import Status, Watchdog
 from envfix.burnin.workload.beacon import FOLDER_VARIABLE
-from envfix.host import cgroup
+from envfix.host.sensors import OomCounter, Process
 
 _POLL = 0.04
 _LOG_BYTES = 1 << 20
@@ -59,10 +59,14 @@ class StepResult:
 
 
 class Ranks:
-    def __init__(self, setup: Setup, count: int, folder: Path, is_fatal: Callable[[str], bool]) -> None:
+    def __init__(
+        self, setup: Setup, count: int, folder: Path, is_fatal: Callable[[str], bool]
+    ) -> None:
         self.setup, self.count, self.folder, self._is_fatal = setup, count, folder, is_fatal
         ignore = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(Path(__file__).with_name("workload"), folder / "envfix_workload", ignore=ignore)
+        shutil.copytree(
+            Path(__file__).with_name("workload"), folder / "envfix_workload", ignore=ignore
+        )
         (folder / "rank.py").write_text(_SCRIPT)
         self._processes = [self._start(rank) for rank in range(count)]
         self.pids = [process.pid for process in self._processes]
@@ -94,37 +98,47 @@ class Ranks:
         return process
 
     def run(self, step: Step) -> StepResult:
-        started, oom_kills = time.monotonic(), cgroup.oom_kills()
+        started, oom_counter = time.monotonic(), OomCounter()
         meter = Meter(self.folder, self.pids)
         events: list[list[dict[str, Any]]] = [[] for _ in self.pids]
+        leaving = step.stage == "teardown"
         self._send(step)
         self._watchdog.restart(started)
-        while True:
+        while self.setup.options.within_deadline(_POLL):
             time.sleep(_POLL)
             now = time.monotonic()
-            codes = [process.poll() for process in self._processes]  # before the events: they precede an exit
+            # A rank writes its last event before it exits, so the events are read second.
+            codes = [process.poll() for process in self._processes]
             self._read_events(events)
             self._watchdog.look(now)
             meter.sample(now, events, thorough=step.stage == "dataloader" and not step.optional)
-            done = [next((event for event in found if event["kind"] == "done"), None) for found in events]
-            leaving = step.stage == "teardown"
-            busy = [rank for rank in range(self.count) if not done[rank] or (leaving and codes[rank] is None)]
-            died = any(code is not None and (code or not (leaving and done[rank])) for rank, code in enumerate(codes))
-            if died or any(event["kind"] == "failed" for found in events for event in found):
-                failure = self._failure(events, oom_kills)
+            done = {rank: event["figures"] for rank, event in _of_kind("done", events)}
+            exited = {rank for rank, code in enumerate(codes) if code is not None}
+            left_in_order = {rank for rank in done if leaving and codes[rank] == 0}
+            finished = left_in_order if leaving else done.keys()
+            busy = [rank for rank in range(self.count) if rank not in finished]
+            if exited - left_in_order or _of_kind("failed", events):
+                failure = self._failure(events, oom_counter)
             elif not busy:
-                figures = tuple(event["figures"] for event in done if event)
-                return StepResult(step, now - started, figures, meter.usage)
+                return StepResult(step, now - started, tuple(done.values()), meter.usage)
             elif culprits := self._stalled(now, busy):
                 failure = self._stall(step, culprits)
             else:
                 continue
-            return StepResult(step, now - started, (), meter.usage, failure)
+            return StepResult(step, now - started, usage=meter.usage, failure=failure)
+        raise OutOfTime
 
     def _send(self, step: Step) -> None:
         options = self.setup.options
         address, port = self.rendezvous or ("127.0.0.1", free_port())
-        shared = ("workers", "batch_size", "sample_shape", "dataset", "sharing_strategy", "duration")
+        shared = (
+            "workers",
+            "batch_size",
+            "sample_shape",
+            "dataset",
+            "sharing_strategy",
+            "duration",
+        )
         message = {name: getattr(options, name) for name in shared} | {
             "stage": step.stage,
             "start_method": step.start_method,
@@ -134,13 +148,18 @@ class Ranks:
             "port": port,
         }
         for process in self._processes:
-            with contextlib.suppress(BrokenPipeError):  # a rank that has died is noticed by its exit status
+            with contextlib.suppress(
+                BrokenPipeError
+            ):  # a rank that has died is noticed by its exit status
                 assert process.stdin is not None
                 process.stdin.write(json.dumps(message).encode() + b"\n")
 
     def _read_events(self, events: list[list[dict[str, Any]]]) -> None:
         for rank in range(self.count):
-            with contextlib.suppress(FileNotFoundError), (self.folder / f"rank{rank}.events").open("rb") as file:
+            with (
+                contextlib.suppress(FileNotFoundError),
+                (self.folder / f"rank{rank}.events").open("rb") as file,
+            ):
                 file.seek(self._events_read[rank])
                 for line in file:
                     if line.endswith(b"\n"):
@@ -152,50 +171,68 @@ class Ranks:
         if culprits := self._watchdog.stalled(now, busy, timeout):
             return culprits
         culprits = self._watchdog.stalled(now, busy, _DOOMED_TIMEOUT)
-        return culprits if culprits and self._is_fatal(self._logs([one.rank for one in culprits])) else []
+        if culprits and self._is_fatal(self._logs([culprit.rank for culprit in culprits])):
+            return culprits
+        return []
 
-    def _failure(self, events: list[list[dict[str, Any]]], oom_kills: int | None) -> Failure:
+    def _failure(self, events: list[list[dict[str, Any]]], oom_counter: OomCounter) -> Failure:
         """A death explains an exception in another rank, never the reverse."""
         time.sleep(0.3)
         self._read_events(events)
-        failed = [(rank, event) for rank, found in enumerate(events) for event in found if event["kind"] == "failed"]
-        codes = {rank: code for rank, process in enumerate(self._processes) if (code := process.poll()) is not None}
-        deaths = [(rank, f"rank {rank} (pid {self.pids[rank]})", -code) for rank, code in codes.items() if code < 0]
-        deaths += [
-            (rank, self._worker(rank, one["pid"]), one["signal"]) for rank, event in failed for one in event["dead"]
-        ]
-        if deaths:
-            rank, who, number = deaths[0]
-            evidence = (f"{who} was ended by signal {number} ({signal.strsignal(number)})",)
-            oom_kill = oom_kills is not None and (cgroup.oom_kills() or 0) > oom_kills
-            return Failure("signal", evidence, self._logs([rank]), number, oom_kill)
+        failed = _of_kind("failed", events)
+        polled = {rank: process.poll() for rank, process in enumerate(self._processes)}
+        codes = {rank: code for rank, code in polled.items() if code is not None}
+        for rank, code in codes.items():
+            if code < 0:
+                return self._death(rank, f"rank {rank} (pid {self.pids[rank]})", -code, oom_counter)
+        for rank, event in failed:
+            for worker in event["dead"]:
+                return self._death(
+                    rank, self._worker(rank, worker["pid"]), worker["signal"], oom_counter
+                )
         if codes and (not failed or any(codes.values())):
             rank = max(codes, key=lambda rank: codes[rank])
             log = self._logs([rank])
-            return Failure("exception", (f"rank {rank} exited with status {codes[rank]}", *log.splitlines()[-1:]), log)
+            evidence = (f"rank {rank} exited with status {codes[rank]}", *log.splitlines()[-1:])
+            return Failure("exception", evidence, log)
         rank, event = min(failed, key=lambda item: not item[1]["wrong"])
-        user_code = any(one["kind"] == "user-code" for one in events[rank])
-        outcome: Outcome = "wrong-result" if event["wrong"] else "exception"
-        return Failure(outcome, (f"rank {rank}: {event['message']}",), self._logs([rank]), user_code=user_code)
+        return Failure(
+            outcome="wrong-result" if event["wrong"] else "exception",
+            evidence=(f"rank {rank}: {event['message']}",),
+            log=self._logs([rank]),
+            user_code=any(event["kind"] == "user-code" for event in events[rank]),
+        )
+
+    def _death(self, rank: int, who: str, number: int, oom_counter: OomCounter) -> Failure:
+        return Failure(
+            outcome="signal",
+            evidence=(f"{who} was ended by signal {number} ({signal.strsignal(number)})",),
+            log=self._logs([rank]),
+            signal=number,
+            oom_kill=number == signal.SIGKILL and bool(oom_counter.kills()),
+        )
 
     def _worker(self, rank: int, pid: int) -> str:
         with contextlib.suppress(OSError, ValueError):
-            if (number := json.loads((self.folder / f"{pid}.status").read_bytes())["worker"]) is not None:
+            if (
+                number := json.loads((self.folder / f"{pid}.status").read_bytes())["worker"]
+            ) is not None:
                 return f"worker {number} of rank {rank} (pid {pid})"
         return f"a starting worker of rank {rank} (pid {pid})"
 
     def _stall(self, step: Step, culprits: list[Status]) -> Failure:
-        suspects = [one.process.pid for one in culprits]
+        suspects = [culprit.process.pid for culprit in culprits]
         dumped = stacks.dump(self.folder, list(self._watchdog.statuses), suspects[:4])
-        if len(culprits) == self.count > 1 and all(
-            one.waits_for == "peers" and not one.process.stopped for one in culprits
-        ):
-            evidence = [f"all {self.count} ranks stalled together in the {step.name} stage, {culprits[0].doing}"]
+        stopped = any(culprit.process.stopped for culprit in culprits)
+        all_wait = all(culprit.waits_for == "peers" for culprit in culprits)
+        if len(culprits) == self.count > 1 and all_wait and not stopped:
+            where = f"in the {step.name} stage, {culprits[0].doing}"
+            evidence = [f"all {self.count} ranks stalled together {where}"]
         else:
-            evidence = [f"in the {step.name} stage, {one}" for one in culprits[:4]]
+            evidence = [f"in the {step.name} stage, {culprit}" for culprit in culprits[:4]]
         evidence += [f"  {frame}" for frame in stacks.innermost(dumped.get(suspects[0], ""))]
-        stopped = any(one.process.stopped for one in culprits)
-        return Failure("stall", tuple(evidence), self._logs([one.rank for one in culprits]), stopped=stopped)
+        log = self._logs([culprit.rank for culprit in culprits])
+        return Failure("stall", tuple(evidence), log, stopped=stopped)
 
     def _logs(self, ranks: list[int]) -> str:
         texts = []
@@ -205,7 +242,7 @@ class Ranks:
                 texts.append(log.read().decode(errors="replace"))
         return "\n".join(texts)
 
-    def close(self) -> list[processes.Process]:
+    def close(self) -> list[Process]:
         """Returns the processes that could not be killed."""
         left = processes.sweep(self.folder, self.pids)
         for process in self._processes:
@@ -214,6 +251,13 @@ class Ranks:
             process.poll()
         shutil.rmtree(self.folder / "envfix_workload", ignore_errors=True)
         return left
+
+
+def _of_kind(kind: str, events: list[list[dict[str, Any]]]) -> list[tuple[int, dict[str, Any]]]:
+    """Each with its rank."""
+    return [
+        (rank, event) for rank, own in enumerate(events) for event in own if event["kind"] == kind
+    ]
 
 
 def free_port() -> int:

@@ -9,7 +9,7 @@ from pathlib import Path
 from envfix.advice.advisory import StartMethod
 from envfix.advice.conditions import Situation
 from envfix.advice.database import Database
-from envfix.advice.finding import Finding
+from envfix.advice.finding import Finding, errors_among
 from envfix.burnin import capacity, causes, leftovers, observations, processes, report
 from envfix.burnin.plan import IMPORT, Setup, Step, steps_after_import
 from envfix.burnin.ranks import Failure, Ranks, StepResult
@@ -23,9 +23,21 @@ from envfix.versions import version
 
 class Supervisor:
     def __init__(
-        self, db: Database, situation: Situation, limits: Limits, setup: Setup, folder: Path, progress: Progress
+        self,
+        db: Database,
+        situation: Situation,
+        limits: Limits,
+        setup: Setup,
+        folder: Path,
+        progress: Progress,
     ) -> None:
-        self._db, self._limits, self._setup, self._folder, self._progress = db, limits, setup, folder, progress
+        self._db, self._limits, self._setup, self._folder, self._progress = (
+            db,
+            limits,
+            setup,
+            folder,
+            progress,
+        )
         self.situation = situation
         self._ranks: Ranks | None = None
         self._launches = itertools.count(1)
@@ -37,7 +49,9 @@ class Supervisor:
     def run(self) -> None:
         with contextlib.closing(self):
             imported = self._step(IMPORT)
-            default: StartMethod = imported.figures[0]["default_start_method"] if imported.figures else "fork"
+            default: StartMethod = (
+                imported.figures[0]["default_start_method"] if imported.figures else "fork"
+            )
             for step in steps_after_import(self._setup, default):
                 if self.stages[-1].status in ("fail", "not run"):
                     self.stages.append(report.not_run(step))
@@ -60,8 +74,9 @@ class Supervisor:
         found = self._observe(result, held)
         self.findings += found
         stage = report.passed(result, warned=bool(found))
-        self.stages.append(replace(stage, status="fail") if any(one.severity == "error" for one in found) else stage)
-        self.passed |= set() if step.optional else {step.stage}
+        self.stages.append(replace(stage, status="fail") if errors_among(found) else stage)
+        if not step.optional:
+            self.passed.add(step.stage)
         return result
 
     def _attempt(self, setup: Setup, step: Step) -> StepResult:
@@ -72,7 +87,9 @@ class Supervisor:
             folder = self._folder / f"launch{next(self._launches)}"
             is_fatal = partial(causes.is_fatal, self._db, self.situation)
             self._ranks = Ranks(setup, step.processes(setup), folder, is_fatal)
-            before = [IMPORT, Step("compute"), *([Step("collectives")] if step.stage == "teardown" else [])]
+            before = [IMPORT, Step("compute")]
+            if step.stage == "teardown":
+                before.append(Step("collectives"))
             for earlier in itertools.takewhile(lambda earlier: earlier != step, before):
                 if (result := self._ranks.run(earlier)).failure:
                     return replace(result, step=step)
@@ -86,7 +103,9 @@ class Supervisor:
         db, step = self._db, result.step
         if step.stage == "import":
             if result.figures[0].get("too_old"):
-                raise BadInput(f"the burn-in needs torch 1.6 or later, not {result.figures[0]['versions']['torch']}")
+                raise BadInput(
+                    f"the burn-in needs torch 1.6 or later, not {result.figures[0]['versions']['torch']}"
+                )
             found = list(observations.import_findings(db, self.situation, self._setup, result))
             self.devices = tuple(figures["device"] for figures in result.figures)
             self._learn(result.figures[0]["versions"])
@@ -96,7 +115,9 @@ class Supervisor:
             return [*found, *observations.affinity_findings(db, self.situation, result)]
         if step.stage == "ddp":
             return list(observations.straggler_findings(result, self._setup))
-        return leftovers.leftovers(self._ranks, held) if step.stage == "teardown" and self._ranks else []
+        if step.stage == "teardown" and self._ranks:
+            return leftovers.leftovers(self._ranks, held)
+        return []
 
     def _learn(self, loaded: dict[str, str]) -> None:
         """What was imported counts, where it came from outside the environment."""
@@ -104,7 +125,8 @@ class Supervisor:
         for name, number in loaded.items():
             known = self._db.packages_of(stack, name)
             if not known or version(known[0].version)[:2] != version(number)[:2]:
-                stack = Stack((Package(name, number, origin=PYPI), *stack.packages))
+                others = (package for package in stack.packages if package not in known)
+                stack = Stack((Package(name, number, origin=PYPI), *others))
         self.situation = replace(self.situation, stack=stack)
 
     def _failed(self, result: StepResult, failure: Failure) -> None:
@@ -113,11 +135,15 @@ class Supervisor:
         finding = diagnosis.finding
         # A wrong batch or a signal from outside has nothing to do with the start method.
         tolerable = (
-            step.optional and finding.cause not in ("wrong-result", "killed", "host-oom") and not failure.stopped
+            step.optional
+            and finding.cause not in ("wrong-result", "killed", "host-oom")
+            and not failure.stopped
         )
         trials: list[Trial] = []
         if setup.options.triage and (not tolerable or failure.outcome == "stall"):
-            self._progress.notice(f"The {step.name} stage failed ({finding.cause}): {failure.evidence[0]}")
+            self._progress.notice(
+                f"The {step.name} stage failed ({finding.cause}): {failure.evidence[0]}"
+            )
             finding, trials = triage(diagnosis, setup, step, self._rerun)
         if finding.cause == "shm-exhausted" and result.usage.batch_bytes:
             needed = capacity.shm_evidence(setup, self._limits, result.usage.batch_bytes)
@@ -125,11 +151,13 @@ class Supervisor:
         if tolerable:
             note = f"this happens under {step.start_method}, which the job uses only if it asks to"
             cause = "start-method" if finding.cause in ("unknown", "user-code") else finding.cause
-            finding = replace(finding, cause=cause, severity="warning", evidence=(*finding.evidence, note))
+            finding = replace(
+                finding, cause=cause, severity="warning", evidence=(*finding.evidence, note)
+            )
         self.findings.insert(0, finding)
-        status: report.Status = "warn" if tolerable else "fail"
+        stage = report.failed(result, finding)
         self.stages.append(
-            report.StageReport(step.name, status, round(result.seconds, 2), finding.cause, {}, tuple(trials))
+            replace(stage, status="warn" if tolerable else "fail", triage=tuple(trials))
         )
 
     def _rerun(self, title: str, setup: Setup, step: Step) -> bool:

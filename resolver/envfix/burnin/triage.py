@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from envfix.advice.advisory import Workaround
+from envfix.advice.causes import Diagnosis
 from envfix.advice.finding import Finding
-from envfix.burnin.causes import Diagnosis
 from envfix.burnin.plan import Setup, Step
 
 _MOST_CHANGES = 5
@@ -22,13 +22,17 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Change:
+class Variation:
+    """A step with a workaround applied."""
+
     setup: Setup
     step: Step
     paste: str
 
 
-def triage(diagnosis: Diagnosis, setup: Setup, step: Step, rerun: Rerun) -> tuple[Finding, list[Trial]]:
+def triage(
+    diagnosis: Diagnosis, setup: Setup, step: Step, rerun: Rerun
+) -> tuple[Finding, list[Trial]]:
     finding = diagnosis.finding
     trials = [Trial(None, rerun("unchanged", setup, step))]
     if trials[0].passed:
@@ -37,40 +41,59 @@ def triage(diagnosis: Diagnosis, setup: Setup, step: Step, rerun: Rerun) -> tupl
     for advisory in diagnosis.suspects:
         for workaround in advisory.workarounds:
             change = applied(workaround, setup, step)
-            if change is None or len(trials) > _MOST_CHANGES or change.paste in (trial.change for trial in trials):
+            if (
+                change is None
+                or len(trials) > _MOST_CHANGES
+                or change.paste in (trial.change for trial in trials)
+            ):
                 continue
-            trials.append(Trial(change.paste, rerun(f"with {change.paste}", change.setup, change.step)))
+            trials.append(
+                Trial(change.paste, rerun(f"with {change.paste}", change.setup, change.step))
+            )
             if trials[-1].passed:
-                if not diagnosis.certain:
+                if not diagnosis.is_settled:
                     finding = replace(advisory.finding(finding.evidence), severity="error")
                 note = "the stage failed again unchanged, and passed with the workaround"
-                return replace(finding, evidence=(*finding.evidence, note), workaround=change.paste), trials
+                return replace(
+                    finding, evidence=(*finding.evidence, note), workaround=change.paste
+                ), trials
     tried = "".join(f", and with {trial.change}" for trial in trials[1:])
-    return replace(finding, evidence=(*finding.evidence, f"the stage failed again unchanged{tried}")), trials
+    return replace(
+        finding, evidence=(*finding.evidence, f"the stage failed again unchanged{tried}")
+    ), trials
 
 
-def applied(workaround: Workaround, setup: Setup, step: Step) -> Change | None:
+def applied(workaround: Workaround, setup: Setup, step: Step) -> Variation | None:
     """None if the workaround would change nothing here."""
-    options, uses_loader = setup.options, step.start_method is not None and setup.options.workers > 0
+    options, uses_loader = (
+        setup.options,
+        step.start_method is not None and setup.options.workers > 0,
+    )
     for name, value in workaround.env.items():
         if setup.environ.get(name) != value:
             changed = replace(setup, environ=setup.environ | {name: value})
-            return Change(changed, step, f"export {name}={shlex.quote(value)}")
+            return Variation(changed, step, f"export {name}={shlex.quote(value)}")
     if workaround.unset and workaround.unset in setup.environ:
         environ = {name: value for name, value in setup.environ.items() if name != workaround.unset}
-        return Change(replace(setup, environ=environ), step, f"unset {workaround.unset}")
+        return Variation(replace(setup, environ=environ), step, f"unset {workaround.unset}")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if workaround.open_files and soft < hard:
-        return Change(replace(setup, open_files=hard), step, f"ulimit -n {hard}")
+        return Variation(replace(setup, open_files=hard), step, f"ulimit -n {hard}")
     if not uses_loader:
         return None
     if workaround.start_method not in (None, step.start_method):
         paste = f'DataLoader(..., multiprocessing_context="{workaround.start_method}")'
-        return Change(setup, replace(step, start_method=workaround.start_method), paste)
+        return Variation(setup, replace(step, start_method=workaround.start_method), paste)
     if workaround.sharing_strategy not in (None, options.sharing_strategy):
-        changed = replace(setup, options=replace(options, sharing_strategy=workaround.sharing_strategy))
-        return Change(changed, step, f'torch.multiprocessing.set_sharing_strategy("{workaround.sharing_strategy}")')
+        changed = replace(
+            setup, options=replace(options, sharing_strategy=workaround.sharing_strategy)
+        )
+        return Variation(
+            changed,
+            step,
+            f'torch.multiprocessing.set_sharing_strategy("{workaround.sharing_strategy}")',
+        )
     if workaround.workers is not None and workaround.workers < options.workers:
         changed = replace(setup, options=replace(options, workers=workaround.workers))
-        return Change(changed, step, f"DataLoader(..., num_workers={workaround.workers})")
+        return Variation(changed, step, f"DataLoader(..., num_workers={workaround.workers})")
     return None

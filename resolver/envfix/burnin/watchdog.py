@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envfix.burnin.processes import Process
 from envfix.host import procfs
+from envfix.host.sensors import Process
 
 # For this many seconds after a page came from disk, a process counts as still loading.
 _PAGING = 2.0

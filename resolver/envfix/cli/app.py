@@ -9,7 +9,18 @@ import typer
 from envfix import __version__
 from envfix.cli.terminal import show
 
-COMMANDS = ("up", "detect", "lock", "install", "burnin", "check", "diagnose", "run", "catalog", "db")
+COMMANDS = (
+    "up",
+    "detect",
+    "lock",
+    "install",
+    "burnin",
+    "check",
+    "diagnose",
+    "run",
+    "catalog",
+    "db",
+)
 
 
 def app_for(arguments: Sequence[str]) -> typer.Typer:
@@ -21,12 +32,15 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(envfix)
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+    is_named = bool(arguments) and arguments[0] in COMMANDS
+    for name in arguments[:1] if is_named else COMMANDS:
         module = importlib.import_module(f"envfix.cli.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(context_settings={"allow_interspersed_args": name != "run"})(getattr(module, name))
+            app.command(context_settings={"allow_interspersed_args": name != "run"})(
+                getattr(module, name)
+            )
     return app
 
 
@@ -37,7 +51,9 @@ def _print_version(asked: bool) -> None:
 
 
 def envfix(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """Pick, lock, install and prove a PyTorch environment for multi-GPU jobs.
 

@@ -4,17 +4,12 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from envfix.advice import database
-from envfix.advice.conditions import Situation, standing_findings
-from envfix.advice.facts import facts_of
-from envfix.advice.finding import ranked
+from envfix import api
 from envfix.cli import options
-from envfix.cli.report import conclude
+from envfix.cli.report import exit_with, show_verdict
 from envfix.cli.terminal import show, show_json
-from envfix.host.detect import detect as detect_host
 from envfix.host.launcher import launch_of, output_goes_through_srun
 from envfix.host.model import Gpu, Host, Link
-from envfix.host.profile import to_profile
 from envfix.text import join_names, size
 
 UNKNOWN = "unknown"
@@ -25,36 +20,47 @@ def detect(json: options.Json = False, strict: options.Strict = False) -> None:
 
     Example: envfix detect --json > node.json
     """
-    host = detect_host()
-    findings = ranked(standing_findings(database.current(), Situation(facts_of(host), environ=os.environ)))
-    if not json:
-        for label, text in _rows(host):
+    result = api.detect()
+    if json:
+        _show_profile(result.to_json())
+    else:
+        for label, text in _rows(result):
             show(text, label=f"{label:<12}", style="bold")
-    conclude(findings, document=to_profile(host) if json else None, strict=strict, emit=_emit)
+        show_verdict(result)
+    exit_with(result, strict=strict)
 
 
-def _emit(profile: dict[str, Any]) -> None:
+def _show_profile(profile: dict[str, Any]) -> None:
+    """srun would mix the long lines of several tasks, so there one task prints them all."""
     profiles = [profile]
     if output_goes_through_srun() and (launch := launch_of(os.environ)):
         from envfix.burnin.cluster.gather import gather
 
         profiles = gather(launch, profile)
-    for one in profiles:
-        show_json(one)
+    for document in profiles:
+        show_json(document)
 
 
 def _rows(host: Host) -> Iterator[tuple[str, str]]:
     limits = host.limits
-    kinds = [f"{host.container} container"] * (host.container != "none") + ["WSL"] * bool(host.wsl)
+    kinds = [host.hostname or UNKNOWN, host.platform]
+    if host.container != "none":
+        kinds.append(f"{host.container} container")
+    if host.wsl:
+        kinds.append("WSL")
+    if host.virtual_machine:
+        kinds.append("virtual")
+    yield "host", ", ".join(kinds)
     yield (
-        "host",
-        ", ".join([host.hostname or UNKNOWN, host.platform, *kinds, *["virtual"] * bool(host.virtual_machine)]),
+        "system",
+        f"glibc {host.glibc or UNKNOWN}, kernel {host.kernel}, IOMMU {host.iommu or UNKNOWN}",
     )
-    yield "system", f"glibc {host.glibc or UNKNOWN}, kernel {host.kernel}, IOMMU {host.iommu or UNKNOWN}"
     if host.driver_state == "ok":
         yield "driver", f"{host.driver}, CUDA {host.cuda or UNKNOWN}"
+    elif host.driver_broken:
+        yield "driver", f"not working: {host.unknown['driver']}"
     else:
-        yield "driver", f"not working: {host.unknown['driver']}" if host.driver_broken else "no NVIDIA driver"
+        yield "driver", "no NVIDIA driver"
     if host.driver_state == "ok" and not host.gpus:
         yield "GPUs", "none visible"
     for gpu in host.gpus:
@@ -62,14 +68,20 @@ def _rows(host: Host) -> Iterator[tuple[str, str]]:
         yield f"GPU {gpu.index}", first
         yield from (("", line) for line in rest)
     if host.hidden_gpus:
-        yield "hidden", f"{host.hidden_gpus} more, by CUDA_VISIBLE_DEVICES={host.cuda_visible_devices}"
+        yield (
+            "hidden",
+            f"{host.hidden_gpus} more, by CUDA_VISIBLE_DEVICES={host.cuda_visible_devices}",
+        )
     yield from _matrix(host)
     yield "CPUs", f"{limits.cpus:g} usable"
     yield "memory", f"{_size(limits.memory_bytes)} ({limits.memory_source or UNKNOWN})"
     yield "/dev/shm", f"{_size(limits.shm_bytes)}, {_size(limits.shm_free_bytes)} free"
     yield "open files", f"{limits.open_files} (hard limit {limits.open_files_hard})"
     yield "memlock", _size(limits.memlock_bytes)
-    yield "TMPDIR", f"{limits.tmpdir} ({limits.tmpdir_filesystem or UNKNOWN}, {_size(limits.tmpdir_free_bytes)} free)"
+    yield (
+        "TMPDIR",
+        f"{limits.tmpdir} ({limits.tmpdir_filesystem or UNKNOWN}, {_size(limits.tmpdir_free_bytes)} free)",
+    )
 
 
 def _gpu_lines(gpu: Gpu) -> Iterator[str]:
@@ -85,7 +97,9 @@ def _gpu_lines(gpu: Gpu) -> Iterator[str]:
     yield f"compute mode {gpu.compute_mode or UNKNOWN}, MIG {switch[gpu.mig]}{slices}, ECC {switch[gpu.ecc]}{errors}"
     remaps = UNKNOWN if gpu.remapped_rows is None else gpu.remapped_rows
     throttling = UNKNOWN if gpu.throttling is None else join_names(gpu.throttling) or "none"
-    others = join_names(f"{process.pid} ({_size(process.memory_bytes)})" for process in gpu.processes or ())
+    others = join_names(
+        f"{process.pid} ({_size(process.memory_bytes)})" for process in gpu.processes or ()
+    )
     processes = UNKNOWN if gpu.processes is None else others or "none"
     yield f"remapped rows {remaps}, throttling {throttling}, processes {processes}"
 
@@ -93,16 +107,27 @@ def _gpu_lines(gpu: Gpu) -> Iterator[str]:
 def _matrix(host: Host) -> Iterator[tuple[str, str]]:
     if not host.links:
         return
-    cells: dict[frozenset[int | None], str] = {frozenset((link.first, link.second)): _cell(link) for link in host.links}
+    cells: dict[frozenset[int | None], str] = {
+        frozenset((link.first, link.second)): _cell(link) for link in host.links
+    }
     indices = [gpu.index for gpu in host.gpus]
     yield "links", "".join(f"{index:<6}" for index in indices).rstrip()
     for row in indices:
-        yield f"  GPU {row}", "".join(f"{cells.get(frozenset((row, one)), '.'):<6}" for one in indices).rstrip()
+        yield (
+            f"  GPU {row}",
+            "".join(
+                f"{cells.get(frozenset((row, column)), '.'):<6}" for column in indices
+            ).rstrip(),
+        )
     yield "", "NVn: n NVLinks, P2P: peer access over PCIe, no: none, ?: unknown"
 
 
 def _cell(link: Link) -> str:
-    return f"NV{link.nvlinks}" if link.nvlinks else {True: "P2P", False: "no", None: "?"}[link.peer_access]
+    return (
+        f"NV{link.nvlinks}"
+        if link.nvlinks
+        else {True: "P2P", False: "no", None: "?"}[link.peer_access]
+    )
 
 
 def _size(value: int | str | None) -> str:

@@ -31,11 +31,21 @@ def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _interrupt)
-    code = _run_as_health_check() if sys.argv[1:2] == ["burnin"] and "--node-health" in sys.argv else _run()[0]
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    os._exit(code)  # rattler's threads may still be calling into Python, which crashes an orderly shutdown
+    if sys.argv[1:2] == ["burnin"] and "--node-health" in sys.argv:
+        code = _run_as_health_check()
+    else:
+        code, _ = _run()
+    _drop_unwritable_output()
+    sys.exit(code)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try it again as it ends, complain, and change the exit code."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _run_as_health_check() -> int:
@@ -66,7 +76,7 @@ def _run() -> tuple[int, EnvfixError | None]:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE, None
     except OSError as error:
-        show_error(Unavailable(f"{error.filename or 'input or output failed'}: {error.strerror or error}"))
+        show_error(Unavailable.from_os_error(error))
         return Unavailable.exit_code, None
     except EnvfixError as error:
         show_error(error)

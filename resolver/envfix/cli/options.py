@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -19,35 +21,76 @@ Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings 
 Offline = Annotated[bool, typer.Option("--offline", help="Use the cache only; make no connection.")]
 Gpus = Annotated[
     int | None,
-    typer.Option(min=0, max=1024, metavar="N", help="GPUs per node; 0 means CPU on purpose. Default: all visible."),
+    typer.Option(
+        min=0,
+        max=1024,
+        metavar="N",
+        help="GPUs per node; 0 means CPU on purpose. Default: all visible.",
+    ),
 ]
 Prefix = Annotated[
     Path | None,
-    typer.Option("-p", "--prefix", metavar="PREFIX", help="A conda prefix or a venv. Default: the active one."),
+    typer.Option(
+        "-p",
+        "--prefix",
+        metavar="PREFIX",
+        help="A conda prefix or a venv. Default: the active one.",
+    ),
 ]
-Ranks = Annotated[int, typer.Option(min=1, max=256, metavar="N", help="CPU ranks per node, when no GPU is used.")]
+Ranks = Annotated[
+    int, typer.Option(min=1, max=256, metavar="N", help="CPU ranks per node, when no GPU is used.")
+]
 Duration = Annotated[
-    float, typer.Option(min=0, metavar="S", help="Repeat the DDP stage for this long, as a soak test.")
+    float,
+    typer.Option(min=0, metavar="S", help="Repeat the DDP stage for this long, as a soak test."),
 ]
-StallTimeout = Annotated[float, typer.Option(min=1, metavar="S", help="How long without progress counts as a hang.")]
-NoTriage = Annotated[bool, typer.Option("--no-triage", help="After a failure, do not rerun to prove a workaround.")]
-Specs = Annotated[list[str] | None, typer.Argument(metavar="SPEC...", help="More packages, such as 'numpy<2'.")]
+StallTimeout = Annotated[
+    float, typer.Option(min=1, metavar="S", help="How long without progress counts as a hang.")
+]
+NoTriage = Annotated[
+    bool, typer.Option("--no-triage", help="After a failure, do not rerun to prove a workaround.")
+]
+Specs = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="SPEC...", help="More conda packages, such as 'numpy<2'."),
+]
 Files = Annotated[
     list[Path] | None,
     typer.Option(
-        "-f", "--file", metavar="FILE", help="environment.yml, requirements.txt or pyproject.toml; repeatable."
+        "-f",
+        "--file",
+        metavar="FILE",
+        help="environment.yml, requirements.txt or pyproject.toml; repeatable.",
     ),
 ]
-Extras = Annotated[list[str] | None, typer.Option("--extra", metavar="NAME", help="An extra of pyproject.toml.")]
-Form = Annotated[Format | None, typer.Option("--format", help="Default: conda-lock for a .yml name, else explicit.")]
-Relax = Annotated[bool, typer.Option("--relax", help="If the pins cannot work, make the smallest change found.")]
-TorchFrom = Annotated[Source | None, typer.Option(help="Default: conda-forge, and wheels where it cannot serve.")]
-Python = Annotated[str | None, typer.Option("--python", metavar="V", help="A Python version or range.")]
-Torch = Annotated[str | None, typer.Option("--torch", metavar="V", help="A torch version or range.")]
-Latest = Annotated[bool, typer.Option("--latest", help="Solve for the newest stack that fits, not the catalog's.")]
-Channels = Annotated[list[str] | None, typer.Option("--channel", metavar="C", help="A channel ahead of conda-forge.")]
+Extras = Annotated[
+    list[str] | None, typer.Option("--extra", metavar="NAME", help="An extra of pyproject.toml.")
+]
+Form = Annotated[
+    Format | None,
+    typer.Option("--format", help="Default: conda-lock for a .yml name, else explicit."),
+]
+Relax = Annotated[
+    bool, typer.Option("--relax", help="If the pins cannot work, make the smallest change found.")
+]
+TorchFrom = Annotated[
+    Source | None, typer.Option(help="Default: conda-forge, and wheels where it cannot serve.")
+]
+Python = Annotated[
+    str | None, typer.Option("--python", metavar="V", help="A Python version or range.")
+]
+Torch = Annotated[
+    str | None, typer.Option("--torch", metavar="V", help="A torch version or range.")
+]
+Latest = Annotated[
+    bool, typer.Option("--latest", help="Solve for the newest stack that fits, not the catalog's.")
+]
+Channels = Annotated[
+    list[str] | None, typer.Option("--channel", metavar="C", help="A channel ahead of conda-forge.")
+]
 Allow = Annotated[
-    list[str] | None, typer.Option("--allow", metavar="ID", help="Accept a stack that meets this advisory.")
+    list[str] | None,
+    typer.Option("--allow", metavar="ID", help="Accept a stack that meets this advisory."),
 ]
 Explain = Annotated[bool, typer.Option("--explain", help="Say why each newer build lost.")]
 Hosts = Annotated[
@@ -60,3 +103,37 @@ GpuModels = Annotated[
 ]
 Driver = Annotated[str | None, typer.Option(metavar="VERSION", help="Such as 535.104.05.")]
 Glibc = Annotated[str | None, typer.Option(metavar="VERSION", help="Such as 2.28.")]
+
+
+def _lock_options(
+    specs: Specs = None,
+    file: Files = None,
+    extra: Extras = None,
+    gpus: Gpus = None,
+    python: Python = None,
+    torch: Torch = None,
+    torch_from: TorchFrom = None,
+    relax: Relax = False,
+    latest: Latest = False,
+    offline: Offline = False,
+    channel: Channels = None,
+    allow: Allow = None,
+    format: Form = None,
+    explain: Explain = False,
+    host: Hosts = None,
+    gpu_model: GpuModels = None,
+    driver: Driver = None,
+    glibc: Glibc = None,
+) -> None:
+    """Only its signature is used. The names are those of `api.LockOptions`."""
+
+
+def with_lock_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of `lock`. They arrive in its `**` parameter."""
+    shared = inspect.signature(_lock_options).parameters.values()
+    own = inspect.signature(command).parameters.values()
+    named = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
+    # typer reads a command's options from these two attributes.
+    vars(command)["__signature__"] = inspect.Signature([*shared, *named])
+    command.__annotations__ = _lock_options.__annotations__ | command.__annotations__
+    return command

@@ -1,47 +1,31 @@
-"""Findings and verdicts, as text, as JSON and as an exit code. They are made in one place so that they agree."""
+"""A result's findings and verdict, as text and as an exit code."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
 import typer
 
-from envfix.advice.finding import Finding, Skipped, verdict
-from envfix.cli.terminal import show, show_json
+from envfix.api import Finding, Result
+from envfix.cli.terminal import show
 from envfix.text import plural
 
-SCHEMA = 1
 
-
-def conclude(
-    findings: Sequence[Finding],
-    skipped: Sequence[Skipped] = (),
-    *,
-    document: dict[str, Any] | None,
-    strict: bool,
-    closing: Sequence[tuple[str, str]] = (),
-    emit: Callable[[dict[str, Any]], None] = show_json,
-) -> NoReturn:
-    """`document` holds a command's own JSON keys, and is None for text. `closing` are labelled lines to paste."""
-    outcome = verdict(findings, skipped)
-    if document is not None:
-        common = {"verdict": outcome, "skipped": list(map(asdict, skipped)), "findings": list(map(asdict, findings))}
-        emit({"schema": SCHEMA, **document, **common})
-    else:
-        for finding in findings:
-            show()
-            show_finding(finding)
+def show_verdict(result: Result, closing: Sequence[tuple[str, str]] = ()) -> None:
+    """The end of every report. `closing` are labelled lines to paste."""
+    for finding in result.findings:
         show()
-        for item in skipped:
-            show(f"{item.what}: {item.reason}", label="not judged: ", style="warning")
-        for label, line in closing:
-            show(line, label=f"{label}: ", wrap=False)
-        show(_summary(findings, skipped), label=outcome.upper(), style=outcome)
-    raise typer.Exit(exit_code(outcome, strict=strict))
+        show_finding(finding)
+    show()
+    for item in result.skipped:
+        show(f"{item.what}: {item.reason}", label="not judged: ", style="warning")
+    for label, line in closing:
+        show(line, label=f"{label}: ", wrap=False)
+    show(_summary(result), label=result.verdict.upper(), style=result.verdict)
 
 
-def exit_code(outcome: str, *, strict: bool) -> int:
-    return int(outcome == "fail" or (strict and outcome == "warn"))
+def exit_with(result: Result, *, strict: bool) -> NoReturn:
+    is_failure = result.verdict == "fail" or (strict and result.verdict == "warn")
+    raise typer.Exit(1 if is_failure else 0)
 
 
 def show_finding(finding: Finding, *, err: bool = False, lead: str = "") -> None:
@@ -63,9 +47,12 @@ def show_finding(finding: Finding, *, err: bool = False, lead: str = "") -> None
     detail("source: ", next(iter(finding.sources), None), wrap=False)
 
 
-def _summary(findings: Sequence[Finding], skipped: Sequence[Skipped]) -> str:
-    if findings and findings[0].severity == "error":
-        return f": {findings[0].cause}"
-    warnings = sum(finding.severity == "warning" for finding in findings)
-    parts = [plural(warnings, "warning")] * bool(warnings) + [f"{len(skipped)} not judged"] * bool(skipped)
+def _summary(result: Result) -> str:
+    if result.verdict == "fail":
+        return f": {result.findings[0].cause}"
+    parts = []
+    if warnings := sum(finding.severity == "warning" for finding in result.findings):
+        parts.append(plural(warnings, "warning"))
+    if result.skipped:
+        parts.append(f"{len(result.skipped)} not judged")
     return f": {', '.join(parts)}" if parts else ""

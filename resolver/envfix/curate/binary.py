@@ -6,25 +6,25 @@ import re
 import subprocess
 from pathlib import Path
 
-from envfix.advice.builds import CPU, TorchBuild
+from envfix.advice.builds import TorchBuild
 from envfix.advice.hardware import ArchList
 from envfix.errors import Unfit
+from envfix.stack.accelerator import CPU, Cuda
 from envfix.stack.activation import activated
 from envfix.stack.prefix import python_of
 from envfix.versions import major_minor
 
 _IMPORT_TIMEOUT = 600
 # The public get_arch_list() is empty where there is no GPU.
-_QUESTION = (
-    "import json, torch; cuda = torch.version.cuda; print(json.dumps([cuda, cuda and torch._C._cuda_getArchFlags()]))"
-)
+_QUESTION = "import json, torch; cuda = torch.version.cuda; print(json.dumps([cuda, cuda and torch._C._cuda_getArchFlags()]))"
 
 
 def confirmed_archs(prefix: Path, build: TorchBuild) -> ArchList | None:
     """The binary's architecture list, if it and its CUDA version are what the database expects of `build`."""
     cuda, flags = _ask(prefix)
-    if (major_minor(cuda) if cuda else CPU) != (CPU if build.cuda == CPU else major_minor(build.cuda or "0")):
-        raise Unfit(f"{build} says that it was built for {f'CUDA {cuda}' if cuda else 'the CPU'}")
+    stated = Cuda(".".join(map(str, major_minor(cuda)))) if cuda else CPU
+    if stated != build.accelerator:
+        raise Unfit(f"{build} says that it was built for {stated if cuda else 'the CPU'}")
     if not cuda:
         return None
     kernels, ptx = (_capabilities(flags or "", kind) for kind in ("sm", "compute"))
@@ -39,10 +39,18 @@ def confirmed_archs(prefix: Path, build: TorchBuild) -> ArchList | None:
 
 
 def _ask(prefix: Path) -> tuple[str | None, str | None]:
-    command, environ = [str(python_of(prefix)), "-I", "-c", _QUESTION], activated(prefix, os.environ)
+    command, environ = (
+        [str(python_of(prefix)), "-I", "-c", _QUESTION],
+        activated(prefix, os.environ),
+    )
     try:
         done = subprocess.run(
-            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_IMPORT_TIMEOUT
+            command,
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_IMPORT_TIMEOUT,
         )
     except subprocess.TimeoutExpired:
         raise Unfit(f"torch did not import within {_IMPORT_TIMEOUT} s") from None

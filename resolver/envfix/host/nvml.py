@@ -95,11 +95,11 @@ class Survey:
     unknown: dict[str, str] = field(default_factory=dict)
 
 
-def survey() -> Survey:
+def survey(timeout: float = DEADLINE) -> Survey:
     """Asks NVML about everything, and keeps what it answers before the deadline."""
     subjects: dict[object, _Answers] = defaultdict(_Answers)
     with contextlib.closing(ProbeProcess()) as probe:
-        for subject, name, kind, content in probe.read(DEADLINE):
+        for subject, name, kind, content in probe.read(timeout):
             answers = subjects[subject]
             answers.pending = name if kind == "asked" else None
             if kind == "value":
@@ -108,7 +108,7 @@ def survey() -> Survey:
                 code, message = content
                 answers.codes[name] = code
                 answers.unknown[name] = f"NVML: {message}"
-    silence = f"NVML gave no answer in {DEADLINE:.0f} s"
+    silence = f"NVML gave no answer in {timeout:.0f} s"
     if probe.ended:
         silence = "NVML crashed"
     for answers in subjects.values():

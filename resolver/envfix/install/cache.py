@@ -41,7 +41,7 @@ class _Cached:
 
 
 @dataclass(frozen=True)
-class Entry(_Cached):
+class CachedPackage(_Cached):
     locked: LockedPackage
 
     @property
@@ -61,7 +61,9 @@ class Entry(_Cached):
         """Scratch file systems purge old files, and an edit inside an environment reaches here by its hard link."""
         try:
             self.archive()
-            return (self.folder / "info/index.json").exists() and all(map(self._holds, self.files()))
+            return (self.folder / "info/index.json").exists() and all(
+                map(self._holds, self.files())
+            )
         except (OSError, ValueError):
             return False
 
@@ -71,7 +73,7 @@ class Entry(_Cached):
 
 
 @dataclass(frozen=True)
-class PypiEntry(_Cached):
+class CachedFile(_Cached):
     """Kept as the file it is, for uv to install."""
 
     locked: PypiPackage
@@ -84,7 +86,7 @@ class PypiEntry(_Cached):
         return self.file.is_file()
 
 
-def fetch(entries: Sequence[Entry | PypiEntry], advance: Callable[[int], None]) -> None:
+def fetch(entries: Sequence[CachedPackage | CachedFile], advance: Callable[[int], None]) -> None:
     staging = cache_dir() / "downloads"
     staging.mkdir(parents=True, exist_ok=True)
     (cache_dir() / "packages").mkdir(exist_ok=True)
@@ -92,18 +94,20 @@ def fetch(entries: Sequence[Entry | PypiEntry], advance: Callable[[int], None]) 
         if time.time() - leftover.stat().st_mtime > _ABANDONED:
             shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=staging, ignore_cleanup_errors=True) as scratch:
-        asyncio.run(_fetch_all(entries, Path(scratch), advance))
+        network.run(_fetch_all(entries, Path(scratch), advance))
 
 
-async def _fetch_all(entries: Sequence[Entry | PypiEntry], scratch: Path, advance: Callable[[int], None]) -> None:
+async def _fetch_all(
+    entries: Sequence[CachedPackage | CachedFile], scratch: Path, advance: Callable[[int], None]
+) -> None:
     client = network.client()
     slots = asyncio.Semaphore(_PARALLEL)
 
-    async def fetch_one(entry: Entry | PypiEntry) -> None:
+    async def fetch_one(entry: CachedPackage | CachedFile) -> None:
         async with slots:
             archive = scratch / entry.locked.file_name
             size = await _download(client, entry.locked, archive, advance)
-        if isinstance(entry, PypiEntry):
+        if isinstance(entry, CachedFile):
             entry.layer.mkdir(exist_ok=True)
             archive.replace(entry.file)
             return
@@ -114,42 +118,51 @@ async def _fetch_all(entries: Sequence[Entry | PypiEntry], scratch: Path, advanc
             )
         except OSError as error:
             raise Unavailable(
-                f"cannot unpack {archive.name} in {cache_dir()}", details=[network.root_cause(error)]
+                f"cannot unpack {archive.name} in {cache_dir()}",
+                details=[network.root_cause(error)],
             ) from None
         archive.unlink()
-        (layer / "archive.json").write_text(json.dumps({"size": size, "sha256": sha256.hex(), "md5": md5.hex()}))
+        (layer / "archive.json").write_text(
+            json.dumps({"size": size, "sha256": sha256.hex(), "md5": md5.hex()})
+        )
         # rattler fetches a package again unless it finds its own note: a revision number, then the hash.
         (layer / f"{entry.folder.name}.lock").write_bytes((1).to_bytes(8, "big") + sha256)
         if not entry.is_whole():  # another install may have got there first
             shutil.rmtree(entry.layer, ignore_errors=True)
             layer.rename(entry.layer)
 
-    await asyncio.gather(*map(fetch_one, reversed(entries)))  # the large packages stand late in a lock
+    await asyncio.gather(
+        *map(fetch_one, reversed(entries))
+    )  # the large packages stand late in a lock
 
 
 class _Sink:
-    def __init__(self, file: BinaryIO, kind: str, advance: Callable[[int], None]) -> None:
+    """rattler's threads write here, so it calls no code of the caller's."""
+
+    def __init__(self, file: BinaryIO, kind: str) -> None:
         self.size = 0
         self.hash = hashlib.new(kind, usedforsecurity=False)
-        self._file, self._advance = file, advance
+        self._file = file
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
         self.hash.update(data)
         self.size += len(data)
-        self._advance(len(data))
 
 
 async def _download(
-    client: rattler.Client, locked: LockedPackage | PypiPackage, archive: Path, advance: Callable[[int], None]
+    client: rattler.Client,
+    locked: LockedPackage | PypiPackage,
+    archive: Path,
+    advance: Callable[[int], None],
 ) -> int:
     """Returns the size, once the strongest hash that the lock gives has been checked."""
     kind = "sha256" if locked.sha256 else "md5"
     for attempts_left in reversed(range(network.RETRIES + 1)):
         with archive.open("wb") as file:
-            sink = _Sink(file, kind, advance)
+            sink = _Sink(file, kind)
             try:
-                await _transfer(client, sites.with_credentials(locked.url), sink)
+                await _transfer(client, sites.with_credentials(locked.url), sink, advance)
                 break
             except (OSError, RuntimeError) as error:
                 if isinstance(error, OSError) and error.errno and not error.filename:
@@ -158,36 +171,49 @@ async def _download(
                 if isinstance(error, FileNotFoundError) or re.search(r"\((404|410) ", str(error)):
                     hint = "a mirror may hold only part of its channel: `envfix lock --latest` solves with what it has"
                     raise NotServed(
-                        f"cannot download {locked.url}", details=[network.root_cause(error)], hint=hint
+                        f"cannot download {locked.url}",
+                        details=[network.root_cause(error)],
+                        hint=hint,
                     ) from None
-                if not attempts_left or not sink.size:  # the client has retried failures before the first byte
+                if (
+                    not attempts_left or not sink.size
+                ):  # the client has retried failures before the first byte
                     hint = "check the network and any proxy, then run the same command again"
                     raise Unavailable(
-                        f"cannot download {locked.url}", details=[network.root_cause(error)], hint=hint
+                        f"cannot download {locked.url}",
+                        details=[network.root_cause(error)],
+                        hint=hint,
                     ) from None
     if (received := sink.hash.hexdigest()) != locked.digest:
         raise Unavailable(
             f"{locked.file_name} does not have the hash that the lock gives",
-            details=[f"from {locked.url}", f"expected {kind} {locked.digest}", f"received {kind} {received}"],
+            details=[
+                f"from {locked.url}",
+                f"expected {kind} {locked.digest}",
+                f"received {kind} {received}",
+            ],
             hint="try again; if it repeats, the mirror or the lock has been altered",
         )
     return sink.size
 
 
-async def _transfer(client: rattler.Client, url: str, sink: _Sink) -> None:
+async def _transfer(
+    client: rattler.Client, url: str, sink: _Sink, advance: Callable[[int], None]
+) -> None:
     if url.startswith("file:"):
         with open(url2pathname(urlsplit(url).path), "rb") as source:
             while data := source.read(1 << 20):
                 sink.write(data)
+                advance(len(data))
         return
     transfer = asyncio.ensure_future(package_streaming.download_to_writer(client, url, sink))
-    try:
-        seen = -1
-        while not transfer.done():
-            if sink.size == seen:
-                raise RuntimeError(f"the server sent nothing for {_SILENCE} s")
-            seen = sink.size
-            await asyncio.wait([transfer], timeout=_SILENCE)
-        transfer.result()
-    finally:
-        transfer.cancel()
+    reported, last_byte = 0, time.monotonic()
+    while not transfer.done():
+        await asyncio.wait([transfer], timeout=0.2)
+        if (received := sink.size) > reported:
+            advance(received - reported)
+            reported, last_byte = received, time.monotonic()
+        elif time.monotonic() - last_byte > _SILENCE and not transfer.done():
+            await network.cancel([transfer])
+            raise RuntimeError(f"the server sent nothing for {_SILENCE} s")
+    transfer.result()

@@ -7,14 +7,16 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from envfix.advice.assess import drift
+from envfix.advice.drift import drift
 from envfix.lock.model import Lock
+from envfix.stack import activation
 from envfix.stack.model import normalised
 from envfix.stack.prefix import UNFINISHED, installed_by_pip, read_prefix
 from envfix.text import join_names
 
-STAMP = Path("conda-meta/envfix-lock")  # the digest of the lock that was installed, then the names of its PyPI packages
-ACTIVATE = Path("activate")
+STAMP = Path(
+    "conda-meta/envfix-lock"
+)  # the digest of the lock that was installed, then the names of its PyPI packages
 
 _USERS_METADATA = ("conda-meta/state", "conda-meta/pinned")
 
@@ -29,13 +31,23 @@ def _stamp(prefix: Path) -> list[str]:
 
 def is_intact(lock: Lock, prefix: Path) -> bool:
     """Whether the environment has the lock's packages, no other conda package, and none of their files missing."""
-    expected = {f"{package.name}-{package.version}-{package.build}" for package in lock.stack.packages if package.build}
+    expected = {
+        f"{package.name}-{package.version}-{package.build}"
+        for package in lock.stack.packages
+        if package.build
+    }
     if {path.stem for path in prefix.glob("conda-meta/*.json")} != expected:
         return False
-    if lock.pypi and any(finding.severity == "error" for finding in drift(lock.stack, read_prefix(prefix))):
+    if lock.pypi and any(
+        finding.severity == "error" for finding in drift(lock.stack, read_prefix(prefix))
+    ):
         return False
     try:
-        return all(os.path.lexists(f"{prefix}/{name}") for name in _conda_files(prefix) if not name.endswith(".pyc"))
+        return all(
+            os.path.lexists(f"{prefix}/{name}")
+            for name in _conda_files(prefix)
+            if not name.endswith(".pyc")
+        )
     except ValueError:
         return False
 
@@ -56,17 +68,23 @@ def carry_over(old: Path, new: Path) -> list[str]:
         elif not (new / info.parents[1].relative_to(old) / "os.py").exists():
             stranded.append(info.stem)
     for name in _walk(old):
-        ours = name == str(ACTIVATE) or (name.startswith("conda-meta/") and name not in _USERS_METADATA)
+        ours = name == str(activation.SCRIPT) or (
+            name.startswith("conda-meta/") and name not in _USERS_METADATA
+        )
         if not ours and name not in skipped and not os.path.lexists(new / name):
             (new / name).parent.mkdir(parents=True, exist_ok=True)
             try:
                 os.link(old / name, new / name, follow_symlinks=False)
             except OSError:
                 shutil.copy2(old / name, new / name, follow_symlinks=False)
-    notices = (
-        [f"The lock's packages replace these, which pip had installed: {join_names(displaced)}"] if displaced else []
-    )
-    return notices + ([f"Python's version changed, so install these again: {join_names(stranded)}"] if stranded else [])
+    notices = []
+    if displaced:
+        notices.append(
+            f"The lock's packages replace these, which pip had installed: {join_names(displaced)}"
+        )
+    if stranded:
+        notices.append(f"Python's version changed, so install these again: {join_names(stranded)}")
+    return notices
 
 
 def _conda_files(prefix: Path, *, strict: bool = True) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Builds an environment from the cache in one folder, to work at another."""
 
-import asyncio
 import os
 import subprocess
 from collections.abc import Sequence
@@ -12,13 +11,14 @@ from rattler.package_cache import PackageCache, ValidationMode
 
 from envfix import network
 from envfix.errors import BadInput, Unavailable
-from envfix.install.bytecode import compile_bytecode as compile_bytecode
-from envfix.install.cache import Entry
+from envfix.install.cache import CachedPackage
 from envfix.text import redact
 
 
-def link(entries: Sequence[Entry], staging: Path, prefix: Path) -> None:
-    cache = PackageCache.new_layered([entry.layer for entry in entries], validation_mode=ValidationMode.skip())
+def link(entries: Sequence[CachedPackage], staging: Path, prefix: Path) -> None:
+    cache = PackageCache.new_layered(
+        [entry.layer for entry in entries], validation_mode=ValidationMode.skip()
+    )
     linking = rattler.install(
         [_record(entry) for entry in entries],
         staging,
@@ -27,12 +27,12 @@ def link(entries: Sequence[Entry], staging: Path, prefix: Path) -> None:
         show_progress=False,
     )
     try:
-        asyncio.run(linking)
+        network.run(linking)
     except (exceptions.InstallerError, exceptions.LinkError, exceptions.IoError) as error:
         raise Unavailable(f"cannot create {prefix}", details=[network.root_cause(error)]) from None
 
 
-def _record(entry: Entry) -> rattler.RepoDataRecord:
+def _record(entry: CachedPackage) -> rattler.RepoDataRecord:
     archive, locked = entry.archive(), entry.locked
     record = rattler.PackageRecord.from_index_json(
         entry.folder / "info/index.json", archive["size"], archive["sha256"], archive["md5"]
@@ -43,8 +43,11 @@ def _record(entry: Entry) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(record, locked.file_name, url, url.rsplit("/", 2)[0] + "/")
 
 
-def run_post_link(entries: Sequence[Entry], prefix: Path) -> list[str]:
-    """Runs the packages' own scripts, as conda does, and returns what they want the user to read."""
+def run_post_link(entries: Sequence[CachedPackage], prefix: Path) -> list[str]:
+    """Runs the packages' own scripts, and returns what they want the user to read.
+
+    rattler could run them, but only while linking, when the files are not yet at `prefix`.
+    """
     for package in (entry.locked.package for entry in entries):
         if (script := prefix / f"bin/.{package.name}-post-link.sh").exists():
             environ = os.environ | {
@@ -55,7 +58,9 @@ def run_post_link(entries: Sequence[Entry], prefix: Path) -> list[str]:
                 "PKG_VERSION": package.version,
                 "PKG_BUILDNUM": str(package.build_number or 0),
             }
-            done = subprocess.run(["bash", script], env=environ, stdin=subprocess.DEVNULL, capture_output=True)
+            done = subprocess.run(
+                ["bash", script], env=environ, stdin=subprocess.DEVNULL, capture_output=True
+            )
             if done.returncode:
                 details = done.stderr.decode(errors="replace").splitlines()[-5:]
                 raise Unavailable(f"the post-link script of {package} failed", details=details)

@@ -7,17 +7,16 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from envfix.advice.conditions import Situation, standing_findings
+from envfix.advice.assess import assess
 from envfix.advice.database import Database
-from envfix.advice.facts import facts_of
-from envfix.advice.finding import Finding, ranked
-from envfix.advice.fit import stack_fit
+from envfix.advice.finding import Finding, errors_among, ranked
+from envfix.advice.needs import glibc_lacking
 from envfix.errors import BadInput, Unavailable, Unfit
 from envfix.files import cache_dir
 from envfix.host.model import Host
-from envfix.install.cache import Entry
+from envfix.install.cache import CachedPackage
 from envfix.lock.model import Lock
-from envfix.lock.needs import glibc_lacking, unmet_needs
+from envfix.lock.needs import needs_of
 from envfix.text import size
 
 # Unpacked size over download size. CUDA stacks come to about 2 and CPU stacks to about 5, so this is a floor.
@@ -29,39 +28,54 @@ def check_prefix(prefix: Path) -> None:
         return
     if prefix.is_dir() and (prefix / "conda-meta").is_dir():
         if (prefix / "condabin").is_dir() and (prefix / "pkgs").is_dir():
-            raise BadInput(f"{prefix} is a conda installation's base environment", hint="choose a new folder with -p")
+            raise BadInput(
+                f"{prefix} is a conda installation's base environment",
+                hint="choose a new folder with -p",
+            )
     elif not prefix.is_dir() or any(prefix.iterdir()):
-        raise BadInput(f"{prefix} exists and is not a conda environment", hint="choose a new or empty folder with -p")
+        raise BadInput(
+            f"{prefix} exists and is not a conda environment",
+            hint="choose a new or empty folder with -p",
+        )
     if os.path.ismount(prefix) or Path.cwd() == prefix:
         hint = f"choose a folder inside it, such as -p {prefix / 'env'}"
-        raise BadInput(f"{prefix} is a mount point or the current folder, which cannot be replaced", hint=hint)
+        raise BadInput(
+            f"{prefix} is a mount point or the current folder, which cannot be replaced", hint=hint
+        )
 
 
-def check_machine(db: Database, lock: Lock, host: Host) -> None:
-    _refuse(unmet_needs(db, lock, host))
+def check_machine(db: Database, lock: Lock, host: Host) -> list[Finding]:
+    """Refuses a lock that cannot be installed here, and returns why it might not run.
+
+    That only warns, because people install on one machine for another.
+    """
+    assessment = assess(db, lock.stack, [host], gpus=None, environ=None, needs=needs_of(lock))
+    _refuse(assessment.unmet_needs)
+    return list(ranked([*assessment.misfits, *errors_among(assessment.findings)]))
 
 
-def check_fetched(db: Database, entries: Sequence[Entry], host: Host, prefix: Path) -> None:
+def check_fetched(db: Database, entries: Sequence[CachedPackage], host: Host, prefix: Path) -> None:
     """With the packages at hand, what others' locks do not state can be checked too."""
     for entry in entries:
-        depends = " ".join(json.loads((entry.folder / "info/index.json").read_bytes()).get("depends", ()))
+        depends = " ".join(
+            json.loads((entry.folder / "info/index.json").read_bytes()).get("depends", ())
+        )
         for needed in re.findall(r"__glibc >=([0-9.]*[0-9])", depends):
             _refuse(glibc_lacking(db, needed, host, entry.locked.file_name))
     if not _same_filesystem(prefix, cache_dir()):  # no hard links: every file is copied
-        _check_space(prefix, sum(file.get("size_in_bytes", 0) for entry in entries for file in entry.files()))
+        _check_space(
+            prefix, sum(file.get("size_in_bytes", 0) for entry in entries for file in entry.files())
+        )
 
 
 def check_space(prefix: Path, to_download: int, in_all: int) -> None:
-    _check_space(cache_dir(), int(to_download * _LEAST_EXPANSION), "set ENVFIX_CACHE_DIR to a larger file system")
+    _check_space(
+        cache_dir(),
+        int(to_download * _LEAST_EXPANSION),
+        "set ENVFIX_CACHE_DIR to a larger file system",
+    )
     if not _same_filesystem(prefix, cache_dir()):
         _check_space(prefix, int(in_all * _LEAST_EXPANSION))
-
-
-def misfits(db: Database, lock: Lock, host: Host) -> tuple[Finding, ...]:
-    """These only warn: people install on one machine for another."""
-    findings = stack_fit(db, host, lock.stack, len(host.gpus))[0]
-    known_bugs = standing_findings(db, Situation(facts_of(host), lock.stack))
-    return ranked([*findings, *(finding for finding in known_bugs if finding.severity == "error")])
 
 
 def _refuse(findings: Sequence[Finding]) -> None:
@@ -69,7 +83,9 @@ def _refuse(findings: Sequence[Finding]) -> None:
         raise Unfit(findings[0].evidence[0], hint="lock again on this machine")
 
 
-def _check_space(path: Path, needed: int, hint: str = "choose a larger file system with -p") -> None:
+def _check_space(
+    path: Path, needed: int, hint: str = "choose a larger file system with -p"
+) -> None:
     free = shutil.disk_usage(_existing(path)).free
     if free < needed:
         message = f"not enough disk space for {path}: it needs at least {size(needed)}, and {size(free)} is free"

@@ -59,7 +59,9 @@ class Replacement:
             self.prefix.rename(self.staging)
         if self._old.exists():
             # A superseded environment loses its name first, so that half of one is never taken back.
-            self._old.rename(self._work / f"superseded-{os.getpid()}" if self.prefix.exists() else self.prefix)
+            self._old.rename(
+                self._work / f"superseded-{os.getpid()}" if self.prefix.exists() else self.prefix
+            )
         for folder in (self.staging, *self._work.glob("superseded-*")):
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -79,7 +81,9 @@ class Replacement:
             except OSError as error:  # Lustre is often mounted without locks
                 if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
                     raise
-            with contextlib.suppress(FileNotFoundError):  # the holder before us removes the file as it leaves
+            with contextlib.suppress(
+                FileNotFoundError
+            ):  # the holder before us removes the file as it leaves
                 if os.path.samestat(os.fstat(descriptor), path.stat()):
                     return descriptor
             os.close(descriptor)

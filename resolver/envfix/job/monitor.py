@@ -2,7 +2,6 @@
 
 import contextlib
 import resource
-import shutil
 import signal
 import threading
 import time
@@ -14,17 +13,18 @@ import psutil
 from envfix.advice.database import Database
 from envfix.advice.events import event_findings
 from envfix.advice.finding import Finding
-from envfix.host.limits import SHM
+from envfix.host import sensors
 from envfix.host.model import Host
+from envfix.host.sensors import NEARLY_FULL
 from envfix.host.watch import Watch
 from envfix.job import stall
 from envfix.job.forecast import Sample, forecast
 from envfix.text import size
 
-_NEARLY_FULL = 0.9
 _SHORTEST_PAUSE = 0.5
 _DUTY = 0.01  # the share of the time that looking may take
 _MOST_SAMPLES = 2000
+_LAST_LOOK = 3  # seconds for which a look that is under way may delay the end
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,13 @@ class Monitor:
         *,
         kill: bool,
     ) -> None:
-        self._db, self._host, self._root, self._written, self._alarms = db, host, psutil.Process(pid), written, alarms
+        self._db, self._host, self._root, self._written, self._alarms = (
+            db,
+            host,
+            psutil.Process(pid),
+            written,
+            alarms,
+        )
         self._stall_timeout, self._kill = stall_timeout, kill
         self._samples: list[Sample] = []
         self._told: dict[str, float] = {}
@@ -56,7 +62,9 @@ class Monitor:
         self._watch = Watch(indices) if indices else None
         self.peak = 0
         self.stalled: Finding | None = None
-        threading.Thread(target=self._run, daemon=True).start()
+        self._gauge = sensors.MemoryGauge()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
 
     @property
     def pids(self) -> set[int]:
@@ -69,6 +77,7 @@ class Monitor:
 
     def stop(self) -> None:
         self._stopping.set()
+        self._thread.join(_LAST_LOOK)
         if self._watch:
             self._watch.close()
 
@@ -85,30 +94,44 @@ class Monitor:
         except Exception as error:  # whatever happens here, the job goes on
             self._alarms.warn(f"no longer watching the job: {error!r}")
 
-    def _look(self, processes: list[psutil.Process]) -> None:
-        used = 0
+    def _look(self, tree: list[psutil.Process]) -> None:
+        processes = [process for member in tree if (process := sensors.Process.read(member.pid))]
         for process in processes:
+            if self._ranks.get(process.pid) is None:
+                self._ranks[process.pid] = process.variable("RANK")
+        self._look_at_open_files(tree)
+        self._look_at_memory(self._gauge.read(processes))
+        shm = sensors.shm_usage()
+        if shm and shm.used > NEARLY_FULL * shm.total > 0:
+            self._warn("shm-exhausted", f"/dev/shm is at {size(shm.used)} of {size(shm.total)}")
+        if self._watch:
+            gpus = self._host.usable_gpus
+            for finding in event_findings(self._db, self._host, gpus, self._watch.events):
+                self._warn(finding.id, f"{finding.summary} {finding.evidence[0]}")
+
+    def _look_at_open_files(self, tree: list[psutil.Process]) -> None:
+        for process in tree:
             with contextlib.suppress(psutil.Error, OSError):
-                used += process.memory_full_info().pss
-                if self._ranks.get(process.pid) is None:
-                    self._ranks[process.pid] = process.environ().get("RANK")
-                files, most = process.num_fds(), resource.prlimit(process.pid, resource.RLIMIT_NOFILE)[0]
-                if files > _NEARLY_FULL * most > 0:
-                    self._warn("fd-limit", f"process {process.pid} has {files} of {most} files open")
+                files, most = (
+                    process.num_fds(),
+                    resource.prlimit(process.pid, resource.RLIMIT_NOFILE)[0],
+                )
+                if files > NEARLY_FULL * most > 0:
+                    self._warn(
+                        "fd-limit", f"process {process.pid} has {files} of {most} files open"
+                    )
+
+    def _look_at_memory(self, used: int) -> None:
         self._samples = [*self._samples[-_MOST_SAMPLES:], (time.monotonic(), used)]
         self.peak = max(self.peak, used)
-        if limit := self._host.limits.memory_bytes:
-            if coming := forecast(self._samples, limit):
-                self._warn("host-oom", coming[1], coming[0])
-            elif used > _NEARLY_FULL * limit:
-                self._warn("host-oom", f"memory is at {size(used)} of {size(limit)}")
-        with contextlib.suppress(OSError):
-            if (shm := shutil.disk_usage(SHM)).used > _NEARLY_FULL * shm.total > 0:
-                self._warn("shm-exhausted", f"/dev/shm is at {size(shm.used)} of {size(shm.total)}")
-        for finding in (
-            event_findings(self._db, self._host, self._host.usable_gpus, self._watch.events) if self._watch else ()
-        ):
-            self._warn(finding.id, f"{finding.summary} {finding.evidence[0]}")
+        limit = self._host.limits.memory_bytes
+        if not limit:
+            return
+        if coming := forecast(self._samples, limit):
+            seconds_left, warning = coming
+            self._warn("host-oom", warning, seconds_left)
+        elif used > NEARLY_FULL * limit:
+            self._warn("host-oom", f"memory is at {size(used)} of {size(limit)}")
 
     def _warn(self, cause: str, text: str, left: float = 0) -> None:
         """Once, and again when the time left has shrunk to a quarter."""
@@ -131,7 +154,10 @@ class Monitor:
             self._alarms.report(found.finding)
             if self._kill and found.dump:
                 self._end(processes)
-        self._output, self._last_output = self._written(), time.monotonic()  # our own lines may be in the same file
+        self._output, self._last_output = (
+            self._written(),
+            time.monotonic(),
+        )  # our own lines may be in the same file
 
     def _roles(self, processes: list[psutil.Process]) -> tuple[dict[str, int], dict[int, str]]:
         """A rank is the first Python process with its RANK. Without a launcher, every Python process counts as one."""
@@ -141,7 +167,9 @@ class Monitor:
             rank = self._ranks.get(process.pid)
             if rank is not None and ranks.setdefault(f"rank {rank}", process.pid) != process.pid:
                 workers[process.pid] = f"worker {process.pid} of rank {rank}"
-        return ranks or {f"process {process.pid}": process.pid for process in _pythons(processes)}, workers
+        return ranks or {
+            f"process {process.pid}": process.pid for process in _pythons(processes)
+        }, workers
 
     def _end(self, processes: list[psutil.Process]) -> None:
         for number in (signal.SIGTERM, signal.SIGKILL):

@@ -1,8 +1,12 @@
 """Starts the job, and passes signals on to it."""
 
+import contextlib
+import errno
 import os
+import shutil
 import signal
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envfix.host import procfs
@@ -28,27 +32,63 @@ def original_environment() -> dict[str, str]:
     return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
 
 
-def start(command: Sequence[str], environ: Mapping[str, str], outputs: Mapping[int, FileOutput | RelayedOutput]) -> int:
-    """In our own process group, with our standard input, so that the terminal and the scheduler treat it as ever."""
+@contextlib.contextmanager
+def restoring_signals() -> Iterator[None]:
+    """Undoes what `start` and `wait` do to the signal mask and the handlers."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    handlers = {number: signal.getsignal(number) for number in _FORWARDED}
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            if handler is not None and handler != signal.getsignal(number):
+                signal.signal(number, handler)
+
+
+def start(
+    command: Sequence[str],
+    environ: Mapping[str, str],
+    outputs: Mapping[int, FileOutput | RelayedOutput],
+) -> int:
+    """In our process group, with our input, so that terminal and scheduler treat it as ever."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-    moves = [(os.POSIX_SPAWN_DUP2, one.for_job, number) for number, one in outputs.items() if one.for_job != number]
-    os.environ["PATH"] = environ.get("PATH", os.defpath)  # where posix_spawnp looks
-    pid = os.posix_spawnp(
-        command[0],
-        list(command),
-        environ,
-        file_actions=moves,
-        setsigmask=mask,
-        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
-    )
-    for output in set(outputs.values()):
-        output.started()
-    return pid
+    redirections = [
+        (os.POSIX_SPAWN_DUP2, output.for_job, number)
+        for number, output in outputs.items()
+        if output.for_job != number
+    ]
+    try:
+        return os.posix_spawn(
+            _program(command[0], environ.get("PATH", os.defpath)),
+            list(command),
+            environ,
+            file_actions=redirections,
+            setsigmask=mask,
+            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        )
+    finally:
+        for output in set(outputs.values()):
+            output.started()
+
+
+def _program(name: str, path: str) -> str:
+    """Looks on the job's PATH, not on ours. As in a shell, a file that may not be run counts too."""
+    if "/" in name:
+        return name
+    found = shutil.which(name, path=path) or shutil.which(name, os.F_OK, path)
+    if found is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
+    return found
 
 
 def wait(pid: int, outputs: Mapping[int, FileOutput | RelayedOutput]) -> int:
     """Returns the exit code, or minus the signal that ended the job."""
-    for number in _FORWARDED:  # for a signal that goes to a thread from before the mask was set
+    if threading.current_thread() is not threading.main_thread():  # then signals are not ours
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    # A handler that Python did not install could not be put back.
+    handled = [number for number in _FORWARDED if signal.getsignal(number) is not None]
+    for number in handled:  # for a signal that goes to a thread from before the mask was set
         signal.signal(number, lambda received, frame: os.kill(pid, received))
     while True:
         received = signal.sigtimedwait(_AWAITED, 1)
@@ -59,7 +99,7 @@ def wait(pid: int, outputs: Mapping[int, FileOutput | RelayedOutput]) -> int:
             os.kill(pid, received.si_signo)
         ended, status = os.waitpid(pid, os.WNOHANG)
         if ended:
-            for number in _FORWARDED:
+            for number in handled:
                 signal.signal(number, signal.SIG_IGN)  # the pid is no longer the job's
             return os.waitstatus_to_exitcode(status)
 
@@ -69,4 +109,7 @@ def _job_got_it_too(received: signal.struct_siginfo) -> bool:
     from_kernel = received.si_code > 0
     if from_kernel:
         return received.si_signo != signal.SIGHUP or os.getsid(0) != os.getpid()
-    return "SLURM_STEP_ID" in os.environ and procfs.read(Path(f"/proc/{received.si_pid}/comm")) == "slurmstepd"
+    return (
+        "SLURM_STEP_ID" in os.environ
+        and procfs.read(Path(f"/proc/{received.si_pid}/comm")) == "slurmstepd"
+    )

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from envfix.advice.finding import Finding
+from envfix.advice.observations import observed
 from envfix.burnin import stacks
 
 _LOOKS = 5
@@ -19,49 +20,65 @@ class Stall:
     dump: tuple[str, ...]
 
 
-def examine(ranks: Mapping[str, int], workers: Mapping[int, str], gone: Sequence[str]) -> Stall | None:
+def examine(
+    ranks: Mapping[str, int], workers: Mapping[int, str], gone: Sequence[str]
+) -> Stall | None:
     """`ranks` are pids under their names, `workers` names under their pids. None if any rank still moves."""
     looks: list[dict[str, tuple[str, ...]]] = []
     for _ in range(_LOOKS):
         dumped = stacks.py_spy(list(ranks.values()))
-        looks.append({name: tuple(stacks.innermost(dumped.get(pid, ""), 200)) for name, pid in ranks.items()})
+        looks.append(
+            {name: tuple(stacks.innermost(dumped.get(pid, ""), 200)) for name, pid in ranks.items()}
+        )
         if looks[-1] != looks[0]:
             return None
         time.sleep(0.3)
     frames = {name: stack for name, stack in looks[0].items() if stack}
     if not frames:
-        remedy = "py-spy could not read the stacks: it needs a Python job and kernel.yama.ptrace_scope=0."
-        return Stall(Finding("job-silent", "hang", "warning", "possible", "The job has fallen silent.", (), remedy), ())
-    dump = [line for name, stack in frames.items() for line in (f"{name}:", *(f"  {frame}" for frame in stack[:20]))]
+        return Stall(observed("job-silent", (), "possible"), dump=())
+    dump = [
+        line
+        for name, stack in frames.items()
+        for line in (f"{name}:", *(f"  {frame}" for frame in stack[:20]))
+    ]
     for pid, text in stacks.py_spy(list(workers)).items():
-        dump += [f"{workers[pid]}:", *(f"  {frame}" for frame in stacks.innermost(text, 10))] if text else []
+        if text:
+            dump += [f"{workers[pid]}:", *(f"  {frame}" for frame in stacks.innermost(text, 10))]
     return Stall(_finding(frames, gone), tuple(dump))
 
 
 def _finding(frames: Mapping[str, tuple[str, ...]], gone: Sequence[str]) -> Finding:
-    waiting = {name for name, stack in frames.items() if any(_IN_COLLECTIVE in frame for frame in stack)}
+    waiting = {
+        name for name, stack in frames.items() if any(_IN_COLLECTIVE in frame for frame in stack)
+    }
     counts = Counter(frames.values())
     # The norm is where most ranks are. In a tie it is a collective, then the earlier line: one that skips is ahead.
     usual = max(
-        frames, key=lambda name: (counts[frames[name]], name in waiting, [-line for line in _lines(frames[name])])
+        frames,
+        key=lambda name: (
+            counts[frames[name]],
+            name in waiting,
+            [-line for line in _lines(frames[name])],
+        ),
     )
     evidence = [f"{name} has exited while the others wait" for name in gone]
     evidence += [
-        f"{name} is the odd one: it is in {_place(stack)}" for name, stack in frames.items() if stack != frames[usual]
+        f"{name} is the odd one: it is in {_place(stack)}"
+        for name, stack in frames.items()
+        if stack != frames[usual]
     ]
     if evidence:
         evidence.append(f"the others, such as {usual}, are in {_place(frames[usual])}")
     if evidence and usual in waiting:
-        remedy = "Every rank must make the same collective calls in the same order. Look at what the odd one skipped."
-        summary = "The job is stuck: a rank is not in the collective that the others wait in."
-        return Finding("job-stalled", "collective-mismatch", "error", "likely", summary, tuple(evidence), remedy)
+        return observed("job-stalled", evidence, "likely", variant="mismatch")
     evidence = evidence or [f"every rank here is in {_place(frames[usual])}"]
-    remedy = "If they wait in a collective, see the other nodes' stacks; if for a batch, the workers'."
-    return Finding("job-stalled", "hang", "error", "possible", "The job is stuck.", tuple(evidence), remedy)
+    return observed("job-stalled", evidence, "possible")
 
 
 def _lines(stack: tuple[str, ...]) -> list[int]:
-    return [int(found[1]) for frame in reversed(stack) if (found := re.search(r":([0-9]+)\)$", frame))]
+    return [
+        int(found[1]) for frame in reversed(stack) if (found := re.search(r":([0-9]+)\)$", frame))
+    ]
 
 
 def _place(stack: tuple[str, ...]) -> str:

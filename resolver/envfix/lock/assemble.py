@@ -1,126 +1,155 @@
-"""Turns a stack into a lock, with a header that says what it is for and what it needs."""
+"""Turns a chosen stack into a lock, with a header that says what it is for and what it needs."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from envfix.advice.builds import TorchBuild
-from envfix.advice.conditions import Match
 from envfix.advice.database import Database
-from envfix.advice.finding import Finding, ranked
+from envfix.advice.finding import Finding
 from envfix.advice.fit import library_findings
 from envfix.advice.machines import describe
 from envfix.host.model import Gpu, Host
 from envfix.lock.candidates import Candidate
-from envfix.lock.model import FORMAT_VERSION, Lock, Solution
+from envfix.lock.choice import Choice
+from envfix.lock.meta import FORMAT_VERSION, CpuReason, LockMeta
+from envfix.lock.model import Lock, Solution
 from envfix.lock.request import Request
 from envfix.lock.target import Target
 from envfix.stack.model import Stack
-from envfix.text import one_line
 from envfix.versions import version
-
-CPU_BY_PROJECT = "CPU, as the project asks"
 
 
 @dataclass(frozen=True)
-class Written:
+class Locked:
     """A lock, and what its user should be told."""
 
     lock: Lock
     notices: tuple[str, ...]
     findings: tuple[Finding, ...]
-    passed_over: Callable[[], Sequence[str]]  # finding the reasons can take more solves
+    choice: Choice = field(repr=False)
+
+    def passed_over(self) -> list[str]:
+        return self.choice.passed_over()
 
 
 def assemble_lock(
     db: Database,
     request: Request,
     target: Target,
-    candidate: Candidate,
-    solution: Solution,
-    *,
-    matches: Sequence[Match],
-    avoided: Sequence[str],
+    choice: Choice,
     channels: tuple[str, ...],
-    more: Mapping[str, str],
-    notes: Sequence[str] = (),
-    cpu_by_project: bool = False,
-) -> Written:
-    """`more` are further keys of the header."""
+    origin: LockMeta,
+) -> Locked:
+    """`origin` holds what only the catalog or the solver knows. The rest of the header is added."""
+    candidate, solution = choice.candidate, choice.solution
     stack = solution.stack
-    build = replace(candidate.build, version=db.packages_of(stack, "torch")[0].version.partition("+")[0])
-    findings = _findings(db, candidate, matches, stack)
-    needs = _needs(db, candidate, solution, stack)
-    notes = [*_notes(db, target, build, needs), *notes]
-    header = {
-        "envfix-lock": str(FORMAT_VERSION),
-        "request": request.as_text(),
-        "target": _target_line(request, target, CPU_BY_PROJECT if cpu_by_project else "CPU"),
-        "stack": ", ".join([str(build), *map(str, stack.named("python"))]),
-        **needs,
-        "advisories-avoided": " ".join(sorted(set(avoided))),
-        "advisories-met": " ".join(finding.id for finding in findings),
-        **more,
-        **{f"note-{number}": note for number, note in enumerate(notes, 1)},
-        "packages": str(len(stack.packages)),
-        "download-bytes": str(solution.download_bytes),
-    }
-    header = {key: one_line(value) for key, value in header.items() if value}
-    lock = Lock(target.platform, solution.packages, header, channels, solution.pypi)
-    return Written(lock, (*target.notices, *notes), findings, tuple)
+    torch = db.packages_of(stack, "torch")[0]
+    build = replace(candidate.build, version=torch.version.partition("+")[0])
+    findings = tuple(
+        finding.mended_by()  # there is no environment yet for a command to mend
+        for finding in candidate.target.assess(db, stack, build).findings
+        if finding.severity != "info"
+    )
+    cpu_reason = origin.cpu_reason
+    if not target.gpus and cpu_reason is None:
+        cpu_reason = CpuReason.ASKED if request.gpus == 0 else CpuReason.NO_GPU
+    meta = replace(
+        origin,
+        format_version=FORMAT_VERSION,
+        request=request.as_text(),
+        target=_target_in_words(request, target, cpu_reason),
+        cpu_reason=cpu_reason,
+        stack=", ".join(map(str, [build, *stack.named("python")])),
+        needs_glibc=_oldest_glibc(solution),
+        needs_driver=_oldest_driver(db, candidate),
+        needs_capabilities=_capabilities_served(db, candidate, stack),
+        advisories_avoided=tuple(sorted(set(choice.avoided))),
+        advisories_met=tuple(finding.id for finding in findings),
+        packages=len(stack.packages),
+        download_bytes=solution.download_bytes,
+    )
+    meta = replace(meta, notes=(*_notes(db, target, build, meta), *origin.notes))
+    lock = Lock(target.platform, solution.packages, meta.to_header(), channels, solution.pypi)
+    notices = (*target.notices, *_borrowed_glibc(request, meta), *meta.notes)
+    return Locked(lock, notices, findings, choice)
 
 
-def _findings(db: Database, candidate: Candidate, matches: Sequence[Match], stack: Stack) -> tuple[Finding, ...]:
-    findings = list(candidate.findings)
-    for host in candidate.target.hosts:
-        findings += library_findings(db, host, stack, candidate.build, candidate.target.gpus)
-    findings += [match.finding() for match in matches if not match.advisory.needs_evidence]
-    return ranked(finding for finding in findings if finding.severity != "info")
+def _oldest_glibc(solution: Solution) -> str | None:
+    floors = [solution.floors.get("glibc")]
+    for wheel in solution.pypi:
+        if minors := re.findall(r"manylinux_2_([0-9]+)", wheel.url):
+            floors.append(f"2.{min(map(int, minors))}")
+    return max(filter(None, floors), key=version, default=None)
 
 
-def _needs(db: Database, candidate: Candidate, solution: Solution, stack: Stack) -> dict[str, str]:
-    build, target = candidate.build, candidate.target
-    floors = [solution.floors["glibc"]] if "glibc" in solution.floors else []
-    tags = (re.findall(r"manylinux_2_([0-9]+)", locked.url) for locked in solution.pypi)
-    floors += [f"2.{min(map(int, minors))}" for minors in tags if minors]
-    needs = {"needs-glibc": max(floors, key=version, default="")}
-    if not target.gpus or build.archs is None:
-        return needs
-    served = []
-    for arch in db.gpus.architectures:
-        host = Host(target.platform, gpus=(Gpu(compute_capability=arch.compute_capability),))
-        has_kernels = db.gpus.coverage(build.archs, arch.compute_capability) == "kernels"
-        if has_kernels and not any(library_findings(db, host, stack, build, target.gpus)):
-            served.append(arch.compute_capability)
-    cuda = build.cuda or ""
+def _oldest_driver(db: Database, candidate: Candidate) -> str | None:
+    cuda = candidate.build.toolkit
+    if cuda is None or not candidate.target.gpus:
+        return None
+    # To compile PTX, the driver must know the toolkit itself, and not only its major version.
     floor = db.drivers.paired.get(cuda) if candidate.needs_ptx else db.drivers.floor(cuda)
-    return needs | {"needs-driver": floor or f"one for CUDA {cuda}", "needs-compute-capability": " ".join(served)}
+    return floor or f"one for CUDA {cuda}"
 
 
-def _notes(db: Database, target: Target, build: TorchBuild, needs: dict[str, str]) -> list[str]:
+def _capabilities_served(db: Database, candidate: Candidate, stack: Stack) -> tuple[str, ...]:
+    """Those for which torch and its libraries all have kernels."""
+    build, target = candidate.build, candidate.target
+    if build.archs is None or not target.gpus:
+        return ()
+    served = []
+    for capability in (architecture.compute_capability for architecture in db.gpus.architectures):
+        host = Host(target.platform, gpus=(Gpu(compute_capability=capability),))
+        has_kernels = db.gpus.coverage(build.archs, capability) == "kernels"
+        if has_kernels and not any(library_findings(db, host, stack, build, target.gpus)):
+            served.append(capability)
+    return tuple(served)
+
+
+def _notes(db: Database, target: Target, build: TorchBuild, meta: LockMeta) -> list[str]:
     notes = []
     if target.gpus_unknown:
         notes.append(
-            f"The target shows no GPU, so this stack covers as many current GPUs as it can. It needs driver"
-            f" {needs['needs-driver']} or later, and compute capability {needs['needs-compute-capability']}."
-            " To aim exactly, run `envfix detect --json > node.json` on a GPU node and add --host node.json,"
+            "The target shows no GPU, so this stack covers as many current GPUs as it can."
+            f" It needs driver {meta.needs_driver} or later, and compute capability"
+            f" {' '.join(meta.needs_capabilities)}. To aim exactly, run"
+            " `envfix detect --json > node.json` on a GPU node and add --host node.json,"
             " or give --gpu-model and --driver."
         )
     if not build.verified:
-        notes.append(f"Unverified: {build} is not in the database, so its GPUs are assumed from its toolkit.")
-    driver_hosts = [host for host in target.hosts if host.driver]
-    if behind := [host.driver for host in driver_hosts if not db.drivers.compiles_ptx(host, build.cuda or "0")]:
         notes.append(
-            f"Driver {behind[0]} runs CUDA {build.cuda} through minor-version compatibility:"
-            " compiled kernels work, extensions that ship only PTX do not."
+            f"Unverified: {build} is not in the database, so its GPUs are assumed from its toolkit."
         )
+    for host in target.hosts:
+        if build.toolkit and host.driver and not db.drivers.compiles_ptx(host, build.toolkit):
+            notes.append(
+                f"Driver {host.driver} runs CUDA {build.toolkit} through minor-version"
+                " compatibility: compiled kernels work, extensions that ship only PTX do not."
+            )
+            break
     return notes
 
 
-def _target_line(request: Request, target: Target, cpu: str) -> str:
-    gpus = f"{target.gpus} per node of {describe(target.hosts)}" if target.capabilities else f"{target.gpus} GPUs"
-    line = f"{gpus if target.gpus else cpu}; glibc {target.oldest('glibc')}; {target.platform}"
+def _borrowed_glibc(request: Request, meta: LockMeta) -> list[str]:
+    if not request.target.gpu_models or request.target.glibc or not meta.needs_glibc:
+        return []
+    return [
+        "The described machine is taken to have this machine's glibc, and the lock needs"
+        f" {meta.needs_glibc} or later. If `ldd --version` shows an older one there, add --glibc."
+    ]
+
+
+def _target_in_words(request: Request, target: Target, cpu_reason: CpuReason | None) -> str:
+    if cpu_reason is CpuReason.PROJECT:
+        devices = "CPU, as the project asks"
+    elif cpu_reason:
+        devices = "CPU"
+    elif target.capabilities:
+        devices = f"{target.gpus} per node of {describe(target.hosts)}"
+    else:
+        devices = f"{target.gpus} GPUs"
+    line = f"{devices}; glibc {target.oldest('glibc')}; {target.platform}"
     options = request.target
     if options.profiles and not options.gpu_models:
         return line
-    return f"{line} ({'platform' if options.glibc else 'glibc and platform'} of the machine that wrote this lock)"
+    borrowed = "platform" if options.glibc else "glibc and platform"
+    return f"{line} ({borrowed} of the machine that wrote this lock)"

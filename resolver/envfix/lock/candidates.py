@@ -1,23 +1,25 @@
-"""Which builds of torch could serve a target, best first. No solver is involved yet."""
+"""Which builds of torch could serve a target, and the order of preference among them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from envfix.advice.builds import CPU, TorchBuild
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
+from envfix.advice.builds import TorchBuild
+from envfix.advice.database import CONDA_TORCH, Database
+from envfix.advice.finding import Finding, errors_among
 from envfix.advice.fit import build_findings, torch_build
 from envfix.lock.model import AvailableBuild
 from envfix.lock.target import Target
+from envfix.stack.accelerator import CPU, UNKNOWN, Accelerator, Cuda
 from envfix.stack.model import PYPI, Package, Stack
-from envfix.versions import version
+from envfix.versions import Version, major_minor, version
 
 OLDEST_TORCH = (1, 6)  # the burn-in's workload needs it
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """The builds of one torch version and CUDA variant. They differ in Python and BLAS, which the solver picks."""
+    """The builds of one torch version and accelerator. The solver picks their Python and BLAS."""
 
     build: TorchBuild
     packages: tuple[Package, ...]
@@ -26,70 +28,132 @@ class Candidate:
     on_pypi: bool = False  # a wheel of the variant that PyPI has
     is_near: bool = False  # it holds the torch of the stack to stay close to
 
+    def __str__(self) -> str:
+        return f"{self.build} wheel" if self.is_wheel else str(self.build)
+
     @property
     def is_wheel(self) -> bool:
         return self.packages[0].origin == PYPI
 
-    def __str__(self) -> str:
-        return f"{self.build}{' wheel' * self.is_wheel}"
+    @property
+    def needs_torch_index(self) -> bool:
+        return self.is_wheel and not self.on_pypi
 
     @property
     def objection(self) -> Finding | None:
-        return next((finding for finding in self.findings if finding.severity == "error"), None)
+        """Why it cannot run on the target."""
+        return next(iter(errors_among(self.findings)), None)
 
     @property
     def needs_ptx(self) -> bool:
         return any(finding.id == "ptx-only-gpu" for finding in self.findings)
 
 
+class Preference(NamedTuple):
+    """The one order of candidates. Greater is better, and an earlier field outweighs all later."""
+
+    has_kernels: bool  # and does not rely on PTX
+    pins_with_wheels: int  # 0, less the project's pins that would have to be built from source
+    is_from_conda: bool
+    gpus_covered: int  # differs only where the target's GPUs are not known
+    is_wanted_accelerator: bool  # the one that the project's file names
+    is_wanted_major_cuda: bool
+    is_near: bool
+    torch: Version
+    # These three are about an entry of the catalog.
+    was_tried_on_these_gpus: bool
+    was_tried_on_a_gpu: bool
+    smallness: int
+    # These choose among the variants of one release.
+    is_cpu_build: bool
+    is_on_pypi: bool
+    drivers_know_its_cuda: bool
+    cuda_closeness: tuple[int, int]  # the newest that the drivers know; else the oldest they do not
+    tie_break: str
+
+
+def preference(
+    db: Database, candidate: Candidate, wanted: Accelerator = UNKNOWN, pins_without_wheels: int = 0
+) -> Preference:
+    build = candidate.build
+    is_known, closeness = False, (0, 0)
+    if build.toolkit:
+        hosts = [host for host in candidate.target.hosts if host.driver]
+        is_known = bool(hosts) and all(
+            db.drivers.compiles_ptx(host, build.toolkit) for host in hosts
+        )
+        major, minor = major_minor(build.toolkit)
+        closeness = (major, minor) if is_known else (-major, -minor)
+    return Preference(
+        has_kernels=not candidate.needs_ptx,
+        pins_with_wheels=-pins_without_wheels,
+        is_from_conda=not candidate.is_wheel,
+        gpus_covered=len(candidate.target.capabilities),
+        is_wanted_accelerator=build.accelerator == wanted,
+        is_wanted_major_cuda=_same_major_cuda(build.accelerator, wanted),
+        is_near=candidate.is_near,
+        torch=version(build.version),
+        was_tried_on_these_gpus=False,
+        was_tried_on_a_gpu=False,
+        smallness=0,
+        is_cpu_build=build.accelerator == CPU,
+        is_on_pypi=candidate.on_pypi,
+        drivers_know_its_cuda=is_known,
+        cuda_closeness=closeness,
+        tie_break=str(build.archs),
+    )
+
+
+def _same_major_cuda(first: Accelerator, second: Accelerator) -> bool:
+    return isinstance(first, Cuda) and isinstance(second, Cuda) and first.major == second.major
+
+
 def candidates(
-    db: Database, offers: Iterable[AvailableBuild], target: Target, near: Stack | None = None
+    db: Database, available: Iterable[AvailableBuild], target: Target, near: Stack | None = None
 ) -> list[Candidate]:
-    """Those with an objection are kept, in the place that they would have had, to explain the choice."""
-    wants_tegra = all(_embedded(db, one) for one in target.capabilities) and bool(target.capabilities)
+    """In no particular order. Those with an objection are kept, to explain the choice."""
+    capabilities = target.capabilities
+    wants_tegra = bool(capabilities) and all(_is_embedded(db, each) for each in capabilities)
     groups: dict[tuple[TorchBuild, bool], list[Package]] = {}
-    for offer in offers:
-        build = torch_build(db, offer.package, target.platform, tegra=offer.tegra)
-        right_kind = build.cuda is not None and (build.cuda == CPU) == (target.gpus == 0)
-        right_kind |= _on_pypi(db, offer.package, target)  # it also runs on the CPU, if nothing else is to be had
-        if right_kind and version(build.version) >= OLDEST_TORCH and (wants_tegra or not offer.tegra):
-            groups.setdefault((build, offer.package.origin == PYPI), []).append(offer.package)
-    judged = [judge(db, build, packages, target) for (build, _), packages in groups.items()]
-    kept = set(near.named("pytorch") if near else ())
-    judged = [replace(one, is_near=not kept.isdisjoint(one.packages)) for one in judged]
-    return sorted(judged, key=lambda candidate: rank(db, candidate), reverse=True)
+    for offered in available:
+        package = offered.package
+        build = torch_build(db, package, target.platform, tegra=offered.tegra)
+        if version(build.version) < OLDEST_TORCH or (offered.tegra and not wants_tegra):
+            continue
+        is_right_kind = bool(build.toolkit) if target.gpus else build.accelerator == CPU
+        # PyPI's CUDA wheel also runs on the CPU, if nothing else is to be had.
+        if is_right_kind or _is_on_pypi(db, package, target):
+            groups.setdefault((build, package.origin == PYPI), []).append(package)
+    kept = set(near.named(CONDA_TORCH)) if near else set()
+    return [
+        replace(judge(db, build, packages, target), is_near=not kept.isdisjoint(packages))
+        for (build, _), packages in groups.items()
+    ]
 
 
 def judge(db: Database, build: TorchBuild, packages: list[Package], target: Target) -> Candidate:
     if target.gpus_unknown and build.archs:
         current = [arch.compute_capability for arch in db.gpus.architectures if arch.current]
-        target = target.with_gpus([one for one in current if db.gpus.coverage(build.archs, one) == "kernels"])
-    findings = [finding for host in target.hosts for finding in build_findings(db, host, build)]
-    return Candidate(build, tuple(packages), target, tuple(findings), _on_pypi(db, packages[0], target))
+        covered = [each for each in current if db.gpus.coverage(build.archs, each) == "kernels"]
+        target = target.with_gpus(covered)
+    return Candidate(
+        build=build,
+        packages=tuple(packages),
+        target=target,
+        findings=tuple(
+            finding for host in target.hosts for finding in build_findings(db, host, build)
+        ),
+        on_pypi=_is_on_pypi(db, packages[0], target),
+    )
 
 
-def _on_pypi(db: Database, package: Package, target: Target) -> bool:
-    release = db.releases.of(package.version) if package.origin == PYPI and target.platform == "linux-64" else None
+def _is_on_pypi(db: Database, package: Package, target: Target) -> bool:
+    if package.origin != PYPI or target.platform != "linux-64":
+        return False
+    release = db.releases.of(package.version)
     return release is not None and package.cuda == release.pypi_cuda
 
 
-def rank(db: Database, candidate: Candidate) -> tuple[object, ...]:
-    """Within a torch version: PyPI's variant, the newest CUDA that every driver knows in full, the nearest above."""
-    build, cuda = candidate.build, candidate.build.cuda or CPU
-    first = (
-        not candidate.needs_ptx,
-        not candidate.is_wheel,
-        len(candidate.target.capabilities),
-        version(build.version),
-    )
-    if cuda == CPU or not candidate.target.gpus:
-        return (*first, cuda == CPU)
-    drivers = [host for host in candidate.target.hosts if host.driver]
-    native = bool(drivers) and all(db.drivers.compiles_ptx(host, cuda) for host in drivers)
-    nearness = tuple(part if native else -part for part in (*version(cuda), 0)[:2])
-    return (*first, candidate.on_pypi, native, nearness, str(build.archs))
-
-
-def _embedded(db: Database, capability: str) -> bool:
+def _is_embedded(db: Database, capability: str) -> bool:
     architecture = db.gpus.architecture(capability)
     return architecture is not None and architecture.embedded

@@ -2,34 +2,37 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
+from envfix.lock.meta import LockMeta
 from envfix.stack.model import PYPI, Package, Stack, channel_name, normalised
 
-FORMAT_VERSION = 1
 CONDA_FORGE = "conda-forge"
 
-_FILE_NAME = re.compile(r"([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2)", re.ASCII)
-_HASHES = {"sha256": re.compile("[0-9a-f]{64}"), "md5": re.compile("[0-9a-f]{32}")}
+_FILE_NAME = re.compile(
+    r"(?P<name>[\w.+-]+)-(?P<version>[\w.+!]+)-(?P<build>[\w.+]+)\.(?:conda|tar\.bz2)", re.ASCII
+)
+_SHA256 = re.compile("[0-9a-f]{64}")
+_MD5 = re.compile("[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
 class LockedPackage:
+    """A conda package at its address."""
+
     url: str
     sha256: str | None
     md5: str | None
     depends: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if urlsplit(self.url).scheme not in ("http", "https", "file") or not _FILE_NAME.fullmatch(self.file_name):
+        is_address = urlsplit(self.url).scheme in ("http", "https", "file")
+        if not is_address or not _FILE_NAME.fullmatch(self.file_name):
             raise ValueError("not the address of a conda package")
-        if not self.sha256 and not self.md5:
-            raise ValueError(f"{self.file_name} has no hash")
-        for name, pattern in _HASHES.items():
-            if (value := getattr(self, name)) and not pattern.fullmatch(value):
-                raise ValueError(f"the hash of {self.file_name} is damaged or cut short")
+        check_hashes(self.file_name, self.sha256, self.md5)
 
     @property
     def file_name(self) -> str:
@@ -45,8 +48,7 @@ class LockedPackage:
 
     @cached_property
     def package(self) -> Package:
-        name, version, build = self.file_name.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
-        return Package(name, version, build, channel_name(self.url))
+        return package_named(self.file_name, channel_name(self.url))
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,13 @@ class PypiPackage:
     sha256: str | None
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[\w.-]+ (git\+\w+|https?|file)://\S+", f"{self.name} {self.url}", re.ASCII):
+        if not re.fullmatch(
+            r"[\w.-]+ (git\+\w+|https?|file)://\S+", f"{self.name} {self.url}", re.ASCII
+        ):
             raise ValueError("not the name and address of a PyPI package")
         if self.is_git and not re.search("@[0-9a-f]{40}(#|$)", self.url):
             raise ValueError(f"{self.name} is not pinned to a commit")
-        if not self.is_git and not _HASHES["sha256"].fullmatch(self.sha256 or ""):
+        if not self.is_git and not _SHA256.fullmatch(self.sha256 or ""):
             raise ValueError(f"the hash of {self.name} is missing, damaged or cut short")
         if not self.is_git and not re.fullmatch(r"\w[\w.+!-]*", self.file_name):
             raise ValueError(f"the address of {self.name} names no file")
@@ -71,6 +75,10 @@ class PypiPackage:
     @property
     def is_git(self) -> bool:
         return self.url.startswith("git+")
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file_name.endswith(".whl")
 
     @property
     def file_name(self) -> str:
@@ -87,35 +95,37 @@ class PypiPackage:
 
 @dataclass(frozen=True)
 class Lock:
+    """The exact files of an environment."""
+
     platform: str
     packages: tuple[LockedPackage, ...]  # dependencies first
-    header: dict[str, str] = field(default_factory=dict)  # docs/formats.md lists the keys; empty in others' locks
+    header: dict[str, str] = field(default_factory=dict)  # as on disk; read it through `meta`
     channels: tuple[str, ...] = ()
     pypi: tuple[PypiPackage, ...] = ()
 
+    @cached_property
+    def meta(self) -> LockMeta:
+        return LockMeta.from_header(self.header)
+
     @property
     def local(self) -> list[str]:
-        """Local projects, relative to the lock's folder. They change, so they have no hash."""
-        return [text for key, text in self.header.items() if key.startswith("local-")]
+        return list(self.meta.local)
 
     @property
     def stack(self) -> Stack:
-        return Stack((*(locked.package for locked in self.packages), *(locked.package for locked in self.pypi)))
+        return _stack_of(self.packages, self.pypi)
 
     @property
     def digest(self) -> str:
         """Equal for locks that install the same files."""
-        parts = [*(one.digest for one in self.packages), *(one.digest for one in self.pypi), *self.local]
-        return hashlib.sha256(" ".join(sorted(parts)).encode()).hexdigest()
-
-    def number(self, key: str) -> int | None:
-        text = self.header.get(key, "")
-        return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
+        parts = [locked.digest for locked in self.packages]
+        parts += [locked.digest for locked in self.pypi]
+        return hashlib.sha256(" ".join(sorted(parts + self.local)).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class AvailableBuild:
-    """A build that the index has."""
+    """A build that an index has."""
 
     package: Package
     tegra: bool = False
@@ -123,11 +133,33 @@ class AvailableBuild:
 
 @dataclass(frozen=True)
 class Solution:
+    """The packages of a lock, before anything is said about them."""
+
     packages: tuple[LockedPackage, ...]
     download_bytes: int
     pypi: tuple[PypiPackage, ...] = ()
-    floors: dict[str, str] = field(default_factory=dict)  # the oldest glibc and kernel that the conda packages accept
+    # The oldest "glibc" and "kernel" that the conda packages accept.
+    floors: dict[str, str] = field(default_factory=dict)
 
     @property
     def stack(self) -> Stack:
-        return Lock("", self.packages, pypi=self.pypi).stack
+        return _stack_of(self.packages, self.pypi)
+
+
+def _stack_of(conda: Sequence[LockedPackage], pypi: Sequence[PypiPackage]) -> Stack:
+    return Stack((*(locked.package for locked in conda), *(locked.package for locked in pypi)))
+
+
+def check_hashes(file_name: str, sha256: str | None, md5: str | None) -> None:
+    if not sha256 and not md5:
+        raise ValueError(f"{file_name} has no hash")
+    if (sha256 and not _SHA256.fullmatch(sha256)) or (md5 and not _MD5.fullmatch(md5)):
+        raise ValueError(f"the hash of {file_name} is damaged or cut short")
+
+
+def package_named(file_name: str, channel: str | None) -> Package:
+    """The package in a conda file of this name."""
+    found = _FILE_NAME.fullmatch(file_name)
+    if not found:
+        raise ValueError("not the address of a conda package")
+    return Package(found["name"], found["version"], found["build"], channel)

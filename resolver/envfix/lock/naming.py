@@ -15,7 +15,10 @@ def format_for(path: Path | None, chosen: Format | None) -> Format:
     """Installers go by a lock's name, and some install nothing, without an error, when it misleads them."""
     is_yaml = path is not None and path.suffix.lower() in (".yml", ".yaml")
     if chosen is Format.EXPLICIT and is_yaml:
-        raise BadInput(f"conda and micromamba would take {path} for YAML", hint="name an explicit lock env.lock")
+        raise BadInput(
+            f"conda and micromamba would take {path} for YAML",
+            hint="name an explicit lock env.lock",
+        )
     return chosen or (Format.CONDA_LOCK if is_yaml else Format.EXPLICIT)
 
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from envfix.advice.assess import assess
 from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.fit import stack_fit
+from envfix.advice.finding import Finding, errors_among
 from envfix.errors import BadInput
 from envfix.files import read_input
 from envfix.host.model import Host
 from envfix.lock import formats
-from envfix.lock.assemble import CPU_BY_PROJECT
+from envfix.lock.meta import CpuReason
 from envfix.lock.model import Lock
-from envfix.lock.needs import unmet_needs
+from envfix.lock.needs import needs_of
 from envfix.lock.request import Request
 from envfix.stack.model import Package
 
@@ -27,7 +27,9 @@ _AT_FAULT = {
 }
 
 
-def reusable(db: Database, path: Path, request: Request, hosts: Sequence[Host], *, latest: bool) -> Lock | None:
+def reusable(
+    db: Database, path: Path, request: Request, hosts: Sequence[Host], *, latest: bool
+) -> Lock | None:
     """The lock at `path`, if it answers this request and fits these hosts. Another tool's file is never replaced."""
     text = read_input(path, "lock") if path.exists() else ""
     if not text.strip():
@@ -38,28 +40,31 @@ def reusable(db: Database, path: Path, request: Request, hosts: Sequence[Host], 
     if latest:
         return None
     lock = formats.parse(text, str(path))
-    fits = all(_fits(db, lock, host, 0 if _cpu_on_purpose(lock, request) else request.gpus) for host in hosts)
-    return lock if fits and lock.header.get("request") == request.as_text() else None
+    if lock.meta.request != request.as_text() or objections(db, lock, request, hosts):
+        return None
+    return lock
 
 
-def _cpu_on_purpose(lock: Lock, request: Request) -> bool:
-    """By the project's own choice, and not because the machine that wrote the lock had no GPU."""
-    return request.gpus is None and lock.header.get("target", "").startswith(CPU_BY_PROJECT)
-
-
-def _fits(db: Database, lock: Lock, host: Host, gpus: int | None) -> bool:
-    misfits = stack_fit(db, host, lock.stack, len(host.gpus) if gpus is None else gpus)[0]
-    return not any(finding.severity == "error" for finding in [*misfits, *unmet_needs(db, lock, host)])
+def objections(db: Database, lock: Lock, request: Request, hosts: Sequence[Host]) -> list[Finding]:
+    """Why the lock does not serve these hosts."""
+    gpus = request.gpus
+    if gpus is None and lock.meta.cpu_reason is CpuReason.PROJECT:
+        gpus = 0
+    assessment = assess(db, lock.stack, hosts, gpus, environ={}, needs=needs_of(lock))
+    return assessment.objections(request.allow)
 
 
 def blamed(db: Database, lock: Lock, findings: Sequence[Finding]) -> Package | None:
-    """The package to lock around, if the burn-in failed because of the stack and not the machine or the user's code."""
-    failure = next((finding for finding in findings if finding.severity == "error"), None)
+    """The package to lock around, if the stack failed, and not the machine or the user's code."""
+    failure = next(iter(errors_among(findings)), None)
     advisory = db.advisories.get(failure.id) if failure else None
-    if failure is None or advisory is None or (failure.workaround and advisory.kind != "version-bug"):
+    if failure is None or advisory is None or advisory.kind == "observation":
         return None
-    named = (
-        [name for condition in advisory.when for name in condition.packages] if advisory.kind == "version-bug" else []
-    )
-    names = [*named, *([_AT_FAULT[failure.cause]] if failure.cause in _AT_FAULT else [])]
+    names = []
+    if advisory.kind == "version-bug":
+        names += [name for condition in advisory.when for name in condition.packages]
+    elif failure.workaround:
+        return None
+    if failure.cause in _AT_FAULT:
+        names.append(_AT_FAULT[failure.cause])
     return next((package for name in names for package in db.packages_of(lock.stack, name)), None)

@@ -1,4 +1,7 @@
-"""Activating an environment without conda."""
+"""Activating an environment without conda.
+
+py-rattler can do this too, but importing it would slow `run` and `burnin`, and it knows no venv.
+"""
 
 import json
 import re
@@ -9,7 +12,9 @@ from pathlib import Path
 
 from envfix.errors import BadInput
 
-_TIMEOUT = 120
+SCRIPT = Path("activate")  # in an environment that envfix made
+TIMEOUT = 120
+
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNSET = "***unset***"  # what `conda env config vars unset` leaves in a value's place
 
@@ -29,7 +34,7 @@ def script(prefix: Path) -> str:
     return "\n".join(lines) + "\n"
 
 
-def activated(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
+def activated(prefix: Path, environ: Mapping[str, str], timeout: float = TIMEOUT) -> dict[str, str]:
     """`environ` as a job in this environment would have it.
 
     An active one is left alone, with the user's changes.
@@ -41,11 +46,11 @@ def activated(prefix: Path, environ: Mapping[str, str]) -> dict[str, str]:
     command = ["bash", "-c", f"{{\n{script(prefix)}}} >&2\n/usr/bin/env -0"]
     try:
         done = subprocess.run(
-            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT
+            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
         )
     except subprocess.TimeoutExpired:
         raise BadInput(
-            f"the activation scripts of {prefix} did not finish in {_TIMEOUT} s"
+            f"the activation scripts of {prefix} did not finish in {timeout:.0f} s"
         ) from None
     if done.returncode or not done.stdout:
         details = done.stderr.decode(errors="replace").splitlines()[-3:]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
+from envfix.stack.accelerator import CPU, ROCM, XPU, Cuda, accelerator_of, as_text
 from envfix.stack.model import PYPI, Package, Stack, channel_name, normalised
 
 _NAME = r"(?P<name>[a-z0-9_][a-z0-9_.-]*)"
@@ -13,10 +14,21 @@ _CHANNEL = r"(?:(?P<channel>[\w./:-]+)::)?"
 _PIN = re.compile(rf"{_NAME}(?:\[[\w,-]*\])? ?===? ?{_VERSION}(?:\s*[;#\\].*)?$")
 _EXPORTED = re.compile(rf"{_CHANNEL}{_NAME}==?{_VERSION}(?:=(?P<build>[\w.+]+))?(?:\s*#.*)?$")
 _WHEEL = re.compile(rf"{_NAME} @ \S*/[\w.]+-{_VERSION}-[\w.-]+\.whl")
-_ROW = re.compile(rf"{_NAME}\s+{_VERSION}(?:\s+(?P<build>[\w.+]+|<pip>)(?:\s+(?P<channel>\S+))?|\s+/.*)?$")
+_ROW = re.compile(
+    rf"{_NAME}\s+{_VERSION}(?:\s+(?P<build>[\w.+]+|<pip>)(?:\s+(?P<channel>\S+))?|\s+/.*)?$"
+)
 _TABLE_HEAD = re.compile(r"(#\s*)?(name|package)\s+version\b|# packages in environment")
 _PYTHON = re.compile(r"\bpython(?: version:)? (3\.[0-9]+\.[0-9]+)\b(?:$| \(| \|)", re.MULTILINE)
 _BUILT_BY_CONDA = re.compile(r" @ file://\S*(conda|feedstock_root|/croot/|/tmp/build/)")
+_TORCH_NAMES = ("torch", "pytorch")
+_OTHER_GPUS = {
+    ROCM: re.compile(
+        r"rocm used to build pytorch: *[0-9]|pytorch version: *\S+\+rocm|triton[-_]rocm\b"
+    ),
+    XPU: re.compile(
+        r"xpu used to build pytorch: *[0-9]|pytorch version: *\S+\+xpu|triton[-_]xpu\b"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -31,17 +43,32 @@ def parse_listing(text: str) -> Stack | None:
     text = text.lower().replace("\r", "")
     entries = list(_entries(text))
     has_table = any(_TABLE_HEAD.match(line.strip()) for line in text.splitlines())
-    if not has_table and not any(entry.package.name in ("torch", "pytorch") for entry in entries):
+    if not has_table and not any(entry.package.name in _TORCH_NAMES for entry in entries):
         entries = [entry for entry in entries if entry.sure]
     conda = [entry.package for entry in entries if entry.package.origin != PYPI]
-    pip = [entry.package for entry in entries if entry.package.origin == PYPI and not _repeats(entry, conda)]
-    if _BUILT_BY_CONDA.search(text) and not any(package.name.startswith("nvidia-") for package in pip):
+    pip = [
+        entry.package
+        for entry in entries
+        if entry.package.origin == PYPI and not _repeats(entry, conda)
+    ]
+    if _BUILT_BY_CONDA.search(text) and not any(
+        package.name.startswith("nvidia-") for package in pip
+    ):
         # In a conda environment, a plain torch==X says nothing of where it came from.
-        pip = [replace(package, origin=None) if _is_plain_torch(package) else package for package in pip]
-    packages = list({(package.name, package.version, package.origin): package for package in conda + pip}.values())
-    if not any(package.name == "python" for package in packages) and (python := _PYTHON.search(text)):
+        pip = [
+            replace(package, origin=None) if _is_plain_torch(package) else package
+            for package in pip
+        ]
+    packages = list(
+        {
+            (package.name, package.version, package.origin): package for package in conda + pip
+        }.values()
+    )
+    if not any(package.name == "python" for package in packages) and (
+        python := _PYTHON.search(text)
+    ):
         packages.append(Package("python", python[1]))
-    packages = _with_report_of_torch(text, packages)
+    packages = _with_other_gpus(text, _with_report_of_torch(text, packages))
     return Stack(tuple(packages)) if packages else None
 
 
@@ -64,14 +91,20 @@ def _entries(text: str) -> Iterator[_Entry]:
             in_pip = False
         from_conda = in_dependencies and is_item and not in_pip
         if not from_conda and (found := _PIN.match(line) or _WHEEL.match(unquote(line))):
-            yield _Entry(Package(normalised(found["name"]), found["version"], origin=PYPI), echo=not in_pip)
+            yield _Entry(
+                Package(normalised(found["name"]), found["version"], origin=PYPI), echo=not in_pip
+            )
         elif found := _EXPORTED.match(line):
             yield _Entry(_conda_package(found), sure=from_conda or bool(found["build"]))
         elif found := _ROW.match(line):
             if found["build"] and re.search("[0-9]|<pip>|^(main|mkl|cpu|cuda)$", found["build"]):
                 yield _Entry(_conda_package(found), sure="_" in found["build"])
             elif not found["build"] and found["name"] not in ("python", "cuda"):
-                yield _Entry(Package(normalised(found["name"]), found["version"], origin=PYPI), echo=True, sure=False)
+                yield _Entry(
+                    Package(normalised(found["name"]), found["version"], origin=PYPI),
+                    echo=True,
+                    sure=False,
+                )
 
 
 def _conda_package(found: re.Match[str]) -> Package:
@@ -85,7 +118,9 @@ def _conda_package(found: re.Match[str]) -> Package:
 def _repeats(entry: _Entry, conda: list[Package]) -> bool:
     name = {"torch": "pytorch"}.get(entry.package.name, entry.package.name)
     release = re.sub(r"(\.post[0-9]+|a0.*)$", "", entry.package.version)
-    return entry.echo and any(normalised(package.name) == name and package.version == release for package in conda)
+    return entry.echo and any(
+        normalised(package.name) == name and package.version == release for package in conda
+    )
 
 
 def _is_plain_torch(package: Package) -> bool:
@@ -93,20 +128,44 @@ def _is_plain_torch(package: Package) -> bool:
 
 
 def _with_report_of_torch(text: str, packages: list[Package]) -> list[Package]:
-    """collect_env asks the torch that is really imported, which outranks what package names suggest."""
+    """collect_env asks the torch that is really imported, which outranks what names suggest."""
     reported = re.search(rf"pytorch version: *{_VERSION}", text)
-    built = re.search(r"cuda used to build pytorch: *(.*)", text)
     if not reported:
         return packages
-    cuda = None
-    if built and not re.search(r"rocm used to build pytorch: *[0-9]", text):
-        number = re.match(r"[0-9]+\.[0-9]+", built[1])
-        cuda = number[0] if number else "cpu" if built[1].startswith(("none", "could not collect")) else None
-    release = re.match(r"[0-9.]*[0-9]", reported["version"])
+    number, cuda = reported["version"], _reported_cuda(text)
+    release = re.match(r"[0-9.]*[0-9]", number)
     same = [
-        one for one in packages if one.name in ("torch", "pytorch") and release and one.version.startswith(release[0])
+        package
+        for package in packages
+        if package.name in _TORCH_NAMES and release and package.version.startswith(release[0])
     ]
     if not same:
-        origin = PYPI if "+c" in reported["version"] else None
-        return [Package("torch", reported["version"], origin=origin, cuda=cuda), *packages]
+        origin = PYPI if "+c" in number else None
+        return [Package("torch", number, origin=origin, cuda=cuda), *packages]
     return [replace(package, cuda=cuda) if package in same else package for package in packages]
+
+
+def _reported_cuda(text: str) -> str | None:
+    built = re.search(r"cuda used to build pytorch: *(.*)", text)
+    if not built:
+        return None
+    if number := re.match(r"[0-9]+\.[0-9]+", built[1]):
+        return number[0]
+    return as_text(CPU) if built[1].startswith(("none", "could not collect")) else None
+
+
+def _with_other_gpus(text: str, packages: list[Package]) -> list[Package]:
+    """Marks a torch for another maker's GPUs, where something else than its version shows it."""
+    for accelerator, sign in _OTHER_GPUS.items():
+        if sign.search(text):
+            return [
+                replace(package, other_gpus=accelerator.name)
+                if _may_be_any_torch(package)
+                else package
+                for package in packages
+            ]
+    return packages
+
+
+def _may_be_any_torch(package: Package) -> bool:
+    return package.name in _TORCH_NAMES and not isinstance(accelerator_of(package), Cuda)

@@ -12,7 +12,9 @@ class Package:
     version: str
     build: str | None = None
     origin: str | None = None  # a conda channel's name, or PYPI
-    cuda: str | None = None  # where the package states it outside its build string; "cpu" for none
+    # What torch states outside its build string. `accelerator_of` makes sense of these two.
+    cuda: str | None = None  # a toolkit's version, or "cpu"
+    other_gpus: str | None = None  # such as "ROCm"
 
     @property
     def build_number(self) -> int | None:
@@ -30,7 +32,9 @@ class Stack:
     def named(self, *names: str) -> list[Package]:
         """In the order of `names`, but pip's first: what pip put on top of conda is what gets imported."""
         found = [package for package in self.packages if package.name in names]
-        return sorted(found, key=lambda package: (package.origin != PYPI, names.index(package.name)))
+        return sorted(
+            found, key=lambda package: (package.origin != PYPI, names.index(package.name))
+        )
 
 
 def normalised(name: str) -> str:

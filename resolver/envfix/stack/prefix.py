@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envfix.errors import BadInput
+from envfix.stack.accelerator import CPU, ROCM, XPU, as_text
 from envfix.stack.model import PYPI, Package, Stack, channel_name, normalised
 
 UNFINISHED = Path("conda-meta/envfix-unfinished")
@@ -16,14 +17,22 @@ def active_prefix(environ: Mapping[str, str]) -> Path:
     """Where both a venv and a conda environment are active, PATH says which one `python` is."""
     active = [Path(environ[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environ.get(name)]
     if not active:
-        raise BadInput("no environment is active", hint="name one with -p PREFIX, or make one with: envfix up")
+        raise BadInput(
+            "no environment is active", hint="name one with -p PREFIX, or make one with: envfix up"
+        )
     path = [Path(folder) for folder in environ.get("PATH", "").split(":")]
-    return min(active, key=lambda prefix: path.index(prefix / "bin") if prefix / "bin" in path else len(path))
+    return min(
+        active,
+        key=lambda prefix: path.index(prefix / "bin") if prefix / "bin" in path else len(path),
+    )
 
 
 def python_of(prefix: Path) -> Path:
     if (prefix / UNFINISHED).exists():
-        raise BadInput(f"the installation of {prefix} was interrupted", hint="run the same envfix command again")
+        raise BadInput(
+            f"the installation of {prefix} was interrupted",
+            hint="run the same envfix command again",
+        )
     for name in ("python", "python3"):
         if (prefix / "bin" / name).is_file():
             return prefix / "bin" / name
@@ -35,7 +44,8 @@ def read_prefix(prefix: Path) -> Stack:
     python_of(prefix)
     packages = [*_conda_packages(prefix), *_venv_python(prefix)]
     python = next((package.version for package in packages if package.name == "python"), None)
-    pattern = "python" + (".".join(python.split(".")[:2]) if python else "3") + "*/site-packages"
+    series = ".".join(python.split(".")[:2]) if python else "3"
+    pattern = f"python{series}*/site-packages"
     for site in sorted({folder.resolve() for folder in (prefix / "lib").glob(pattern)}):
         packages += _pip_packages(site, beside_conda=(prefix / "conda-meta").is_dir())
     return Stack(tuple(packages))
@@ -46,12 +56,18 @@ def _conda_packages(prefix: Path) -> Iterator[Package]:
         name, version, build = path.stem.rsplit("-", 2)
         # These files list every installed path and run to megabytes; only the address is wanted.
         address = re.search(rb'"url": *("[^"]*")', path.read_bytes())
-        yield Package(name, version, build, channel_name(json.loads(address[1])) if address else None)
+        yield Package(
+            name, version, build, channel_name(json.loads(address[1])) if address else None
+        )
 
 
 def _venv_python(prefix: Path) -> Iterator[Package]:
     if (config := prefix / "pyvenv.cfg").is_file():
-        found = re.search(r"^version(?:_info)? *= *([0-9]+\.[0-9]+\.[0-9]+)", config.read_text(errors="replace"), re.M)
+        found = re.search(
+            r"^version(?:_info)? *= *([0-9]+\.[0-9]+\.[0-9]+)",
+            config.read_text(errors="replace"),
+            re.M,
+        )
         if found:
             yield Package("python", found[1])
 
@@ -62,16 +78,28 @@ def _pip_packages(site: Path, *, beside_conda: bool) -> Iterator[Package]:
             continue
         name, _, version = folder.name.removesuffix(".dist-info").rpartition("-")
         package = Package(normalised(name), version, origin=PYPI)
-        # A wheel's version does not always name its CUDA; the module that torch generates at build time does.
-        if package.name == "torch" and (cuda := re.search(r"^cuda\b.*= *(.+)", _text(site / "torch/version.py"), re.M)):
-            number = re.search(r"[0-9]+\.[0-9]+", cuda[1])
-            package = replace(package, cuda=number[0] if number else "cpu")
+        if package.name == "torch":
+            package = _with_build_facts(package, _text(site / "torch/version.py"))
         yield package
+
+
+def _with_build_facts(torch: Package, version_module: str) -> Package:
+    """A wheel's version need not name its accelerator. The module that its build wrote does."""
+    stated = dict(re.findall(r"^(cuda|hip|xpu)\b.*= *(.+)", version_module, re.MULTILINE))
+    for name, accelerator in (("hip", ROCM), ("xpu", XPU)):
+        if re.search("[0-9]", stated.get(name, "")):
+            return replace(torch, other_gpus=accelerator.name)
+    if "cuda" not in stated:
+        return torch
+    number = re.search(r"[0-9]+\.[0-9]+", stated["cuda"])
+    return replace(torch, cuda=number[0] if number else as_text(CPU))
 
 
 def installed_by_pip(dist_info: Path) -> bool:
     """conda packages are built with pip too, and some keep its mark, along with the path of the build."""
-    built_by_conda = re.search(r"/(feedstock_root|conda-bld)/", _text(dist_info / "direct_url.json"))
+    built_by_conda = re.search(
+        r"/(feedstock_root|conda-bld)/", _text(dist_info / "direct_url.json")
+    )
     return _text(dist_info / "INSTALLER").strip() in ("pip", "uv") and not built_by_conda
 
 

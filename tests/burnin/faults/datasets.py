@@ -45,7 +45,9 @@ class ManyTensors(Healthy):
 
 class HoldsLock(Healthy):
     def __init__(self):
-        threading.Thread(target=LOCK.acquire).start()  # as a logging or decoding thread would, at the wrong moment
+        threading.Thread(
+            target=LOCK.acquire
+        ).start()  # as a logging or decoding thread would, at the wrong moment
 
     def __getitem__(self, index):
         with LOCK:
@@ -67,7 +69,9 @@ class Announcing(Healthy):
 
     def __getitem__(self, index):
         if not os.path.exists("struck"):
-            with open("reader-%s-%d" % (os.environ["RANK"], torch.utils.data.get_worker_info().id), "w") as file:
+            with open(
+                "reader-%s-%d" % (os.environ["RANK"], torch.utils.data.get_worker_info().id), "w"
+            ) as file:
                 file.write("%d %d\n" % (os.getppid(), os.getpid()))
             time.sleep(0.2)
         return torch.ones(4)

@@ -33,7 +33,11 @@ def wrong_product(torch):
 
 
 def drifting(torch):
-    after(torch.optim.SGD, "step", lambda result, optimizer: optimizer.param_groups[0]["params"][1].data.add_(1e-6))
+    after(
+        torch.optim.SGD,
+        "step",
+        lambda result, optimizer: optimizer.param_groups[0]["params"][1].data.add_(1e-6),
+    )
 
 
 def slow(torch):
@@ -57,7 +61,11 @@ def slow_import(torch):
 def patching_import(name, *arguments, **options):
     module = original_import(name, *arguments, **options)
     torch = sys.modules.get("torch")
-    if torch and not getattr(torch.__spec__, "_initializing", False) and builtins.__import__ is patching_import:
+    if (
+        torch
+        and not getattr(torch.__spec__, "_initializing", False)
+        and builtins.__import__ is patching_import
+    ):
         builtins.__import__ = original_import
         globals()[FAULT](torch)
     return module

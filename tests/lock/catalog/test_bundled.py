@@ -43,7 +43,12 @@ when = [{{ packages = {{ python = "{python}" }} }}]
 
 def answer(db, models, driver, *specs, gpus=2, glibc="2.28", **pins):
     target = TargetOptions((), tuple(models), driver, glibc)
-    return from_catalog(db, ENTRIES, Request(specs, gpus=gpus, target=target, **pins), target_hosts(db, target, None))
+    return from_catalog(
+        db,
+        ENTRIES,
+        Request(specs, gpus=gpus, target=target, **pins),
+        target_hosts(db, target, None),
+    )
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
@@ -56,7 +61,11 @@ def test_an_entry_breaks_no_advisory_and_agrees_with_the_tables(db, entry):
         hosts = [replace(host, glibc=glibc) for host in entry.recipe.hosts]
         (fit,) = judged(db, [entry], reduce_target(db, hosts, gpus))
         assert fit.objection is None
-        assert [str(one) for one in check(db, entry.stack, hosts, gpus, {}).findings if one.severity != "info"] == []
+        assert [
+            str(one)
+            for one in check(db, entry.stack, hosts, gpus, {}).findings
+            if one.severity != "info"
+        ] == []
 
 
 @pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
@@ -68,9 +77,13 @@ def test_an_entry_is_as_it_was_written_and_holds_no_address(path):
 
 @given(
     st.lists(
-        st.sampled_from(["3.7", "5.2", "6.1", "7.0", "8.0", "8.9", "9.0", "12.0", "13.0"]), min_size=1, max_size=3
+        st.sampled_from(["3.7", "5.2", "6.1", "7.0", "8.0", "8.9", "9.0", "12.0", "13.0"]),
+        min_size=1,
+        max_size=3,
     ),
-    st.sampled_from(["410.48", "418.39", "450.80.02", "470.82.01", "520.61.05", "535.54.03", "575.57", "610.43"]),
+    st.sampled_from(
+        ["410.48", "418.39", "450.80.02", "470.82.01", "520.61.05", "535.54.03", "575.57", "610.43"]
+    ),
     st.sampled_from(["2.12", "2.17", "2.27", "2.28", "2.41"]),
     st.integers(1, 8),
     st.sampled_from([(), ("torchvision",)]),
@@ -79,8 +92,13 @@ def test_an_answer_is_never_one_that_check_would_fail(db, capabilities, driver, 
     if written := answer(db, capabilities, driver, *specs, gpus=gpus, glibc=glibc):
         hosts = target_hosts(db, TargetOptions((), tuple(capabilities), driver, glibc), None)
         lock = written.lock
-        findings = [*check(db, lock.stack, hosts, gpus, {}).findings, *unmet_needs(db, lock, hosts[0])]
-        assert [one.id for one in findings if one.severity == "error" or one.cause == "arch-unsupported"] == []
+        findings = [
+            *check(db, lock.stack, hosts, gpus, {}).findings,
+            *unmet_needs(db, lock, hosts[0]),
+        ]
+        assert [
+            one.id for one in findings if one.severity == "error" or one.cause == "arch-unsupported"
+        ] == []
         assert len(lock.stack.named("pytorch", *specs)) == 1 + len(specs)
 
 
@@ -127,7 +145,10 @@ def test_a_login_node_gets_the_widest_entry_or_none(no_driver, no_network, tmp_p
     assert "# catalog: cuda12.9\n" in result.out
     assert "--host node.json" in result.err
     assert "on the CPU only" in result.err
-    assert envfix("lock", "torchvision", "--offline", "--gpus", "2", "--glibc", "2.28", **options).code == 3
+    assert (
+        envfix("lock", "torchvision", "--offline", "--gpus", "2", "--glibc", "2.28", **options).code
+        == 3
+    )
 
 
 @pytest.mark.parametrize(
@@ -139,7 +160,9 @@ def test_a_login_node_gets_the_widest_entry_or_none(no_driver, no_network, tmp_p
     ],
 )
 def test_an_advisory_that_came_later_counts(tmp_path, severity, arguments, name, said):
-    (tmp_path / "site-python.toml").write_text(BAD_PYTHON.format(severity=severity, python="3.13.*"))
+    (tmp_path / "site-python.toml").write_text(
+        BAD_PYTHON.format(severity=severity, python="3.13.*")
+    )
     result = envfix("lock", *A100, *arguments, env={"ENVFIX_ADVISORIES": tmp_path})
     assert f"# catalog: {name}\n" in result.out
     assert said in result.err
@@ -147,12 +170,19 @@ def test_an_advisory_that_came_later_counts(tmp_path, severity, arguments, name,
 
 @pytest.mark.parametrize("form", formats.Format)
 def test_the_address_is_the_sites_and_without_its_credentials(form, tmp_path):
-    env = {"CONDA_CHANNEL_ALIAS": "https://me:hunter2@mirror.example/t/se-cret/conda/", "ENVFIX_CACHE_DIR": tmp_path}
+    env = {
+        "CONDA_CHANNEL_ALIAS": "https://me:hunter2@mirror.example/t/se-cret/conda/",
+        "ENVFIX_CACHE_DIR": tmp_path,
+    }
     result = envfix("lock", *A100, "--format", form.value, env=env)
     lock = formats.parse(result.out, "lock")
-    assert {one.url.rsplit("/", 2)[0] for one in lock.packages} == {"https://mirror.example/conda/conda-forge"}
+    assert {one.url.rsplit("/", 2)[0] for one in lock.packages} == {
+        "https://mirror.example/conda/conda-forge"
+    }
     assert "on the CPU only" in lock.header["verified"]
-    kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()).decode("latin-1")
+    kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()).decode(
+        "latin-1"
+    )
     assert not re.search("hunter2|se-cret", result.out + result.err + kept)
 
 
@@ -160,10 +190,20 @@ def test_the_address_is_the_sites_and_without_its_credentials(form, tmp_path):
 def test_the_quick_commands_load_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", ENVFIX, *arguments]
     for _ in range(2):
-        done = subprocess.run(command, env=environment(), input="torch==2.8.0", capture_output=True, text=True)
+        done = subprocess.run(
+            command, env=environment(), input="torch==2.8.0", capture_output=True, text=True
+        )
     loaded = set(re.findall(r"\| +(\w+)$", done.stderr, re.MULTILINE))
     assert "typer" in loaded
-    assert not loaded & {"rattler", "pydantic", "rich", "conda_lock", "requests", "asyncio", "psutil"}
+    assert not loaded & {
+        "rattler",
+        "pydantic",
+        "rich",
+        "conda_lock",
+        "requests",
+        "asyncio",
+        "psutil",
+    }
 
 
 def test_list():
@@ -175,8 +215,12 @@ def test_list():
 @given(st.data())
 def test_a_damaged_entry_is_read_or_refused_with_a_reason(data):
     document = json.loads(PATHS[0].read_text())
-    document["files"] = [file for file in document["files"] if file["name"].startswith(("python-", "pytorch-"))]
-    part = data.draw(st.sampled_from([document, document["recipe"], document["proofs"][0], document["files"][0]]))
+    document["files"] = [
+        file for file in document["files"] if file["name"].startswith(("python-", "pytorch-"))
+    ]
+    part = data.draw(
+        st.sampled_from([document, document["recipe"], document["proofs"][0], document["files"][0]])
+    )
     values = st.recursive(st.none() | st.integers() | st.text(), st.lists, max_leaves=2)
     part[data.draw(st.sampled_from(list(part)))] = data.draw(values)
     try:

@@ -22,7 +22,11 @@ class Site:
     """Its one entry has an older torch and jinja2 than the solver would take."""
 
     def __init__(self, db, root, monkeypatch):
-        self.root, self.folder, self.channel = root, root / "catalog", torch_channel(root / "served")
+        self.root, self.folder, self.channel = (
+            root,
+            root / "catalog",
+            torch_channel(root / "served"),
+        )
         self.channel.add("extra", "1.0", depends=["jinja2"])
         self.channel.add("demanding", "1.0", depends=["jinja2 >=3.1.6"])
         self.channel.add("modern", "1.0", depends=["pytorch >=2.10"])
@@ -30,8 +34,13 @@ class Site:
         monkeypatch.setenv("CONDA_CHANNEL_ALIAS", self.env["CONDA_CHANNEL_ALIAS"])
         target = TargetOptions((), ("A100",), "535", "2.28")
         hosts = target_hosts(db, target, None)
-        locked = make_lock(db, Request(("jinja2=3.1.2",), torch="2.5", gpus=2, target=target), hosts)
-        files = tuple(File(one.subdir, one.file_name, one.sha256, one.md5, one.depends) for one in locked.lock.packages)
+        locked = make_lock(
+            db, Request(("jinja2=3.1.2",), torch="2.5", gpus=2, target=target), hosts
+        )
+        files = tuple(
+            File(one.subdir, one.file_name, one.sha256, one.md5, one.depends)
+            for one in locked.lock.packages
+        )
         archs = locked.choice.candidate.build.archs
         self.entry = Entry("ours", "linux-64", Recipe(2, hosts), (ON_GPUS,), {}, 1000, files, archs)
         self.folder.mkdir()
@@ -75,7 +84,13 @@ def test_an_entry_replaces_the_bundled_one_of_its_name(site):
 
 def test_a_kernel_too_old_for_its_packages(site):
     site.write(replace(site.entry, floors={"kernel": "5.4"}))
-    host = {"schema": 1, "platform": "linux-64", "driver": "535", "glibc": "2.28", "kernel": "4.18.0-553"}
+    host = {
+        "schema": 1,
+        "platform": "linux-64",
+        "driver": "535",
+        "glibc": "2.28",
+        "kernel": "4.18.0-553",
+    }
     profile = json.dumps(host | {"gpus": [{"compute_capability": "8.0"}]})
     assert "# catalog:" not in envfix("lock", "--host", "-", input=profile, env=site.env).out != ""
 
@@ -109,11 +124,19 @@ def test_a_project_stays_near_too(site):
 def test_up_solves_where_the_mirror_lacks_the_catalogs_files(site, no_driver):
     shutil.rmtree(site.folder)
     with serving(site.root / "served") as server:
-        env = no_driver | {"CONDA_CHANNEL_ALIAS": server.url, "ENVFIX_CACHE_DIR": site.root / "cache"}
-        assert envfix("lock", "--glibc", "2.28", "-o", "first.lock", cwd=site.root, env=env).code == 0
+        env = no_driver | {
+            "CONDA_CHANNEL_ALIAS": server.url,
+            "ENVFIX_CACHE_DIR": site.root / "cache",
+        }
+        assert (
+            envfix("lock", "--glibc", "2.28", "-o", "first.lock", cwd=site.root, env=env).code == 0
+        )
         refused = envfix("install", "first.lock", "-p", "env", cwd=site.root, env=env)
         assert (refused.code, "--latest" in refused.err) == (3, True)
-        assert "Solving with what it has" in envfix("up", "--glibc", "2.28", cwd=site.root, env=env).err
+        assert (
+            "Solving with what it has"
+            in envfix("up", "--glibc", "2.28", cwd=site.root, env=env).err
+        )
     assert (site.root / "env/share/pytorch").read_text() == "2.14.1"
     assert "# verified" not in (site.root / "env.lock").read_text()
 
@@ -131,7 +154,14 @@ def test_an_entry_as_an_editor_saves_it(site):
     [
         ({"format": 2}, "needs a newer envfix"),
         ({"proofs": []}, "nothing says that it was tried"),
-        ({"files": [{"subdir": "../x", "name": "a-1-0.conda", "sha256": "0" * 64, "md5": "0" * 32}]}, "plain names"),
+        (
+            {
+                "files": [
+                    {"subdir": "../x", "name": "a-1-0.conda", "sha256": "0" * 64, "md5": "0" * 32}
+                ]
+            },
+            "plain names",
+        ),
     ],
 )
 def test_a_bad_entry_is_named_and_latest_does_without(site, change, message):

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding
+from envfix.advice.observations import observed
 from envfix.host import hostlist
 from envfix.host.model import Host
 from envfix.stack.model import Stack
-from envfix.text import redact
+from envfix.text import plural, redact
 
 Traits = Mapping[str, str]
 
@@ -37,19 +38,14 @@ def differences(nodes: Mapping[str, Traits]) -> tuple[list[Finding], list[str]]:
         (usual, count), *others = Counter(values.values()).most_common()
         for value, _ in others:
             odd = [node for node in values if values[node] == value]
-            line = f"{hostlist.compress(odd)}: {key} is {value}, and {usual} on {count} other{'s' * (count > 1)}"
-            (serious if key in _MUST_AGREE else slight).append(line)
-            odd_nodes += odd if key in _MUST_AGREE else []
-    remedy = "Use one environment on a shared file system, set variables in the job script, or leave these nodes out."
-    findings = []
+            line = f"{hostlist.compress(odd)}: {key} is {value}, and {usual} on {plural(count, 'other')}"
+            if key in _MUST_AGREE:
+                serious.append(line)
+                odd_nodes += odd
+            else:
+                slight.append(line)
     if serious:
-        summary = "The nodes do not run the same torch or NCCL."
-        findings.append(
-            Finding(
-                "nodes-differ-in-torch", "library-mismatch", "error", "certain", summary, tuple(serious[:8]), remedy
-            )
-        )
-    elif slight:
-        summary = "The nodes differ in their driver, GPUs, packages or settings."
-        findings.append(Finding("nodes-differ", "drift", "warning", "certain", summary, tuple(slight[:8]), remedy))
-    return findings, odd_nodes
+        return [observed("nodes-differ-in-torch", serious[:8])], odd_nodes
+    if slight:
+        return [observed("nodes-differ", slight[:8])], []
+    return [], []

@@ -5,17 +5,18 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from envfix import records
 from envfix.advice.database import Database
-from envfix.advice.finding import verdict
+from envfix.advice.finding import Verdict, verdict
+from envfix.advice.observations import observed
 from envfix.burnin import causes, observations, report
 from envfix.burnin.cluster import wire
 from envfix.burnin.cluster.compare import traits_of
-from envfix.burnin.cluster.director import Director, Part, Task, never_arrived, went_silent
+from envfix.burnin.cluster.director import Director, Part, Task, went_silent
 from envfix.burnin.plan import IMPORT, Options, Step
 from envfix.burnin.ranks import Ranks, StepResult, free_port
 from envfix.burnin.report import Report
@@ -37,25 +38,29 @@ def burn_in_together(
     options: Options,
     environ: Mapping[str, str],
     progress: Progress,
-) -> Iterator[Report | str]:
+) -> Iterator[Report | Verdict]:
     """Yields the report to the task that is to print it, and the verdict to the others.
 
     They get it only after the report is out, because a launcher ends all tasks as soon as one fails.
     """
     patience = options.join_timeout or options.stall_timeout
     hello = {"node": launch.node, "node_index": launch.node_index, "traits": {}}
-    hello |= {"gpus": [gpu.uuid or gpu.label for gpu in host.gpus], "gpu_names": [gpu.name or "?" for gpu in host.gpus]}
+    hello |= {
+        "gpus": [gpu.uuid or gpu.label for gpu in host.gpus],
+        "gpu_names": [gpu.name or "?" for gpu in host.gpus],
+    }
     try:
-        hello["traits"] = traits_of(db, host, read_prefix(prefix), activated(prefix.resolve(), environ))
+        hello["traits"] = traits_of(
+            db, host, read_prefix(prefix), activated(prefix.resolve(), environ)
+        )
     except EnvfixError as error:
         hello["problem"] = error.message
     progress = progress if launch.task == 0 else QUIET
-    lines: list[wire.Line] = []
-    directing = (
-        _in_background(partial(_direct, wire.listen(launch), launch, options, patience, lines))
-        if launch.task == 0
-        else None
-    )
+    lines: list[wire.Connection] = []
+    directing = None
+    if launch.task == 0:
+        server = wire.listen(launch)
+        directing = _in_background(partial(_direct, server, launch, options, patience, lines))
     line = wire.join(launch, hello, patience)
     open_session = partial(Session, db, host, prefix, environ=environ, progress=progress)
     last = _serve(line, open_session, options) if line else None
@@ -73,8 +78,13 @@ def burn_in_together(
         yield last["verdict"]
     else:
         head = launch.node_names[0]
-        finding = went_silent(head) if line else never_arrived(f"{launch.node} could not reach {head} at {launch.head}")
-        yield Report("unknown", (), (), (finding,))
+        if line:
+            finding = went_silent(head)
+        else:
+            finding = observed(
+                "node-missing", [f"{launch.node} could not reach {head} at {launch.head}"]
+            )
+        yield Report.without_stages("unknown", [finding])
 
 
 def _in_background(work: Callable[[], Report]) -> Future[Report]:
@@ -90,7 +100,13 @@ def _in_background(work: Callable[[], Report]) -> Future[Report]:
     return future
 
 
-def _direct(server: socket.socket, launch: Launch, options: Options, patience: float, lines: list[wire.Line]) -> Report:
+def _direct(
+    server: socket.socket,
+    launch: Launch,
+    options: Options,
+    patience: float,
+    lines: list[wire.Connection],
+) -> Report:
     arrived = wire.admit(server, launch, patience, launch.tasks)
     lines += [line for line, _ in arrived.values()]
 
@@ -104,30 +120,46 @@ def _direct(server: socket.socket, launch: Launch, options: Options, patience: f
             # Tasks on this node may have come over loopback, which is no address to give to the others.
             number: records.load(
                 Task,
-                hello | {"address": launch.head if hello["node_index"] == launch.node_index else line.peer},
+                hello
+                | {
+                    "address": launch.head
+                    if hello["node_index"] == launch.node_index
+                    else line.peer
+                },
                 ignore_unknown=True,
             )
             for number, (line, hello) in arrived.items()
         }
-        return Director(launch, tasks, ask, options.gpus, triage=options.triage).run()
+        together = options.asks_for("collectives") or options.asks_for("ddp")
+        return Director(
+            launch, tasks, ask, options.gpus, triage=options.triage, together=together
+        ).run()
     finally:
         for line in lines[:1]:
             line.send({"do": "leave"})
 
 
-def _serve(line: wire.Line, open_session: Callable[..., Session], options: Options) -> wire.Message | None:
+def _serve(
+    line: wire.Connection, open_session: Callable[..., Session], options: Options
+) -> wire.Message | None:
     """Returns the order to leave, or None if task 0 has gone."""
     with contextlib.ExitStack() as stack:
         member = None
         while (order := line.receive()) and order["do"] != "leave":
             if order["do"] == "alone":
-                session = stack.enter_context(open_session(options=replace(options, gpus=order["gpus"], duration=0)))
+                session = stack.enter_context(
+                    open_session(options=replace(options, gpus=order["gpus"], duration=0))
+                )
                 member = stack.enter_context(contextlib.closing(_Member(session, options.duration)))
-                line.send(asdict(session.run()))
+                line.send(records.plain(session.run()))
             elif member and order["do"] == "start":
                 line.send({"port": member.start(order["first"], order["world"])})
             elif member:
-                line.send(asdict(member.meet(order["address"], order["port"], train=order["train"])))
+                line.send(
+                    records.plain(
+                        member.meet(order["address"], order["port"], train=order["train"])
+                    )
+                )
         return order
 
 
@@ -157,22 +189,35 @@ class _Member:
         assert self._ranks is not None and self._imported is not None
         session, ranks = self._session, self._ranks
         ranks.rendezvous = address, port
-        method = session.setup.options.start_method or next(
-            (one["default_start_method"] for one in self._imported.figures), None
-        )
+        options, steps = session.setup.options, [Step("collectives")]
+        if train and options.asks_for("ddp") and self._imported.figures:
+            default = self._imported.figures[0]["default_start_method"]
+            steps.append(Step("ddp", options.start_method or default))
         stages, findings = [], []
         with contextlib.closing(self):
-            for step in [Step("collectives"), *[Step("ddp", method)] * train]:
+            for step in steps:
                 name = f"{step.name} (all nodes)"
-                with session.progress.step(f"Burn-in: {name}" if train else "Testing nodes in pairs"):
+                with session.progress.step(
+                    f"Burn-in: {name}" if train else "Testing nodes in pairs"
+                ):
                     result = self._imported if self._imported.failure else ranks.run(step)
                 if failure := result.failure:
                     session.keep_logs = True
-                    finding = causes.diagnose(session.db, session.situation, ranks.setup, step, failure).finding
-                    stages.append(report.StageReport(name, "fail", round(result.seconds, 2), finding.cause))
-                    own = failure.outcome in ("signal", "wrong-result") or failure.stopped or result is self._imported
-                    return Part(tuple(stages), (finding,), own, str(session.folder))
-                slow = list(observations.straggler_findings(result, ranks.setup)) if step.stage == "ddp" else []
+                    finding = causes.diagnose(
+                        session.db, session.situation, ranks.setup, step, failure
+                    ).finding
+                    stages.append(replace(report.failed(result, finding), name=name))
+                    own = (
+                        failure.outcome in ("signal", "wrong-result")
+                        or failure.stopped
+                        or result is self._imported
+                    )
+                    return Part(tuple(stages), (finding,), own_fault=own, logs=str(session.folder))
+                slow = (
+                    list(observations.straggler_findings(result, ranks.setup))
+                    if step.stage == "ddp"
+                    else []
+                )
                 findings += slow
                 stages.append(replace(report.passed(result, warned=bool(slow)), name=name))
         return Part(tuple(stages), tuple(findings))

@@ -19,7 +19,11 @@ def merge_findings(nodes: Mapping[str, Sequence[Finding]]) -> list[Finding]:
     merged = []
     for found in having.values():
         node, finding = next(iter(found.items()))
-        where = f"on {hostlist.compress(found)}" + (f"; as seen on {node}:" if len(found) > 1 else ":")
+        where = (
+            f"on {hostlist.compress(found)}; as seen on {node}:"
+            if len(found) > 1
+            else f"on {node}:"
+        )
         merged.append(replace(finding, evidence=(where, *finding.evidence)))
     return merged
 
@@ -29,6 +33,8 @@ def merge_stages(reports: Sequence[Sequence[StageReport]]) -> list[StageReport]:
     named: dict[str, list[StageReport]] = {}
     for stage in (stage for stages in reports for stage in stages):
         named.setdefault(stage.name, []).append(stage)
-    return [
-        min(stages, key=lambda one: (_WORST_FIRST.index(one.status), -(one.seconds or 0))) for stages in named.values()
-    ]
+    return [min(stages, key=_worst_and_slowest_first) for stages in named.values()]
+
+
+def _worst_and_slowest_first(stage: StageReport) -> tuple[int, float]:
+    return _WORST_FIRST.index(stage.status), -(stage.seconds or 0)

@@ -137,6 +137,3 @@ def join(launch: Launch, hello: Message, timeout: float) -> Connection | None:
                     return connection
                 connection.close()
         time.sleep(0.2)
-
-
-Line = Connection

@@ -1,7 +1,5 @@
-"""The package index and the solver."""
+"""conda's indexes and solver, through py-rattler."""
 
-import asyncio
-import contextlib
 import re
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -12,10 +10,8 @@ from rattler.package import BuildString
 
 from envfix import network
 from envfix.errors import Unavailable
-from envfix.lock.backends.gateway import open_gateway, places
-from envfix.lock.backends.matchspec import allows as allows
+from envfix.lock.backends.gateway import UNREADABLE, open_gateway, places
 from envfix.lock.backends.matchspec import match_spec
-from envfix.lock.backends.matchspec import spec_name as spec_name
 from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
 from envfix.stack.model import Package, Stack, channel_name
 from envfix.text import redact
@@ -29,15 +25,19 @@ class Unsolvable(Exception):
 
     def __init__(self, reason: str, report: str = "") -> None:
         super().__init__(reason)
-        self.report = report  # in full, where the PyPI half failed
+        self.report = report  # the solver's own words, in full
 
 
 class Index:
-    def __init__(self, platform: str, channels: Sequence[str] = (), *, offline: bool = False) -> None:
+    """The channels of one request, for one platform."""
+
+    def __init__(
+        self, platform: str, channels: Sequence[str] = (), *, offline: bool = False
+    ) -> None:
         self.channels = tuple(dict.fromkeys([*channels, CONDA_FORGE]))
-        self._channels, self._subdirs = places(self.channels, platform)
-        self._gateway, self._fetching = open_gateway(offline=offline)
         self.offline = offline
+        self._channels, self._subdirs = places(self.channels, platform)
+        self._gateway = open_gateway(offline=offline)
         self._pythons: dict[tuple[str, ...], set[int]] = {}
         self._favoured: dict[Stack, list[rattler.RepoDataRecord]] = {}
 
@@ -46,7 +46,7 @@ class Index:
         query = self._gateway.query(self._channels, self._subdirs, names, recursive=False)
         return [record for part in self._run(query) for record in part]
 
-    def offers(self, name: str, specs: Iterable[str] = ()) -> list[AvailableBuild]:
+    def available(self, name: str, specs: Iterable[str] = ()) -> list[AvailableBuild]:
         """The builds of `name` that meet all `specs`, from the first channel that has it, as the solver sees them."""
         records = self.records(name)
         wanted = [match_spec(spec) for spec in specs]
@@ -61,7 +61,9 @@ class Index:
 
     def python_minors(self, specs: tuple[str, ...]) -> set[int]:
         if specs not in self._pythons:
-            versions = (offer.package.version.split(".") for offer in self.offers("python", specs))
+            versions = (
+                build.package.version.split(".") for build in self.available("python", specs)
+            )
             self._pythons[specs] = {int(parts[1]) for parts in versions if parts[0] == "3"}
         return self._pythons[specs]
 
@@ -72,13 +74,20 @@ class Index:
         found = {}
         for record in self.records(*wanted):
             name = record.name.normalized
-            is_same = (str(record.build), str(record.version)) == (wanted[name].build, wanted[name].version)
+            is_same = (str(record.build), str(record.version)) == (
+                wanted[name].build,
+                wanted[name].version,
+            )
             if first.setdefault(name, record.channel) == record.channel and is_same:
                 found[name] = record
         return list(found.values())
 
     def solve(
-        self, specs: Iterable[str], constraints: Iterable[str], virtual: Mapping[str, str], near: Stack | None = None
+        self,
+        specs: Iterable[str],
+        constraints: Iterable[str],
+        virtual: Mapping[str, str],
+        near: Stack | None = None,
     ) -> Solution:
         """The packages of `near` are kept wherever nothing demands others."""
         if near and near not in self._favoured:
@@ -91,34 +100,37 @@ class Index:
             locked_packages=self._favoured[near] if near else None,
             constraints=[match_spec(spec) for spec in constraints],
             virtual_packages=[
-                rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(value), BuildString("0"))
+                rattler.GenericVirtualPackage(
+                    rattler.PackageName(name), rattler.Version(value), BuildString("0")
+                )
                 for name, value in virtual.items()
             ],
         )
         try:
             records = self._run(solving)
         except exceptions.SolverError as error:
-            raise Unsolvable(_reason(str(error))) from None
+            raise Unsolvable(_reason(str(error)), str(error)) from None
         by_name = {record.name.normalized: record for record in records}
-        ordered = rattler.PackageRecord.sort_topologically([by_name[name] for name in sorted(by_name)])
+        ordered = rattler.PackageRecord.sort_topologically(
+            [by_name[name] for name in sorted(by_name)]
+        )
         packages = tuple(_locked(by_name[record.name.normalized]) for record in ordered)
-        return Solution(packages, sum(record.size or 0 for record in records), floors=_floors(records))
+        return Solution(
+            packages, sum(record.size or 0 for record in records), floors=_floors(records)
+        )
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            with contextlib.closing(work):
-                if self._fetching:
-                    self._fetching.result()
-                return asyncio.run(work)
-        except (exceptions.GatewayError, exceptions.FetchRepoDataError, exceptions.CacheDirError, OSError) as error:
+            return network.run(work)
+        except UNREADABLE as error:
             where = ", ".join(redact(channel.base_url) for channel in self._channels)
             if self.offline:
-                raise Unavailable(
-                    f"the index of {where} is not in the cache", hint="run once without --offline"
-                ) from None
-            hint = "check the network and any proxy; --offline uses the index from an earlier run"
+                hint = "run once without --offline"
+                raise Unavailable(f"the index of {where} is not in the cache", hint=hint) from None
             raise Unavailable(
-                f"cannot read the index of {where}", details=[network.root_cause(error)], hint=hint
+                f"cannot read the index of {where}",
+                details=[network.root_cause(error)],
+                hint="check the network and any proxy; --offline uses the index from an earlier run",
             ) from None
 
 
@@ -131,20 +143,27 @@ def _floors(records: Sequence[rattler.RepoDataRecord]) -> dict[str, str]:
 
 def _locked(record: rattler.RepoDataRecord) -> LockedPackage:
     if not record.sha256 or not record.md5:
-        raise Unavailable(f"the index lacks a hash for {record.file_name}", hint="index that channel again")
+        raise Unavailable(
+            f"the index lacks a hash for {record.file_name}", hint="index that channel again"
+        )
     return LockedPackage(record.url, record.sha256.hex(), record.md5.hex(), tuple(record.depends))
 
 
 def _reason(report: str) -> str:
-    """The solver draws a tree of everything it tried. What is missing outright says most; then what clashes."""
-    lines = [line.strip(" │├└─") for line in report.splitlines()]
-    missing = re.findall(
-        r"─ (.+), for which no candidates were found|No candidates were found for (.+?)\.?$", report, re.M
-    )
+    """The solver draws a tree of all it tried. What is missing says most, and then what clashes."""
+    missing = re.findall(r"─ (.+), for which no candidates were found", report)
+    missing += re.findall(r"No candidates were found for (.+?)\.?$", report, re.MULTILINE)
     if missing:
-        names = sorted({"".join(groups) for groups in missing}, key=lambda name: (not name.startswith("__"), name))
-        return f"nothing provides {names[0]}"
-    clashes = [line for line in lines if "conflicts with" in line or "cannot be installed because" in line]
-    specs = [re.sub(r"^the constraint |(,? which| cannot be| conflicts).*| \(.*", "", line)[:80] for line in clashes]
-    short = list(dict.fromkeys(spec for spec in specs if spec and "^" not in spec))
-    return f"conflict over {', '.join(short[-3:])}" if short else "its dependencies conflict"
+        # A virtual package, such as __glibc, is about the machine, which the user can act on.
+        first = min(missing, key=lambda name: (not name.startswith("__"), name))
+        return f"nothing provides {first}"
+    clashing = []
+    for line in (line.strip(" │├└─") for line in report.splitlines()):
+        if "conflicts with" in line or "cannot be installed because" in line:
+            spec = re.sub(r"^the constraint |(,? which| cannot be| conflicts).*| \(.*", "", line)[
+                :80
+            ]
+            is_ours = "^" in spec  # a pattern of build strings, which means nothing to the user
+            if spec and not is_ours and spec not in clashing:
+                clashing.append(spec)
+    return f"conflict over {', '.join(clashing[-3:])}" if clashing else "its dependencies conflict"

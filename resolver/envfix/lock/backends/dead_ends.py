@@ -19,7 +19,10 @@ class DeadEnds:
         self._available: dict[str, bool] = {}
 
     def holds_for_all(self, packages: Iterable[Package]) -> bool:
-        return not any(self._is_available(f"{one.name} =={one.version} {one.build}") for one in packages)
+        return not any(
+            self._is_available(f"{package.name} =={package.version} {package.build}")
+            for package in packages
+        )
 
     def _is_available(self, spec: str) -> bool:
         if spec not in self._available:

@@ -31,5 +31,7 @@ def spec_name(text: str) -> str:
 def spec_allows(text: str, package: Package) -> bool:
     """False for a spec that asks about more than a Package says: a channel, or anything in brackets."""
     build = BuildString(package.build or "0")
-    record = rattler.PackageRecord(package.name, package.version, build, package.build_number or 0, "noarch")
+    record = rattler.PackageRecord(
+        package.name, package.version, build, package.build_number or 0, "noarch"
+    )
     return match_spec(text).matches(record) and "::" not in text and "[" not in text

@@ -12,18 +12,31 @@ from pathlib import Path
 from typing import Any
 
 from envfix import toml, uv
+from envfix.errors import Unavailable
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.model import PypiPackage
 from envfix.sites import Indexes
 from envfix.stack.model import normalised
 from envfix.versions import major_minor
 
-_MANYLINUX = (17, 28, *range(31, 41))  # the glibc versions that uv can aim at
+_MANYLINUX = (17, 28, *range(31, 41))  # the minor versions of glibc that uv can aim at
 _MOST_RETRIES = 10
 
 
+class PypiUnsolvable(Unsolvable):
+    """The PyPI packages are what fails."""
+
+    def __init__(self, reason: str, *, whatever_the_torch: bool = False) -> None:
+        super().__init__(reason)
+        self.whatever_the_torch = whatever_the_torch
+
+    @classmethod
+    def of(cls, refusal: uv.Refusal) -> "PypiUnsolvable":
+        return cls(refusal.reason(), whatever_the_torch=not refusal.mentions_torch())
+
+
 class NeedsTorch(Exception):
-    """A package imports torch in order to build, so its requirements cannot be read before torch is installed."""
+    """A package imports torch to build, so its requirements cannot be read before torch is there."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -34,129 +47,191 @@ class UvRequest:
     python: str
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
-    provided: Mapping[str, str] = field(default_factory=dict)  # versions that conda supplies, with all they need
-    preferred: Mapping[str, str] = field(default_factory=dict)
+    provided: Mapping[str, str] = field(default_factory=dict)  # by conda, with all that they need
+    preferred: Mapping[str, str] = field(default_factory=dict)  # versions to keep where possible
     wheels_only: frozenset[str] = frozenset()
-    backend: str | None = None  # the part of PyTorch's index to use, such as cu118
+    torch_backend: str | None = None  # the part of PyTorch's index to use, such as cu118
+
+    def constrained(self, constraint: str) -> "UvRequest":
+        return replace(self, constraints=(*self.constraints, constraint))
 
 
 @dataclass(frozen=True)
-class Pypi:
-    platform: str
-    glibc: str
-    indexes: Indexes
-    offline: bool
+class Resolution:
+    lines: Mapping[str, str]  # the requirement line of each package needed, under its name
+    request: UvRequest  # as it had to be put to get them
 
-    def resolve(self, question: UvRequest) -> tuple[dict[str, str], UvRequest]:
-        """The requirement line of each package needed, and the question as it had to be put to get them."""
+    @property
+    def versions(self) -> dict[str, str]:
+        """Of the packages that come from an index, and not from an address."""
+        pins = {name: line.split()[0] for name, line in self.lines.items()}
+        return {name: pin.partition("==")[2] for name, pin in pins.items() if "==" in pin}
+
+    def is_from_address(self, name: str) -> bool:
+        return " @ " in self.lines.get(name, "")
+
+
+class Pypi:
+    """The indexes of one request, for one target. It remembers what it has learnt of them."""
+
+    def __init__(self, platform: str, glibc: str, indexes: Indexes, *, offline: bool) -> None:
+        self._platform, self._glibc, self._indexes, self._offline = (
+            platform,
+            glibc,
+            indexes,
+            offline,
+        )
+        self._without_wheels: dict[tuple[str, ...], set[str]] = {}
+        self.torch_index_failure: Unavailable | None = None
+
+    def resolve(self, request: UvRequest) -> Resolution:
         for _ in range(_MOST_RETRIES):
             try:
-                lines = self._compile(question).splitlines()
+                output = self._compile(request)
             except uv.Refusal as refusal:
-                # uv looks for a preferred version only in the first index that has it, wheel for the target or not.
-                if stuck := [
-                    name for name, number in question.preferred.items() if f"{name}=={number} has no" in str(refusal)
-                ]:
-                    question = replace(
-                        question, preferred={k: v for k, v in question.preferred.items() if k not in stuck}
-                    )
-                    continue
-                unbuilt = re.search(r"Failed to (?:download and )?build `([\w.-]+)", str(refusal))
-                name = normalised(unbuilt[1]) if unbuilt else None
-                if name and uv.wants_torch(refusal):
-                    raise NeedsTorch(name) from None
-                if name is None or name in question.wheels_only:
-                    raise Unsolvable(_reason(str(refusal)), str(refusal)) from None
-                question = replace(question, wheels_only=question.wheels_only | {name})
-            else:
-                named = ((re.match(r"([\w.-]+)(==| @ )", line), line) for line in lines)
-                return {normalised(found[1]): line for found, line in named if found}, question
-        raise Unsolvable("too many of its PyPI packages fail to build")
+                request = _put_differently(request, refusal)
+                continue
+            lines = re.finditer(r"^([\w.-]+)(==| @ ).*", output, re.MULTILINE)
+            return Resolution({normalised(line[1]): line[0] for line in lines}, request)
+        raise PypiUnsolvable("too many of its PyPI packages fail to build", whatever_the_torch=True)
 
-    def files(self, question: UvRequest, lines: Iterable[str]) -> list[PypiPackage]:
-        exact = UvRequest(question.python, tuple(lines), wheels_only=question.wheels_only, backend=question.backend)
+    def files(self, resolution: Resolution, without: Iterable[str]) -> list[PypiPackage]:
+        """The file to install for each package but those `without`, and but local projects."""
+        left_out = set(without)
+        lines = tuple(
+            line
+            for name, line in resolution.lines.items()
+            if name not in left_out and " @ file:" not in line
+        )
+        if not lines:
+            return []
+        exact = replace(
+            resolution.request, requirements=lines, constraints=(), provided={}, preferred={}
+        )
         try:
-            text = (
-                self._compile(exact, "--no-deps", "--generate-hashes", "--format", "pylock.toml")
-                if exact.requirements
-                else ""
-            )
+            text = self._compile(exact, "--no-deps", "--generate-hashes", output_name="pylock.toml")
         except uv.Refusal as refusal:
-            raise Unsolvable(_reason(str(refusal)), str(refusal)) from None
+            raise PypiUnsolvable.of(refusal) from None
         return [_package(entry) for entry in toml.loads(text).get("packages", ())]
 
     def without_wheels(self, python: str, pins: Mapping[str, str]) -> set[str]:
         """Those of these requirements, by name, that have no wheel for this Python."""
+        key = (python, *pins.values())
+        if key not in self._without_wheels:
+            self._without_wheels[key] = self._find_without_wheels(python, pins)
+        return self._without_wheels[key]
+
+    def _find_without_wheels(self, python: str, pins: Mapping[str, str]) -> set[str]:
         lacking: set[str] = set()
+        # uv stops at the first package that has none, so each try finds one more.
         while rest := {name: text for name, text in pins.items() if name not in lacking}:
             try:
                 self._compile(UvRequest(python, tuple(rest.values())), "--no-deps", "--no-build")
-                break
             except uv.Refusal as refusal:
-                lacking |= {
-                    name for name in rest if re.search(rf"(?<![\w-]){re.escape(name)}[<>=~!\[{{]", str(refusal))
-                } or set(rest)
+                lacking |= set(filter(refusal.names_requirement, rest)) or set(rest)
+            else:
+                break
         return lacking
 
-    def _compile(self, question: UvRequest, *options: str) -> str:
-        machine = "x86_64" if self.platform == "linux-64" else self.platform.removeprefix("linux-")
-        glibc = max((minor for minor in _MANYLINUX if (2, minor) <= major_minor(self.glibc)), default=_MANYLINUX[0])
-        arguments = ["compile", "-", "--python", sys.executable, "--python-version", question.python, *options]
-        arguments += ["--python-platform", f"{machine}-manylinux_2_{glibc}", "--no-header", "--no-annotate"]
-        arguments += [f"--only-binary={name}" for name in sorted(question.wheels_only)]
-        indexes, mirror = self.indexes, os.environ.get("ENVFIX_TORCH_INDEX")
-        if question.backend and mirror:
-            indexes = indexes.then(Indexes(extra=(f"{mirror.rstrip('/')}/{question.backend}",)))
-        elif question.backend:
-            arguments += ["--torch-backend", question.backend]
+    def _compile(self, request: UvRequest, *options: str, output_name: str = "resolved.txt") -> str:
+        """What `uv pip compile` writes. The output's name decides its format."""
+        arguments = ["compile", "-", "--no-header", "--no-annotate", *options]
+        arguments += ["--python", sys.executable, "--python-version", request.python]
+        arguments += ["--python-platform", self._python_platform()]
+        arguments += [f"--only-binary={name}" for name in sorted(request.wheels_only)]
+        indexes, mirror = self._indexes, os.environ.get("ENVFIX_TORCH_INDEX")
+        if request.torch_backend and mirror:
+            indexes = indexes.then(
+                Indexes(extra=(f"{mirror.rstrip('/')}/{request.torch_backend}",))
+            )
+        elif request.torch_backend:
+            arguments += ["--torch-backend", request.torch_backend]
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            stand_ins = [_stand_in(folder, *item) for item in question.provided.items()]
-            (folder / "constraints.txt").write_text("\n".join([*question.constraints, *stand_ins]))
-            # uv keeps to the versions that it finds in its output file, wherever it can.
-            output = folder / ("pylock.toml" if "pylock.toml" in options else "resolved.txt")
-            if question.preferred:
-                output.write_text("\n".join(f"{name}=={number}" for name, number in question.preferred.items()))
-            arguments += ["--constraints", str(folder / "constraints.txt"), "--output-file", str(output)]
-            uv.run(arguments, indexes, offline=self.offline, stdin="\n".join(question.requirements))
-            # Paths in the output are relative to its folder, which is about to go.
-            return re.sub(
-                r'path = "(\.\.[^"]*)"', lambda path: f'path = "{(folder / path[1]).resolve()}"', output.read_text()
-            )
+            constraints, output = folder / "constraints.txt", folder / output_name
+            stand_ins = [_stand_in(folder, *item) for item in request.provided.items()]
+            constraints.write_text("\n".join([*request.constraints, *stand_ins]))
+            if request.preferred:  # uv keeps to the versions that it finds in its output file
+                output.write_text("\n".join(map("==".join, request.preferred.items())))
+            arguments += ["--constraints", str(constraints), "--output-file", str(output)]
+            try:
+                uv.run(
+                    arguments, indexes, offline=self._offline, stdin="\n".join(request.requirements)
+                )
+            except Unavailable as error:
+                if request.torch_backend:
+                    self.torch_index_failure = error
+                raise
+            return _with_absolute_paths(output.read_text(), folder)
+
+    def _python_platform(self) -> str:
+        machine = (
+            "x86_64" if self._platform == "linux-64" else self._platform.removeprefix("linux-")
+        )
+        known = [minor for minor in _MANYLINUX if (2, minor) <= major_minor(self._glibc)]
+        return f"{machine}-manylinux_2_{max(known, default=_MANYLINUX[0])}"
+
+
+def _put_differently(request: UvRequest, refusal: uv.Refusal) -> UvRequest:
+    """A request that may get past the refusal. Raises if there is none."""
+    # uv looks for a preferred version only in the first index that has it, wheel or no wheel.
+    preferred = {
+        name: number
+        for name, number in request.preferred.items()
+        if not refusal.lacks_wheel(name, number)
+    }
+    if preferred != request.preferred:
+        return replace(request, preferred=preferred)
+    unbuilt = normalised(refusal.failed_build() or "")
+    if unbuilt and uv.wants_torch(refusal):
+        raise NeedsTorch(unbuilt) from None
+    if unbuilt and unbuilt not in request.wheels_only:
+        return replace(request, wheels_only=request.wheels_only | {unbuilt})
+    raise PypiUnsolvable.of(refusal) from None
 
 
 def _stand_in(folder: Path, name: str, number: str) -> str:
-    """An empty wheel, so that others' demands are checked against conda's version, and PyPI's copy is never fetched."""
+    """An empty wheel: others' demands are held against conda's version, and nothing is fetched."""
     stem = f"{name.replace('-', '_')}-{number}"
     path = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}\n")
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}\n"
+        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
     return f"{name} @ {path.as_uri()}"
 
 
+def _with_absolute_paths(output: str, folder: Path) -> str:
+    """uv writes paths relative to the output's folder, which is about to go."""
+    return re.sub(
+        r'path = "(\.\.[^"]*)"', lambda found: f'path = "{(folder / found[1]).resolve()}"', output
+    )
+
+
 def _package(entry: dict[str, Any]) -> PypiPackage:
+    """From an entry of a pylock.toml."""
     name, number = entry["name"], entry.get("version", "0")
     if repository := entry.get("vcs"):
-        inside = f"#subdirectory={repository['subdirectory']}" if "subdirectory" in repository else ""
-        return PypiPackage(name, number, f"git+{repository['url']}@{repository['commit-id']}{inside}", None)
-
-    def address(file: dict[str, Any]) -> str:
-        return str(file.get("url") or Path(file["path"]).absolute().as_uri())
-
-    # All listed wheels fit the target. One compiled for this very Python is the best of them.
-    wheels = sorted(
-        entry.get("wheels", ()), key=lambda one: ("-none-any" in address(one), "-abi3-" in address(one), address(one))
-    )
-    file = next(iter(wheels), None) or entry.get("sdist") or entry["archive"]
+        url = f"git+{repository['url']}@{repository['commit-id']}"
+        if "subdirectory" in repository:
+            url += f"#subdirectory={repository['subdirectory']}"
+        return PypiPackage(name, number, url, sha256=None)
+    if entry.get("wheels"):
+        file = min(entry["wheels"], key=_generality)
+    else:
+        file = entry.get("sdist") or entry["archive"]
     digest = file.get("hashes", {}).get("sha256")
     if digest is None and "path" in file:
         digest = hashlib.sha256(Path(file["path"]).read_bytes()).hexdigest()
     if digest is None:
-        raise Unsolvable(f"its index gives no SHA-256 for {name}")
-    return PypiPackage(name, number, address(file), digest)
+        raise PypiUnsolvable(f"its index gives no SHA-256 for {name}")
+    return PypiPackage(name, number, _address(file), digest)
 
 
-def _reason(report: str) -> str:
-    """uv's first step names the clash; the rest of its argument is long."""
-    text = re.sub(r" @ file://\S+?-([\w.]+)-py3-none-any.whl", r" \1", report.partition("Because ")[2] or report)
-    return re.split(r", we can conclude| hint: ", text)[0][:240]
+def _generality(wheel: dict[str, Any]) -> tuple[bool, bool, str]:
+    """All listed wheels fit the target. One compiled for this very Python is the best of them."""
+    address = _address(wheel)
+    return "-none-any" in address, "-abi3-" in address, address
+
+
+def _address(file: dict[str, Any]) -> str:
+    return str(file.get("url") or Path(file["path"]).absolute().as_uri())

@@ -8,52 +8,71 @@ from urllib.parse import unquote, urlsplit
 from envfix import sites
 from envfix.advice.database import Database
 from envfix.host.model import Host
-from envfix.lock.assemble import Written, assemble_lock
+from envfix.lock.assemble import Locked, assemble_lock
 from envfix.lock.catalog.entry import Entry
-from envfix.lock.catalog.match import judged, newer_torch, select
+from envfix.lock.catalog.match import Fit, answering, judged, newer_torch
+from envfix.lock.choice import Choice, Reason, Rejection
+from envfix.lock.meta import LockMeta
 from envfix.lock.model import Solution
 from envfix.lock.request import Request
 from envfix.lock.target import reduce_target
 
 
-def from_catalog(db: Database, entries: Sequence[Entry], request: Request, hosts: Sequence[Host]) -> Written | None:
+def from_catalog(
+    db: Database, entries: Sequence[Entry], request: Request, hosts: Sequence[Host]
+) -> Locked | None:
     """None where the request needs the solver."""
     if request.project or request.channels or request.torch_from == "wheels":
         return None
     for name in request.allow:
         db.advisory(name)
-    target = reduce_target(db, hosts, request.gpus)
-    urls = {channel: sites.channel_url(channel) for channel in {file.channel for one in entries for file in one.files}}
-    fits = judged(db, [entry for entry in entries if not _is_lacking(entry, urls)], target, request.allow)
-    fit, answers = select(db, fits, target, request.match_specs())
-    if fit is None or not answers:
+    target, specs = reduce_target(db, hosts, request.gpus), request.match_specs()
+    channels = {file.channel for entry in entries for file in entry.files}
+    urls = {channel: sites.channel_url(channel) for channel in channels}
+    served = [entry for entry in entries if _is_served(entry, urls)]
+    fits = judged(db, served, target, request.allow)
+    fit = answering(db, fits, target, specs)
+    if fit is None:
         return None
+
     entry = fit.entry
     packages = tuple(file.at(urls[file.channel]) for file in entry.files)
-    written = assemble_lock(
+    choice = Choice(
+        candidate=fit.candidate,
+        solution=Solution(packages, entry.download_bytes, floors=entry.floors),
+        avoided=entry.avoided,
+        rejections=tuple(map(_rejection, fits[: fits.index(fit)])),
+    )
+    locked = assemble_lock(
         db,
         request,
         target,
-        fit.candidate,
-        Solution(packages, entry.download_bytes, floors=entry.floors),
-        matches=fit.matches,
-        avoided=entry.avoided,
+        choice,
         channels=tuple(dict.fromkeys(file.channel for file in entry.files)),
-        more={"catalog": entry.name, "verified": entry.verified},
+        origin=LockMeta(catalog=entry.name, verified=entry.verified),
     )
-    notices = [f"From the catalog ({entry.name}), verified {entry.verified}."]
-    if newer := newer_torch(db, fit, request.match_specs()):
+    notices = [*locked.notices, f"From the catalog ({entry.name}), verified {entry.verified}."]
+    if newer := newer_torch(db, fit, specs):
         notices.append(
-            f"The database knows a newer torch for this target, {newer}: --latest solves afresh, unverified."
+            f"The database knows a newer torch for this target, {newer}:"
+            " --latest solves afresh, unverified."
         )
-    passed_over = [
-        f"{other.candidate} of the catalog ({other.entry.name}): {other.objection or 'does not meet the request'}"
-        for other in fits[: fits.index(fit)]
-    ]
-    return replace(written, notices=(*written.notices, *notices), passed_over=lambda: passed_over)
+    return replace(locked, notices=tuple(notices))
 
 
-def _is_lacking(entry: Entry, urls: Mapping[str, str]) -> bool:
-    """A mirror may hold only a part of its channel. Where it is a folder, that can be seen without the network."""
-    local = (file.at(urls[file.channel]).url for file in entry.files if urls[file.channel].startswith("file:"))
-    return not all(os.path.exists(unquote(urlsplit(url).path)) for url in local)
+def _rejection(fit: Fit) -> Rejection:
+    return fit.objection or Rejection(
+        fit.candidate,
+        Reason.NOT_REQUESTED,
+        "does not meet the request",
+        catalog_entry=fit.entry.name,
+    )
+
+
+def _is_served(entry: Entry, urls: Mapping[str, str]) -> bool:
+    """A mirror may hold only part of its channel. In a folder, that shows without the network."""
+    return all(
+        os.path.exists(unquote(urlsplit(file.at(urls[file.channel]).url).path))
+        for file in entry.files
+        if urls[file.channel].startswith("file:")
+    )

@@ -6,16 +6,19 @@ import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import unquote
 
 from envfix import records
 from envfix.advice.hardware import ArchList
 from envfix.host.model import Host
-from envfix.lock.model import CONDA_FORGE, LockedPackage
+from envfix.lock.model import CONDA_FORGE, LockedPackage, check_hashes, package_named
 from envfix.stack.model import Package, Stack
 from envfix.text import join_names, plural
 from envfix.versions import version
 
 FORMAT = 1
+
+_PLAIN_PATH = re.compile(r"[\w-]+/[\w-]+/[\w.+!%-]+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -64,20 +67,23 @@ class File:
     channel: str = CONDA_FORGE
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[\w-]+/[\w-]+/[\w.+!%-]+", f"{self.channel}/{self.subdir}/{self.name}", re.ASCII):
+        if not _PLAIN_PATH.fullmatch(f"{self.channel}/{self.subdir}/{self.name}"):
             raise ValueError("channel, subdir and name are plain names, not addresses")
-        self.at(f"file:///{self.channel}/")
+        check_hashes(self.name, self.sha256, self.md5)
 
     def at(self, channel_url: str) -> LockedPackage:
-        return LockedPackage(f"{channel_url}{self.subdir}/{self.name}", self.sha256, self.md5, self.depends)
+        url = f"{channel_url}{self.subdir}/{self.name}"
+        return LockedPackage(url, self.sha256, self.md5, self.depends)
 
     @property
     def package(self) -> Package:
-        return self.at(f"file:///{self.channel}/").package
+        return package_named(unquote(self.name), self.channel)
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A stack that was installed and burnt in."""
+
     name: str
     platform: str
     recipe: Recipe
@@ -127,7 +133,12 @@ def render(entry: Entry) -> str:
     del data["name"]
     data["recipe"]["hosts"] = [
         {"platform": host.platform, "glibc": host.glibc, "driver": host.driver, "cuda": host.cuda}
-        | {"gpus": [{"name": gpu.name, "compute_capability": gpu.compute_capability} for gpu in host.gpus]}
+        | {
+            "gpus": [
+                {"name": gpu.name, "compute_capability": gpu.compute_capability}
+                for gpu in host.gpus
+            ]
+        }
         for host in entry.recipe.hosts
     ]
     files: list[dict[str, Any]] = data.pop("files")

@@ -8,7 +8,8 @@ from envfix.errors import BadInput
 from envfix.files import read_input
 from envfix.host import system
 from envfix.lock.formats import explicit
-from envfix.lock.model import FORMAT_VERSION, Lock
+from envfix.lock.meta import FORMAT_VERSION
+from envfix.lock.model import Lock
 from envfix.lock.naming import Format, format_for, misleads_micromamba
 
 __all__ = ["Format", "format_for", "is_lock", "misleads_micromamba", "parse", "read_lock", "render"]
@@ -24,7 +25,10 @@ def render(lock: Lock, form: Format) -> str:
 
 def is_lock(text: str) -> bool:
     """Whether `text` is meant as a lock, whole or not."""
-    return bool(explicit.MARKER.search(text) or re.search(r"^(metadata:|# envfix-lock:)", text, re.MULTILINE))
+    return bool(
+        explicit.MARKER.search(text)
+        or re.search(r"^(metadata:|# envfix-lock:)", text, re.MULTILINE)
+    )
 
 
 def read_lock(path: Path) -> Lock:
@@ -34,9 +38,15 @@ def read_lock(path: Path) -> Lock:
 def parse(text: str, source: str) -> Lock:
     again = "make it again with: envfix lock -o FILE"
     if not text.strip():
-        raise BadInput(f"the lock {source} is empty", hint=f"a failed `envfix lock > FILE` leaves it so; {again}")
+        raise BadInput(
+            f"the lock {source} is empty",
+            hint=f"a failed `envfix lock > FILE` leaves it so; {again}",
+        )
     if not is_lock(text):
-        raise BadInput(f"{source} is not a lock: it has no @EXPLICIT line and no conda-lock metadata", hint=again)
+        raise BadInput(
+            f"{source} is not a lock: it has no @EXPLICIT line and no conda-lock metadata",
+            hint=again,
+        )
     try:
         if re.search("^metadata:", text, re.MULTILINE):
             from envfix.lock.formats import conda_lock
@@ -51,13 +61,15 @@ def parse(text: str, source: str) -> Lock:
 
 
 def _check_whole(lock: Lock) -> None:
-    if (lock.number("envfix-lock") or 0) > FORMAT_VERSION:
+    if (lock.meta.format_version or 0) > FORMAT_VERSION:
         raise ValueError("a newer envfix wrote it; upgrade")
     if not lock.packages:
         raise ValueError("it lists no packages, so it is empty or cut short")
-    if (listed := len(lock.stack.packages)) < (expected := lock.number("packages") or 0):
+    if (listed := len(lock.stack.packages)) < (expected := lock.meta.packages or 0):
         raise ValueError(f"it is cut short: it lists {listed} of its {expected} packages")
-    if lock.header and (unhashed := [locked.file_name for locked in lock.packages if not locked.sha256]):
+    if lock.header and (
+        unhashed := [locked.file_name for locked in lock.packages if not locked.sha256]
+    ):
         raise ValueError(f"the hash of {unhashed[0]} is cut short")
     name, count = Counter(locked.package.name for locked in lock.packages).most_common(1)[0]
     if count > 1:

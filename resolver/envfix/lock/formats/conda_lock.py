@@ -5,7 +5,13 @@ import re
 
 import pydantic
 import yaml
-from conda_lock.lockfile.v1.models import DependencySource, HashModel, LockedDependency, Lockfile, LockMeta
+from conda_lock.lockfile.v1.models import (
+    DependencySource,
+    HashModel,
+    LockedDependency,
+    Lockfile,
+    LockMeta,
+)
 from conda_lock.models.channel import Channel
 
 from envfix.lock.model import Lock, LockedPackage, PypiPackage
@@ -14,7 +20,9 @@ from envfix.text import redact
 
 def render(lock: Lock) -> str:
     metadata = LockMeta(
-        content_hash={lock.platform: hashlib.sha256(lock.header["request"].encode()).hexdigest()},
+        content_hash={
+            lock.platform: hashlib.sha256((lock.meta.request or "").encode()).hexdigest()
+        },
         channels=[Channel(url=redact(channel), used_env_vars=()) for channel in lock.channels],
         platforms=[lock.platform],
         sources=["envfix"],  # mamba refuses an empty list
@@ -53,7 +61,9 @@ def _pypi_entry(locked: PypiPackage, platform: str) -> LockedDependency:
         platform=platform,
         dependencies={},
         url=url,
-        hash=HashModel(sha256=locked.digest.partition("#")[0]),  # conda-lock gives a repository its commit here
+        hash=HashModel(
+            sha256=locked.digest.partition("#")[0]
+        ),  # conda-lock gives a repository its commit here
         source=DependencySource(type="url", url=url) if locked.is_git else None,
         category="main",
         optional=False,
@@ -65,28 +75,45 @@ def parse(text: str, default_platform: str) -> Lock:
     lockfile = _document(text)
     platforms = lockfile.metadata.platforms
     platform = default_platform if default_platform in platforms or not platforms else platforms[0]
-    entries = [entry for entry in lockfile.package if entry.platform == platform and entry.category == "main"]
-    packages = tuple(LockedPackage(one.url, one.hash.sha256, one.hash.md5) for one in entries if one.manager == "conda")
-    pypi = tuple(
-        PypiPackage(one.name, one.version, one.url, None if one.url.startswith("git+") else one.hash.sha256)
-        for one in entries
-        if one.manager == "pip"
-    )
+    entries = [
+        entry
+        for entry in lockfile.package
+        if entry.platform == platform and entry.category == "main"
+    ]
+    packages, pypi = [], []
+    for entry in entries:
+        if entry.manager == "conda":
+            packages.append(LockedPackage(entry.url, entry.hash.sha256, entry.hash.md5))
+        elif entry.url.startswith("git+"):
+            pypi.append(PypiPackage(entry.name, entry.version, entry.url, sha256=None))
+        else:
+            pypi.append(PypiPackage(entry.name, entry.version, entry.url, entry.hash.sha256))
     header = dict(lockfile.metadata.custom_metadata or {})
     header.pop("created_by", None)
-    return Lock(platform, packages, header if "envfix-lock" in header else {}, pypi=pypi)
+    return Lock(
+        platform, tuple(packages), header if "envfix-lock" in header else {}, pypi=tuple(pypi)
+    )
 
 
 def _document(text: str) -> Lockfile:
     start = re.search(r"^(version|metadata|package):", text, re.MULTILINE)
-    above = text.count("\n", 0, start.start()) if start else 0  # comments, or the prompt line of a paste
+    above = (
+        text.count("\n", 0, start.start()) if start else 0
+    )  # comments, or the prompt line of a paste
     try:
-        return Lockfile.model_validate(yaml.safe_load("\n" * above + text[start.start() if start else 0 :]))
+        return Lockfile.model_validate(
+            yaml.safe_load("\n" * above + text[start.start() if start else 0 :])
+        )
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise ValueError(f"line {line}: {error.problem}") from None
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    except (yaml.YAMLError, KeyError, TypeError, RecursionError):  # conda-lock's validators trip over partial entries
+    except (
+        yaml.YAMLError,
+        KeyError,
+        TypeError,
+        RecursionError,
+    ):  # conda-lock's validators trip over partial entries
         raise ValueError("it is damaged or cut short") from None

@@ -19,9 +19,14 @@ def render(lock: Lock) -> str:
         *(f"# {key}: {value}" for key, value in lock.header.items()),
         "@EXPLICIT",
         *(f"{redact(package.url)}#{package.digest}" for package in lock.packages),
-        *(f"# pip {one.name} @ {redact(one.url)}{f'#sha256={one.sha256}' if one.sha256 else ''}" for one in lock.pypi),
+        *map(_pypi_line, lock.pypi),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _pypi_line(package: PypiPackage) -> str:
+    line = f"# pip {package.name} @ {redact(package.url)}"
+    return f"{line}#sha256={package.sha256}" if package.sha256 else line
 
 
 def parse(text: str, default_platform: str) -> Lock:
@@ -42,15 +47,24 @@ def parse(text: str, default_platform: str) -> Lock:
                 raise ValueError(f"line {number}: {error}") from None
     conda = tuple(package for package in packages if isinstance(package, LockedPackage))
     pypi = tuple(package for package in packages if isinstance(package, PypiPackage))
-    subdirs = [package.subdir for package in conda if re.fullmatch(r"(linux|osx|win)-\w+", package.subdir)]
+    subdirs = [
+        package.subdir for package in conda if re.fullmatch(r"(linux|osx|win)-\w+", package.subdir)
+    ]
     stated = header.pop("platform", default_platform).lower()
-    return Lock(subdirs[0] if subdirs else stated, conda, header if "envfix-lock" in header else {}, pypi=pypi)
+    return Lock(
+        subdirs[0] if subdirs else stated,
+        conda,
+        header if "envfix-lock" in header else {},
+        pypi=pypi,
+    )
 
 
 def _pypi_package(line: str) -> PypiPackage:
     name, _, address = line.removeprefix("# pip ").partition(" @ ")
     url, _, digest = address.partition("#sha256=")
-    number = re.search(r"-([0-9][\w.+!]*?)(-[^/]*\.whl|\.tar\.\w+|\.zip)$", unquote(url).rpartition("/")[2])
+    number = re.search(
+        r"-([0-9][\w.+!]*?)(-[^/]*\.whl|\.tar\.\w+|\.zip)$", unquote(url).rpartition("/")[2]
+    )
     return PypiPackage(name, number[1] if number else "0", url, digest or None)
 
 
@@ -58,4 +72,8 @@ def _package(line: str) -> LockedPackage:
     address, _, fragment = line.partition("#")
     url = Path(address).as_uri() if address.startswith("/") else address
     digest = fragment.lower().removeprefix("sha256:")
-    return LockedPackage(url, None, digest) if len(fragment) == 32 else LockedPackage(url, digest or None, None)
+    return (
+        LockedPackage(url, None, digest)
+        if len(fragment) == 32
+        else LockedPackage(url, digest or None, None)
+    )

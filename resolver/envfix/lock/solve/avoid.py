@@ -1,17 +1,17 @@
-"""Solves for one candidate, steering clear of the advisories that the solution would meet."""
+"""Solves for one candidate, avoiding the advisories that the solution would meet."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from envfix.advice.conditions import Match, package_in
-from envfix.advice.database import Database
 from envfix.advice.remedies import nearest_outside
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.candidates import Candidate
+from envfix.lock.choice import Choice
 from envfix.lock.model import Solution
-from envfix.lock.solve.constraints import constraint_sets, limited_to
-from envfix.lock.solve.reconcile import Halves
-from envfix.stack.model import PYPI, Package
+from envfix.lock.solve.constraints import NO_VERSION, Constraints, constraint_sets, limited_to
+from envfix.lock.solve.reconcile import Reconciler
+from envfix.stack.model import PYPI
 
 
 class Inescapable(Unsolvable):
@@ -23,77 +23,87 @@ class Inescapable(Unsolvable):
 
 
 @dataclass(frozen=True)
-class Solved:
-    torch: tuple[Package, ...]
-    constraints: tuple[str, ...]
-    limits: tuple[str, ...]  # constraints on the PyPI half
+class _Try:
+    candidate: Candidate  # with those of its packages that are still allowed
+    constraints: Constraints
+    avoided: tuple[str, ...]
     solution: Solution
-    matches: tuple[Match, ...]
-    avoided: tuple[str, ...] = ()
+    to_avoid: tuple[Match, ...]  # the advisories that the solution meets, and a lock would not
 
 
-@dataclass(frozen=True)
-class Steering:
-    db: Database
-    halves: Halves
-    candidate: Candidate
-    allowed: Sequence[str] = ()
+def solve_avoiding(
+    reconciler: Reconciler, candidate: Candidate, constraints: Constraints, allowed: Collection[str]
+) -> Choice:
+    """Errors must be avoided, unless they are `allowed`. Warnings are, where that solves."""
+    avoider = _Avoider(reconciler, allowed)
+    *preferred, required = constraint_sets(reconciler.context.db, candidate)
+    for specs in preferred:
+        try:
+            return avoider.solve(candidate, constraints.adding(conda=specs))
+        except Unsolvable:
+            continue
+    return avoider.solve(candidate, constraints.adding(conda=required))
 
-    def solve(self, constraints: Sequence[str] = (), limits: Sequence[str] = ()) -> Solved:
-        *preferred, last = constraint_sets(self.db, self.candidate)
-        for extra in preferred:
-            try:
-                return self._solve_with([*constraints, *extra], limits)
-            except Unsolvable:
-                continue
-        return self._solve_with([*constraints, *last], limits)
 
-    def _solve_with(self, constraints: Sequence[str], limits: Sequence[str]) -> Solved:
-        solved = self._clear_of_errors(self._solved(self.candidate.packages, constraints, limits, ()))
+class _Avoider:
+    def __init__(self, reconciler: Reconciler, allowed: Collection[str]) -> None:
+        self._reconciler, self._allowed = reconciler, allowed
+        self._db = reconciler.context.db
+
+    def solve(self, candidate: Candidate, constraints: Constraints) -> Choice:
+        best = self._without_errors(self._try(candidate, constraints, avoided=()))
         accepted: list[Match] = []
-        while pending := [match for match in solved.matches if self._steers(match) and match not in accepted]:
+        while pending := [match for match in best.to_avoid if match not in accepted]:
+            # What is sure to strike goes before what depends on the user's code.
             match = min(pending, key=lambda match: match.advisory.needs_evidence)
-            if escaped := next(self._escapes(solved, match), None):
-                solved = escaped
+            if better := self._escape(best, match):
+                best = better
             else:
                 accepted.append(match)
-        return solved
+        return Choice(candidate, best.solution, best.avoided)
 
-    def _clear_of_errors(self, solved: Solved) -> Solved:
-        for match in solved.matches:
-            if self._steers(match) and match.rules_out:
-                if escaped := next(self._escapes(solved, match), None):
-                    return escaped
-                raise Inescapable(match)
-        return solved
+    def _try(
+        self, candidate: Candidate, constraints: Constraints, avoided: tuple[str, ...]
+    ) -> _Try:
+        solution = self._reconciler.solve(candidate, constraints)
+        matches = candidate.target.assess(self._db, solution.stack, candidate.build).matches
+        to_avoid = [
+            match for match in matches if match.steers and match.advisory.id not in self._allowed
+        ]
+        return _Try(candidate, constraints, avoided, solution, tuple(to_avoid))
 
-    def _escapes(self, solved: Solved, match: Match) -> Iterator[Solved]:
-        """Solutions without `match`, moving each of its packages in turn."""
-        for name, affected in match.condition.packages.items():
-            torch, constraints, limits = solved.torch, solved.constraints, solved.limits
-            found = self.db.packages_of(solved.solution.stack, name)[0]
-            if found.origin == PYPI:
-                limits += (found.name + (nearest_outside(found, affected.version) or "<0"),)
-            elif name == "torch":
-                torch = tuple(package for package in torch if not package_in(package, affected))
-            else:
-                constraints += tuple(limited_to(self.db, name, affected.version.complement()))
-            # Where conda and the database order versions differently, an exclusion may not bite. It is tried once.
-            if not torch or len({*constraints, *limits}) < len(constraints + limits):
-                continue
-            try:
-                yield self._clear_of_errors(
-                    self._solved(torch, constraints, limits, (*solved.avoided, match.advisory.id))
-                )
-            except Unsolvable:
-                continue
+    def _without_errors(self, current: _Try) -> _Try:
+        error = next((match for match in current.to_avoid if match.rules_out), None)
+        if error is None:
+            return current
+        if escaped := self._escape(current, error):
+            return escaped
+        raise Inescapable(error)
 
-    def _steers(self, match: Match) -> bool:
-        return match.steers and match.advisory.id not in self.allowed
+    def _escape(self, current: _Try, match: Match) -> _Try | None:
+        """A solution without `match` and without errors. Each of its packages is moved in turn."""
+        for name in match.condition.packages:
+            candidate, constraints = self._excluding(current, match, name)
+            # conda and the database may order versions differently. Then an exclusion that is
+            # already in place has not worked, and would not work a second time.
+            is_new = (candidate, constraints) != (current.candidate, current.constraints)
+            if candidate.packages and is_new:
+                try:
+                    avoided = (*current.avoided, match.advisory.id)
+                    return self._without_errors(self._try(candidate, constraints, avoided))
+                except Unsolvable:
+                    continue
+        return None
 
-    def _solved(
-        self, torch: tuple[Package, ...], constraints: Sequence[str], limits: Sequence[str], avoided: tuple[str, ...]
-    ) -> Solved:
-        solution = self.halves.solve(self.candidate, torch, constraints, limits)
-        found = self.candidate.target.matches(self.db, solution.stack)
-        return Solved(torch, tuple(dict.fromkeys(constraints)), tuple(limits), solution, found, avoided)
+    def _excluding(self, current: _Try, match: Match, name: str) -> tuple[Candidate, Constraints]:
+        candidate, constraints = current.candidate, current.constraints
+        affected = match.condition.packages[name]
+        package = self._db.packages_of(current.solution.stack, name)[0]
+        if package.origin == PYPI:
+            versions = nearest_outside(package, affected.version) or NO_VERSION
+            return candidate, constraints.adding(pip=[package.name + versions])
+        if name == "torch":
+            others = tuple(build for build in candidate.packages if not package_in(build, affected))
+            return replace(candidate, packages=others), constraints
+        specs = limited_to(self._db, name, affected.version.complement())
+        return candidate, constraints.adding(conda=specs)

@@ -1,86 +1,124 @@
-"""What the solver must be told so that a candidate's companions and libraries fit the target too."""
+"""What the solvers must be told, so that a candidate's companions and libraries fit too."""
 
 import os
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from dataclasses import dataclass
 
-from envfix.advice.builds import CPU
 from envfix.advice.database import Database
 from envfix.advice.fit import library_range
 from envfix.lock.candidates import Candidate
 from envfix.lock.target import Target
-from envfix.stack.model import Package
+from envfix.stack.accelerator import Accelerator, Cuda
+from envfix.stack.model import PYPI, Package
 from envfix.versions import major_minor, version
+
+NO_VERSION = "<0"
 
 _TOOLKIT_PACKAGES = ("cuda-version", "cudatoolkit")
 
 
-def torch_spec(packages: Iterable[Package]) -> str:
+@dataclass(frozen=True)
+class Constraints:
+    """Limits on packages that may or may not be part of the solution, in each solver's syntax."""
+
+    conda: tuple[str, ...] = ()
+    pip: tuple[str, ...] = ()
+
+    def adding(self, *, conda: Iterable[str] = (), pip: Iterable[str] = ()) -> "Constraints":
+        return Constraints(
+            conda=tuple(dict.fromkeys([*self.conda, *conda])),
+            pip=tuple(dict.fromkeys([*self.pip, *pip])),
+        )
+
+
+def excluding(db: Database, packages: Iterable[Package]) -> Constraints:
+    constraints = Constraints()
+    for package in packages:
+        constraints = constraints.adding(conda=limited_to(db, package.name, f"!={package.version}"))
+        if package.origin == PYPI:
+            constraints = constraints.adding(pip=[f"{package.name}!={package.version}"])
+    return constraints
+
+
+def torch_spec(packages: Sequence[Package]) -> str:
     """Exactly these builds, which are of one version."""
-    chosen = list(packages)
-    builds = "|".join(sorted({re.escape(package.build or "") for package in chosen}))
-    return f'{chosen[0].name}[version="=={chosen[0].version}", build="^({builds})$"]'
+    builds = "|".join(sorted({re.escape(package.build or "") for package in packages}))
+    return f'{packages[0].name}[version="=={packages[0].version}", build="^({builds})$"]'
 
 
 def limited_to(db: Database, name: str, versions: str) -> list[str]:
     return [f'{package}[version="{versions}"]' for package in db.conda_names(name)]
 
 
-def virtual_packages(target: Target, cuda: str | None) -> dict[str, str]:
-    """The driver has been judged already, with minor-version compatibility, so `__cuda` need only not object."""
+def virtual_packages(target: Target, accelerator: Accelerator) -> dict[str, str]:
+    """What conda's solver is told of the machine."""
     kernel = ".".join(map(str, version(target.oldest("kernel") or os.uname().release)))
     virtual = {"__unix": "0", "__linux": kernel, "__glibc": target.oldest("glibc") or "0"}
-    return virtual if cuda in (None, CPU) else virtual | {"__cuda": f"{major_minor(cuda or '')[0]}.99"}
+    if isinstance(accelerator, Cuda):
+        # The driver has been judged already, and better than conda could. It need only not object.
+        virtual["__cuda"] = f"{accelerator.major}.99"
+    return virtual
 
 
 def constraint_sets(db: Database, candidate: Candidate) -> list[list[str]]:
-    """The sets to try in turn: what we would like, then what we must have."""
-    cuda = candidate.build.cuda or CPU
+    """The sets of conda constraints to try in turn: what we would like, then what we must have."""
     if candidate.is_wheel:
-        return [limited_to(db, "torch", "<0")]  # nothing may bring conda's torch as well
-    family = _family(db, candidate, cuda)
-    if cuda == CPU:
+        return [limited_to(db, "torch", NO_VERSION)]  # nothing may bring conda's torch as well
+    family = _family(db, candidate)
+    cuda, archs, target = candidate.build.toolkit, candidate.build.archs, candidate.target
+    if cuda is None or archs is None:
         return [family]
+
+    with_kernels = [
+        each for each in target.capabilities if db.gpus.coverage(archs, each) == "kernels"
+    ]
+    wanted, required = list(family), list(family)
+    for specs in library_constraints(
+        db, candidate, target.capabilities, all_libraries=True
+    ).values():
+        wanted += specs
+    for specs in library_constraints(db, candidate, with_kernels).values():
+        required += specs
+
     major, minor = major_minor(cuda)
-    target = candidate.target
-    archs = candidate.build.archs
-    native = [one for one in target.capabilities if archs and db.gpus.coverage(archs, one) == "kernels"]
-    wanted = list(chain.from_iterable(library_limits(db, candidate, target.capabilities, all_libraries=True).values()))
-    required = list(chain.from_iterable(library_limits(db, candidate, native).values()))
-    # Left alone, the solver pairs a CUDA 12.0 build with the newest 12.x libraries.
-    own_toolkit = _toolkit(f"{cuda}.*")
     if candidate.needs_ptx:
-        # The libraries should know the GPU where they can, and the driver must be able to compile their PTX.
-        known = min((db.drivers.native_cuda(host) or cuda for host in target.hosts if host.gpus), key=version)
-        later_toolkit = _toolkit(f">={cuda},<{major + 1},<={known}.999")
-        return [family + wanted + later_toolkit, family + required + later_toolkit]
-    compatible = f">={major}.{minor},<{major + 1}" if str(major) in db.drivers.floors else f"{cuda}.*"
-    sets = [family + wanted + own_toolkit, family + required + _toolkit(compatible)]
-    return sets[:1] if sets[0] == sets[1] else sets
+        # Later libraries may know the GPU, but the driver must be able to compile their PTX.
+        natives = (db.drivers.native_cuda(host) or cuda for host in target.hosts if host.gpus)
+        later = _toolkit(f">={cuda},<{major + 1},<={min(natives, key=version)}.999")
+        return [wanted + later, required + later]
+    # Left alone, the solver pairs a CUDA 12.0 build with the newest 12.x libraries.
+    wanted += _toolkit(f"{cuda}.*")
+    minors_are_compatible = str(major) in db.drivers.floors
+    required += _toolkit(
+        f">={major}.{minor},<{major + 1}" if minors_are_compatible else f"{cuda}.*"
+    )
+    return [wanted] if wanted == required else [wanted, required]
 
 
-def library_limits(
+def library_constraints(
     db: Database, candidate: Candidate, capabilities: Sequence[str], *, all_libraries: bool = False
 ) -> dict[str, list[str]]:
-    """Under each library's title, the constraints that give it kernels for these GPUs."""
-    limits = {}
+    """Under each library's title, the conda constraints that give it kernels for these GPUs."""
+    constraints = {}
     for name, library in db.libraries.libraries.items():
         if capabilities and (all_libraries or candidate.target.gpus >= library.min_gpus):
-            fitting = library_range(db, library, candidate.build.cuda or "", capabilities)
+            fitting = library_range(db, library, candidate.build.toolkit or "", capabilities)
             if fitting is not None:
-                limits[library.title] = limited_to(db, name, str(fitting) or "<0")
-    return limits
+                constraints[library.title] = limited_to(db, name, str(fitting) or NO_VERSION)
+    return constraints
 
 
 def _toolkit(versions: str) -> list[str]:
     return [f'{name}[version="{versions}"]' for name in _TOOLKIT_PACKAGES]
 
 
-def _family(db: Database, candidate: Candidate, cuda: str) -> list[str]:
-    """Their own metadata lets torchvision and libtorch of another release or CUDA variant stand beside torch."""
-    tag = "cpu" if cuda == CPU else f"cuda_?{cuda.replace('.', '')}"
-    release = db.releases.of(candidate.build.version)
-    versions = {name: str(release.companions.get(name, "*")) if release else "*" for name in db.releases.companions()}
-    versions["libtorch"] = f"=={candidate.build.version}"
+def _family(db: Database, candidate: Candidate) -> list[str]:
+    """Their own metadata lets companions of another release or accelerator stand beside torch."""
+    build = candidate.build
+    tag = f"cuda_?{build.toolkit.replace('.', '')}" if build.toolkit else "cpu"
+    versions = dict.fromkeys(db.releases.companions(), "*")
+    if release := db.releases.of(build.version):
+        versions |= {name: str(wanted) for name, wanted in release.companions.items()}
+    versions["libtorch"] = f"=={build.version}"
     return [f'{name}[version="{wanted}", build="^.*{tag}.*$"]' for name, wanted in versions.items()]

@@ -1,264 +1,263 @@
-"""Solves the conda half and the PyPI half of a stack so that they agree on the packages that both provide."""
+"""Solves a stack's conda packages and its PyPI packages so that they agree on those they share."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from packaging.version import InvalidVersion, Version
 
-from envfix.advice.builds import CPU, variant_of
-from envfix.advice.database import Database
+from envfix.advice.database import CONDA_TORCH, Database
 from envfix.advice.translations import among
 from envfix.lock.backends.conda import Index, Unsolvable
-from envfix.lock.backends.uv import Pypi, UvRequest
+from envfix.lock.backends.uv import PypiUnsolvable, Resolution, UvRequest
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage, Solution
-from envfix.lock.solve.constraints import torch_spec, virtual_packages
-from envfix.lock.solve.requirements import TORCH, Wish, Wishes
+from envfix.lock.solve.constraints import Constraints, torch_spec, virtual_packages
+from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.pythons import python_options
+from envfix.lock.solve.requirements import Requirements
+from envfix.stack.accelerator import CPU, UNKNOWN, Cpu, Cuda, accelerator_in, wheel_tag
 from envfix.stack.model import Package, Stack, normalised
-from envfix.versions import major_minor
 
 _MOST_ROUNDS = 12
-_PYTHONS_OF_A_RELEASE = 5
 _PYTHONS_TRIED = 3
 
 
-class Halves:
-    def __init__(
-        self,
-        db: Database,
-        index: Index,
-        pypi: Pypi,
-        wishes: Wishes,
-        lacking: dict[object, int],
-        near: Stack | None = None,
-    ) -> None:
-        """`lacking` remembers how many pins have no wheels, across attempts. `near` is a stack to stay close to."""
-        self.near = near
-        self._db, self.index, self._pypi, self.wishes, self._lacking = db, index, pypi, wishes, lacking
-        self._family = {TORCH, *db.releases.companions()}
-        self._hopeless: dict[str, Unsolvable] = {}  # Pythons for which the PyPI packages fail, whatever the torch
-        self._pip = ["pip"] if index.offers("pip") else []
+@dataclass(frozen=True)
+class _CondaRequest:
+    index: Index
+    specs: tuple[str, ...]
+    constraints: tuple[str, ...]
+    virtual: dict[str, str]
+    near: Stack | None
+    follows_uv: tuple[tuple[str, str], ...] = ()  # names, and the versions that uv needs of them
 
-    def only(self, wishes: Sequence[Wish]) -> "Halves":
-        return Halves(
-            self._db, self.index, self._pypi, replace(self.wishes, wishes=list(wishes), local=[]), self._lacking
-        )
+    def solve(self) -> Solution:
+        held = [f"{name} {versions}" for name, versions in self.follows_uv]
+        return self.index.solve(self.specs, [*self.constraints, *held], self.virtual, self.near)
 
-    def conda_specs(self, *, family: bool) -> list[str]:
-        specs = [one.text for one in self.wishes.wishes if one.conda and one.name not in self._family]
-        companions = [one for one in self.wishes.wishes if one.conda_name in self._family - {TORCH}]
-        return [
-            *specs,
-            *(one.text if one.conda else f"{one.name} {one.versions}" for one in companions if family),
-            *self._pip,
+    def adding(self, *specs: str) -> "_CondaRequest":
+        return replace(self, specs=(*self.specs, *specs))
+
+    def holding(self, name: str, versions: str) -> "_CondaRequest":
+        """`versions` take the place of any earlier ones of this package."""
+        held = dict(self.follows_uv) | {name: versions}
+        return replace(self, follows_uv=tuple(held.items()))
+
+
+@dataclass(frozen=True)
+class _Round:
+    """Where the two solvers stand."""
+
+    conda: _CondaRequest
+    solution: Solution  # conda's answer
+    uv: UvRequest
+
+
+class Reconciler:
+    """Solves one set of requirements, for any candidate."""
+
+    def __init__(self, context: SolveContext, requirements: Requirements) -> None:
+        self.context, self.requirements = context, requirements
+        self._db = context.db
+        self._hopeless_pythons: dict[str, PypiUnsolvable] = {}
+        self._pip = ["pip"] if context.index.available("pip") else []
+
+    def conda_specs(self, *, with_companions: bool) -> list[str]:
+        """All but torch's own."""
+        family, packages = self._db.torch_family, self.requirements.packages
+        specs = [
+            package.text for package in packages if package.conda and package.name not in family
         ]
+        if with_companions:
+            specs += [
+                package.for_conda()
+                for package in packages
+                if package.name in family and package.conda_name != CONDA_TORCH
+            ]
+        return specs + self._pip
 
-    def requirements(self) -> list[str]:
-        local = [f"{'-e ' * one.editable}{one.path.as_uri()}{one.extras}" for one in self.wishes.local]
-        return [*(one.text for one in self.wishes.wishes if not one.conda), *local]
-
-    def pythons(self, candidate: Candidate) -> list[tuple[int, str]]:
-        """The candidate's Python versions, each after the number of pins that lack a wheel for it, best first."""
-        if candidate.is_wheel:
-            release = self._db.releases.of(candidate.build.version)
-            oldest = major_minor(release.oldest_python)[1] if release else 0
-            minors = set(range(oldest, oldest + _PYTHONS_OF_A_RELEASE))
-        else:
-            minors = {
-                int(found[1]) for one in candidate.packages if (found := re.search("py3([0-9]+)", one.build or ""))
-            }
-        pins = [one.text for one in self.wishes.wishes if one.conda and one.name == "python"]
-        allowed = self.index.python_minors(tuple(pins)) & minors
-        kept = major_minor(self.near.named("python")[0].version)[1] if self.near and candidate.is_near else None
-        ordered = sorted(allowed, key=lambda minor: (minor != kept, -minor))
-        return sorted(((self._count_lacking(f"3.{minor}"), f"3.{minor}") for minor in ordered), key=lambda one: one[0])
-
-    def _count_lacking(self, python: str) -> int:
-        pins = {
-            one.name: one.text
-            for one in self.wishes.wishes
-            if not one.conda and one.is_pinned and one.conda_name not in self._family
-        }
-        key = (python, *pins.values())
-        if key not in self._lacking:
-            self._lacking[key] = len(self._pypi.without_wheels(python, pins))
-        return self._lacking[key]
-
-    def solve(
-        self, candidate: Candidate, torch: Sequence[Package], constraints: Sequence[str], limits: Sequence[str]
-    ) -> Solution:
-        """`constraints` are conda's, and `limits` pip's."""
-        virtual = virtual_packages(candidate.target, None if candidate.is_wheel else candidate.build.cuda)
-        specs = self.conda_specs(family=not candidate.is_wheel) + ([] if candidate.is_wheel else [torch_spec(torch)])
-        near = self.near if candidate.is_near else None
-        if not candidate.is_wheel and not self.requirements():
-            return self.index.solve(specs, constraints, virtual, near)
+    def solve(self, candidate: Candidate, constraints: Constraints) -> Solution:
+        conda = self._conda_request(candidate, constraints)
+        if not candidate.is_wheel and not self.requirements.pip_lines():
+            return conda.solve()
         problems: list[Unsolvable] = []
-        attempts = 0
-        for _, python in self.pythons(candidate):
-
-            def solve_conda(more: Sequence[str], held: Sequence[str], python: str = python) -> Solution:
-                return self.index.solve([*specs, *more, f"python {python}.*"], [*constraints, *held], virtual, near)
-
+        tried = 0
+        for python in python_options(self.context, self.requirements, candidate):
+            if python.series in self._hopeless_pythons:
+                problems.append(self._hopeless_pythons[python.series])
+                continue
+            with_python = conda.adding(f"python {python.series}.*")
+            uv = self._uv_request(candidate, python.series, constraints)
             try:
-                if python in self._hopeless:
-                    raise self._hopeless[python]
-                first = solve_conda((), ())
-                attempts += 1
-                return self._reconcile(first, solve_conda, self._question(candidate, python, limits), candidate)
+                first = _Round(with_python, with_python.solve(), uv)
+                tried += 1
+                return self._reconcile(candidate, first)
             except Unsolvable as problem:
                 problems.append(problem)
-            if attempts == _PYTHONS_TRIED:
+            if tried == _PYTHONS_TRIED:
                 break
-        problems.sort(key=lambda problem: not problem.report)
-        raise problems[0] if problems else Unsolvable("it has no build for a Python that the request allows")
+        if not problems:
+            raise Unsolvable("it has no build for a Python that the request allows")
+        # uv is asked second, so its complaint is from the try that got furthest.
+        raise max(problems, key=lambda problem: isinstance(problem, PypiUnsolvable))
 
-    def _question(self, candidate: Candidate, python: str, limits: Sequence[str]) -> UvRequest:
-        question = UvRequest(python, tuple(self.requirements()), (*self.wishes.constraints, *limits))
+    def _conda_request(self, candidate: Candidate, constraints: Constraints) -> _CondaRequest:
+        if candidate.is_wheel:
+            specs = self.conda_specs(with_companions=False)
+            virtual = virtual_packages(candidate.target, CPU)
+        else:
+            specs = [*self.conda_specs(with_companions=True), torch_spec(candidate.packages)]
+            virtual = virtual_packages(candidate.target, candidate.build.accelerator)
+        near = self.context.near if candidate.is_near else None
+        return _CondaRequest(self.context.index, tuple(specs), constraints.conda, virtual, near)
+
+    def _uv_request(self, candidate: Candidate, python: str, constraints: Constraints) -> UvRequest:
+        request = UvRequest(
+            python,
+            requirements=tuple(self.requirements.pip_lines()),
+            constraints=(*self.requirements.pip_constraints, *constraints.pip),
+        )
         if not candidate.is_wheel:
-            return question
-        build = candidate.build
-        release = self._db.releases.of(build.version)
-        assert release is not None and build.cuda is not None
-        typed = [_as_requirement(one) for one in self.wishes.wishes if one.conda and one.name in self._family]
+            return request
+        release, accelerator = (
+            self._db.releases.of(candidate.build.version),
+            candidate.build.accelerator,
+        )
+        assert release is not None and isinstance(accelerator, Cpu | Cuda)
+        asked_of_conda = [
+            package.for_pip()
+            for package in self.requirements.packages
+            if package.conda and package.name in self._db.torch_family
+        ]
         companions = [f"{name}{versions}" for name, versions in release.companions.items()]
         return replace(
-            question,
-            requirements=(*question.requirements, f"torch{release.torch}", "numpy", *typed),
-            constraints=(*question.constraints, *companions),
+            request,
+            requirements=(*request.requirements, f"torch{release.torch}", "numpy", *asked_of_conda),
+            constraints=(*request.constraints, *companions),
             wheels_only=frozenset({"torch", *release.companions}),
-            backend=None
-            if candidate.on_pypi
-            else build.cuda
-            if build.cuda == CPU
-            else f"cu{build.cuda.replace('.', '')}",
+            torch_backend=wheel_tag(accelerator) if candidate.needs_torch_index else None,
         )
 
-    def _reconcile(
-        self,
-        solution: Solution,
-        solve_conda: Callable[[Sequence[str], Sequence[str]], Solution],
-        question: UvRequest,
-        candidate: Candidate,
-    ) -> Solution:
-        """uv prefers conda's versions. Where it needs another, conda follows if it can, and else uv is held back."""
-        given = len(question.constraints)
-        more: list[str] = []
-        held: dict[str, str] = {}
-        for _ in range(_MOST_ROUNDS):
-            shared = self._shared(solution)
-            numbers = {name: package.version for name, package in shared.items()}
-            python = next(one.package.version for one in solution.packages if one.package.name == "python")
-            provided = {name: numbers[name] for name, package in shared.items() if package.name in self._family}
+    def _reconcile(self, candidate: Candidate, state: _Round) -> Solution:
+        """Asks uv, changes one side's request where the answers disagree, and asks again."""
+        for number in range(_MOST_ROUNDS):
+            shared = _python_packages(self._db, state.solution)
             try:
-                lines, question = self._pypi.resolve(
-                    replace(question, python=python, provided=provided, preferred=numbers)
-                )
-            except Unsolvable as problem:
-                if len(question.constraints) == given and "torch" not in problem.report:
-                    self._hopeless[python.rpartition(".")[0]] = problem
+                resolution = self._ask_uv(state, shared)
+            except PypiUnsolvable as problem:
+                if number == 0 and problem.whatever_the_torch:
+                    self._hopeless_pythons[state.uv.python] = problem
                 raise
-            picks = {
-                name: line.partition("==")[2].split()[0] for name, line in lines.items() if "==" in line.split()[0]
-            }
-            if wrong := self._wrong_variant(candidate, picks):
-                question = replace(question, constraints=(*question.constraints, wrong))
-                continue
-            wanted = [] if candidate.is_wheel else sorted(lines.keys() & self._family - shared.keys())
+            state = replace(state, uv=resolution.request)
+            picks = resolution.versions
             differing = [
-                name for name in sorted(picks.keys() & shared.keys()) if Version(picks[name]) != Version(numbers[name])
+                name
+                for name in sorted(picks.keys() & shared.keys())
+                if Version(picks[name]) != Version(shared[name].version)
             ]
-            if wanted:
-                more += wanted
-                solution = solve_conda(more, list(held.values()))
+            from_family = (resolution.lines.keys() & self._db.torch_family) - shared.keys()
+
+            if (
+                candidate.is_wheel
+                and "torch" in picks
+                and not _is_right_variant(candidate, picks["torch"])
+            ):
+                # A site's own index may hold another variant of the same release.
+                state = replace(state, uv=state.uv.constrained(f"torch!={picks['torch']}"))
+            elif from_family and not candidate.is_wheel:
+                # A PyPI package needs torchvision, say. Beside conda's torch it must be conda's.
+                conda = state.conda.adding(*sorted(from_family))
+                state = replace(state, conda=conda, solution=conda.solve())
             elif differing:
                 for name in differing:
-                    conda_name = shared[name].name
-                    held.pop(name, None)
-                    try:
-                        solution = solve_conda(more, [*held.values(), f"{conda_name} =={picks[name]}"])
-                        held[name] = f"{conda_name} =={picks[name]}"
-                    except Unsolvable:
-                        limit = self._nearest(name, conda_name, picks[name], partial(solve_conda, more), held)
-                        question = replace(
-                            question, constraints=(*question.constraints, limit or f"{name}=={numbers[name]}")
-                        )
+                    state = self._settle(state, name, shared[name], picks[name])
             else:
-                return replace(solution, pypi=self._files(question, lines, set(shared), candidate))
-        raise _pypi_problem("its conda and PyPI packages do not settle on common versions")
+                return replace(state.solution, pypi=self._files(candidate, resolution, set(shared)))
+        raise PypiUnsolvable("its conda and PyPI packages do not settle on common versions")
 
-    def _nearest(
-        self, name: str, conda_name: str, pick: str, solve: Callable[[Sequence[str]], Solution], held: dict[str, str]
-    ) -> str | None:
+    def _ask_uv(self, state: _Round, shared: dict[str, Package]) -> Resolution:
+        """uv is to prefer conda's versions, and to take conda's torch as given."""
+        versions = {name: package.version for name, package in shared.items()}
+        request = replace(
+            state.uv,
+            python=state.solution.stack.named("python")[0].version,
+            provided={name: versions[name] for name in versions if name in self._db.torch_family},
+            preferred=versions,
+        )
+        return self.context.pypi.resolve(request)
+
+    def _settle(self, state: _Round, name: str, ours: Package, uv_version: str) -> _Round:
+        """conda moves to uv's version if it has that. Otherwise uv is held to what conda has."""
         try:
-            lower = self._shared(solve([*held.values(), f"{conda_name} <{pick}"])).get(name)
+            following = state.conda.holding(ours.name, f"=={uv_version}")
+            return replace(state, conda=following, solution=following.solve())
         except Unsolvable:
-            return None
-        return f"{name}<={lower.version}" if lower else None
-
-    def _wrong_variant(self, candidate: Candidate, picks: dict[str, str]) -> str | None:
-        """A site's own index may hold another variant of the same release."""
-        found = variant_of(Package("torch", picks["torch"])) if candidate.is_wheel and "torch" in picks else None
-        if not candidate.is_wheel or found == candidate.build.cuda or (found is None and candidate.on_pypi):
-            return None
-        return f"torch!={picks['torch']}"
+            pass
+        try:
+            lower = state.conda.holding(ours.name, f"<{uv_version}").solve()
+            nearest = _python_packages(self._db, lower).get(name)
+        except Unsolvable:
+            nearest = None
+        limit = f"{name}<={nearest.version}" if nearest else f"{name}=={ours.version}"
+        return replace(state, uv=state.uv.constrained(limit))
 
     def _files(
-        self, question: UvRequest, lines: dict[str, str], shared: set[str], candidate: Candidate
+        self, candidate: Candidate, resolution: Resolution, shared: set[str]
     ) -> tuple[PypiPackage, ...]:
+        """The PyPI files to install beside conda's packages."""
         known = self._db.translations
-        if not candidate.is_wheel and (
-            bound := [one for one in lines if among(one, known.cuda_wheels + known.need_official_torch)]
-        ):
-            raise _pypi_problem(f"{bound[0]} needs PyTorch's own wheel and its CUDA libraries")
-        if replaced := [name for name in shared if " @ " in lines.get(name, "") and name not in question.provided]:
-            raise _pypi_problem(f"{replaced[0]} would come both from conda and from its address")
-
-        def files(found: dict[str, str]) -> list[PypiPackage]:
-            return self._pypi.files(
-                question, [line for name, line in found.items() if name not in shared and " @ file:" not in line]
-            )
-
-        packages = files(lines)
-        # uv takes the newest release even if only an older one has a wheel for the target.
-        for name in [one.name for one in packages if one.sha256 and not one.url.endswith(".whl")]:
-            try:
-                other, stricter = self._pypi.resolve(replace(question, wheels_only=question.wheels_only | {name}))
-            except Unsolvable:
-                continue
-            if (
-                all(other.get(key, line) == line for key, line in lines.items() if key != name)
-                and not (other.keys() - lines.keys()) & shared
+        for name in resolution.lines:
+            if not candidate.is_wheel and among(
+                name, known.cuda_wheels + known.need_official_torch
             ):
-                lines, question = other, stricter
-                packages = files(lines)
-        return tuple(packages)
+                raise PypiUnsolvable(f"{name} needs PyTorch's own wheel and its CUDA libraries")
+        for name in sorted(shared - resolution.request.provided.keys()):
+            if resolution.is_from_address(name):
+                raise PypiUnsolvable(f"{name} would come both from conda and from its address")
+        files = self.context.pypi.files(resolution, without=shared)
+        # uv takes the newest release even if only an older one has a wheel for the target.
+        for source in [file for file in files if not file.is_git and not file.is_wheel]:
+            if better := self._with_wheel_of(source.name, resolution, shared):
+                resolution = better
+                files = self.context.pypi.files(resolution, without=shared)
+        return tuple(files)
 
-    def _shared(self, solution: Solution) -> dict[str, Package]:
-        """conda's Python packages, under their names on PyPI."""
-        shared = {}
-        for locked in solution.packages:
-            package = locked.package
-            if any(re.match(r"python(?![\w-])", spec) for spec in locked.depends) and _is_pep440(package.version):
-                shared[self._db.names.pypi_names.get(package.name, normalised(package.name))] = package
-        return shared
+    def _with_wheel_of(self, name: str, before: Resolution, shared: set[str]) -> Resolution | None:
+        """A resolution in which this package is a wheel, if that moves no other."""
+        request = replace(before.request, wheels_only=before.request.wheels_only | {name})
+        try:
+            after = self.context.pypi.resolve(request)
+        except Unsolvable:
+            return None
+        common = (before.lines.keys() & after.lines.keys()) - {name}
+        moves_another = any(before.lines[other] != after.lines[other] for other in common)
+        needs_more_of_conda = (after.lines.keys() - before.lines.keys()) & shared
+        return None if moves_another or needs_more_of_conda else after
 
 
-def _as_requirement(wish: Wish) -> str:
-    terms = [term for term in wish.versions.rpartition("|")[2].split(",") if term]
-    return {TORCH: "torch"}.get(wish.name, wish.name) + ",".join(
-        f"=={term}" if term[0].isdigit() else term for term in terms
-    )
+def _is_right_variant(candidate: Candidate, torch_version: str) -> bool:
+    found = accelerator_in(torch_version.partition("+")[2])
+    return found == candidate.build.accelerator or (found == UNKNOWN and candidate.on_pypi)
+
+
+def _python_packages(db: Database, solution: Solution) -> dict[str, Package]:
+    """conda's Python packages, under their names on PyPI."""
+    found = {}
+    for locked in solution.packages:
+        package = locked.package
+        if _needs_python(locked.depends) and _is_pep440(package.version):
+            found[db.names.pypi_names.get(package.name, normalised(package.name))] = package
+    return found
+
+
+def _needs_python(depends: Sequence[str]) -> bool:
+    return any(re.match(r"python(?![\w-])", spec) for spec in depends)
 
 
 def _is_pep440(text: str) -> bool:
     try:
-        return bool(Version(text))
+        Version(text)
     except InvalidVersion:
         return False
-
-
-def _pypi_problem(text: str) -> Unsolvable:
-    return Unsolvable(text, text)
+    return True

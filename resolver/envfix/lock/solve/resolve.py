@@ -1,29 +1,42 @@
-"""A lock from the solver."""
+"""A lock from the solvers."""
 
+import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envfix.advice.builds import CPU
 from envfix.advice.database import Database
+from envfix.advice.fit import driver_findings
+from envfix.errors import Unfit
 from envfix.host.model import Host
-from envfix.lock.assemble import Written, assemble_lock
+from envfix.lock.assemble import Locked, assemble_lock
 from envfix.lock.backends.conda import Index
+from envfix.lock.backends.uv import Pypi
 from envfix.lock.catalog import match
 from envfix.lock.catalog.entry import Entry
+from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
+from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.request import Request
-from envfix.lock.solve.attempt import Chooser
-from envfix.lock.solve.requirements import TORCH, Wishes, local_text, translate
-from envfix.lock.solve.search import UNREACHABLE, Choice
+from envfix.lock.solve.attempt import Attempts
+from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.explain import explained
+from envfix.lock.solve.relax import Relaxed, Relaxer
+from envfix.lock.solve.requirements import Requirement, Requirements, local_text
+from envfix.lock.solve.translate import translate
 from envfix.lock.target import Target, reduce_target
 from envfix.progress import QUIET, Progress
+from envfix.stack.accelerator import CPU, UNKNOWN, Unsupported
 from envfix.stack.model import Package
 from envfix.text import join_names, plural
 
+_OLDEST_GLIBC = "2.17"
+
 
 @dataclass(frozen=True)
-class Locked(Written):
+class _Answer:
     choice: Choice
+    requirements: Requirements  # those that it answers: the user's, or relaxed ones
+    notes: tuple[str, ...] = ()
 
 
 def make_lock(
@@ -36,81 +49,209 @@ def make_lock(
     base: Path = Path(),
     progress: Progress = QUIET,
     catalog: Sequence[Entry] = (),
+    explain: bool = True,
 ) -> Locked:
-    """`base` is the folder that the lock will be in. The solution stays near the best entry of `catalog`."""
-    wishes = translate(db, request, hosts[0].platform)
-    for change in dict.fromkeys(wishes.changes):
+    """Solves the request, without the `failed` packages and close to the best entry of `catalog`.
+
+    `base` is the folder that the lock will be in. `explain` spends further solves on finding the
+    true reason for each rejected build.
+    """
+    requirements = translate(db, request, hosts[0].platform)
+    for change in requirements.changes:
         progress.notice(f"Translated: {change}")
-    target = reduce_target(db, hosts, 0 if request.gpus is None and wishes.cuda == CPU else request.gpus)
-    near = _nearest(db, catalog, request, wishes, target)
-    index = Index(target.platform, wishes.channels, offline=offline)
-    chooser = Chooser(db, index, request, wishes, target, failed, near.stack if near else None)
-    choice = chooser.choose()
-    solved = choice.solved
-    more = {
-        "failed-burn-in": ", ".join(map(str, failed)),
-        **{f"local-{number}": local_text(local, base) for number, local in enumerate(wishes.local, 1)},
-    }
-    written = assemble_lock(
-        db,
-        request,
-        target,
-        choice.candidate,
-        solved.solution,
-        matches=solved.matches,
-        avoided=solved.avoided,
-        channels=index.channels,
-        more=more,
-        notes=[*chooser.notices, *_project_notes(wishes, choice), *_distance(near, choice)],
-        cpu_by_project=wishes.cuda == CPU,
+    is_cpu_project = request.gpus is None and requirements.accelerator == CPU
+    target = reduce_target(db, hosts, 0 if is_cpu_project else request.gpus)
+    _refuse_hopeless(db, request, requirements, target)
+
+    near = _nearest_entry(db, catalog, request, requirements, target)
+    glibc = target.oldest("glibc") or _OLDEST_GLIBC
+    context = SolveContext(
+        db=db,
+        index=Index(target.platform, requirements.channels, offline=offline),
+        pypi=Pypi(target.platform, glibc, requirements.indexes, offline=offline),
+        request=request,
+        target=target,
+        failed=tuple(failed),
+        near=near.stack if near else None,
     )
-    return Locked(written.lock, written.notices, written.findings, lambda: _passed_over(choice), choice)
+    attempts = Attempts(context)
+    answer = _answer(context, attempts, requirements, explain=explain)
+    choice = answer.choice
+    notes = [
+        *map(_left_out_note, attempts.left_out),
+        *answer.notes,
+        *_accelerator_notes(context, answer),
+        *_pypi_notes(requirements, choice),
+        *_catalog_notes(near, choice),
+    ]
+    if explain:
+        rejections = _all_explained(context, answer.requirements, choice.rejections)
+        choice = replace(choice, rejections=rejections)
+    origin = LockMeta(
+        cpu_reason=CpuReason.PROJECT
+        if requirements.accelerator == CPU and not target.gpus
+        else None,
+        failed_burn_in=", ".join(map(str, failed)),
+        local=tuple(local_text(local, base) for local in requirements.local),
+        notes=tuple(notes),
+    )
+    return assemble_lock(db, request, target, choice, context.index.channels, origin)
 
 
-def _nearest(db: Database, catalog: Sequence[Entry], request: Request, wishes: Wishes, target: Target) -> Entry | None:
+def _refuse_hopeless(
+    db: Database, request: Request, requirements: Requirements, target: Target
+) -> None:
+    """Raises for what no solve can mend."""
+    for name in request.allow:
+        db.advisory(name)
+    # Where there is no NVIDIA GPU, this project's user probably has another maker's.
+    if (
+        isinstance(requirements.accelerator, Unsupported)
+        and request.gpus is None
+        and not target.gpus
+    ):
+        raise Unfit(
+            f"the project asks for torch with {requirements.accelerator}, and envfix is for NVIDIA only",
+            hint="--gpus 0 gives a CPU stack in its place, and --gpus N one for NVIDIA GPUs",
+        )
+    for part in target.parts():
+        if findings := driver_findings(db, part.hosts[0]):
+            hint = "ask for another driver, or lock for other nodes with --host"
+            raise NoBuild(f"no PyTorch build runs on {part.name}", findings[0].evidence, hint)
+
+
+def _nearest_entry(
+    db: Database,
+    catalog: Sequence[Entry],
+    request: Request,
+    requirements: Requirements,
+    target: Target,
+) -> Entry | None:
     if request.torch_from == "wheels":
         return None
-    family = {TORCH, "python", *db.releases.companions()}
     specs = [
-        wish.text if wish.conda else f"{wish.conda_name} {wish.versions}".strip()
-        for wish in wishes.wishes
-        if wish.conda or wish.conda_name in family
+        package.for_conda()
+        for package in requirements.packages
+        if package.conda or package.name in db.torch_family
     ]
-    fit = match.select(db, match.judged(db, catalog, target, request.allow), target, specs)[0]
+    fit = match.nearest(db, match.judged(db, catalog, target, request.allow), target, specs)
     return fit.entry if fit else None
 
 
-def _distance(near: Entry | None, choice: Choice) -> list[str]:
+def _answer(
+    context: SolveContext, attempts: Attempts, requirements: Requirements, *, explain: bool
+) -> _Answer:
+    """Solves the requirements as they are, and relaxes them where that fails and is allowed."""
+    relaxer = Relaxer(context, attempts, requirements)
+    try:
+        choice = attempts.attempt(requirements)
+    except Unfit as failure:
+        if context.pypi.torch_index_failure and _missed_a_release(failure):
+            raise context.pypi.torch_index_failure from None
+        relaxed = relaxer.relax()
+        if relaxed and context.request.relax:
+            return _applied(relaxed)
+        error = _explained_failure(context, requirements, failure, explain_all=explain)
+        if relaxed:
+            changes = [
+                f"  {relaxer.describe(dropped, relaxed.choice)}" for dropped in relaxed.dropped
+            ]
+            error.details += ("This change solves, and --relax applies it:", *changes)
+        raise error from None
+
+    if choice.candidate.needs_ptx and context.request.relax and (relaxed := relaxer.relax()):
+        return _applied(relaxed)
+    has_pins = any(package.is_pinned for package in requirements.packages)
+    if choice.candidate.needs_ptx and has_pins and not context.request.relax:
+        note = "If a pin is what forces PTX, --relax moves it to a build with kernels for the GPU."
+        return _Answer(choice, requirements, (note,))
+    return _Answer(choice, requirements)
+
+
+def _applied(relaxed: Relaxed) -> _Answer:
+    notes = (f"Relaxed: {each.pin.text} becomes {each.new_version}" for each in relaxed.dropped)
+    return _Answer(relaxed.choice, relaxed.requirements, tuple(notes))
+
+
+def _missed_a_release(failure: Unfit) -> bool:
+    """Whether a release that fits the target could not be tried at all, for want of its index."""
+    if not isinstance(failure, NoBuild):
+        return False
+    missed, tried = set(), set()
+    for rejection in failure.losers:
+        if rejection.reason is Reason.INDEX_UNREACHABLE:
+            missed.add(rejection.candidate.build.version)
+        elif rejection.candidate.is_wheel and rejection.reason is not Reason.MISFIT:
+            tried.add(rejection.candidate.build.version)
+    return bool(missed - tried)
+
+
+def _explained_failure(
+    context: SolveContext, requirements: Requirements, failure: Unfit, *, explain_all: bool
+) -> Unfit:
+    if not isinstance(failure, NoBuild):
+        return failure
+    details = _all_explained(context, requirements, failure.shown) or failure.details
+    losers = (
+        _all_explained(context, requirements, failure.losers) if explain_all else failure.losers
+    )
+    return NoBuild(failure.message, details, failure.hint or "", losers)
+
+
+def _all_explained(
+    context: SolveContext, requirements: Requirements, rejections: Sequence[Rejection]
+) -> tuple[Rejection, ...]:
+    return tuple(explained(context, requirements, rejection) for rejection in rejections)
+
+
+def _left_out_note(package: Requirement) -> str:
+    return (
+        f"{package.name} is not in the lock: it imports torch to build. Once the environment is"
+        " active, build it against the locked torch with:"
+        f" pip install --no-build-isolation {shlex.quote(package.text)}"
+    )
+
+
+def _accelerator_notes(context: SolveContext, answer: _Answer) -> list[str]:
+    """Says why the build is not the one that the project asks for, or that would have been best."""
+    wanted, choice = answer.requirements.accelerator, answer.choice
+    build = choice.candidate.build
+    if wanted in (UNKNOWN, build.accelerator):
+        unreachable = [
+            each for each in choice.rejections if each.reason is Reason.INDEX_UNREACHABLE
+        ]
+        return [f"Passed over {unreachable[0]}."] if unreachable else []
+    alike = [each for each in choice.rejections if each.candidate.build.accelerator == wanted]
+    if isinstance(wanted, Unsupported):
+        why = "envfix is for NVIDIA only"
+    elif alike:
+        why = str(explained(context, answer.requirements, alike[0]))
+    else:
+        why = "none of them suits the target and the other pins"
+    return [f"The project asks for a {wanted} build, which cannot be used ({why}), so {build} is."]
+
+
+def _pypi_notes(requirements: Requirements, choice: Choice) -> list[str]:
+    notes, files = [], choice.solution.pypi
+    if count := len(files) + len(requirements.local):
+        notes.append(
+            f"This lock has {plural(count, 'package')} for pip."
+            " conda and micromamba skip such packages silently: install it with envfix."
+        )
+    if sources := [file.name for file in files if not file.is_wheel]:
+        notes.append(
+            "These have no wheel for the target, and are built on installing:"
+            f" {join_names(sources, 12)}."
+        )
+    return notes
+
+
+def _catalog_notes(near: Entry | None, choice: Choice) -> list[str]:
     if near is None or not choice.candidate.is_near:
         return []
-    solved = {(package.name, package.version, package.build) for package in choice.solved.solution.stack.packages}
-    kept = sum((package.name, package.version, package.build) in solved for package in near.stack.packages)
+    solved = {(each.name, each.version, each.build) for each in choice.solution.stack.packages}
+    kept = sum((each.name, each.version, each.build) in solved for each in near.stack.packages)
     return [
-        f"Solved near the catalog's {near.name}, keeping {kept} of its {len(near.files)} packages."
-        " This stack is not itself verified. --latest solves afresh."
+        f"This stack starts from the catalog's verified entry {near.name}, and keeps {kept} of its"
+        f" {len(near.files)} packages. It is not itself verified. --latest solves afresh."
     ]
-
-
-def _passed_over(choice: Choice) -> list[str]:
-    versions = join_names(choice.newer_other_kind, 20)
-    other_kind = [f"torch {versions}: the index has no build of the kind needed"] if versions else []
-    return [*other_kind, *map(str, choice.losers)]
-
-
-def _project_notes(wishes: Wishes, choice: Choice) -> list[str]:
-    notes, build = [], choice.candidate.build
-    if wishes.cuda not in (None, build.cuda):
-        asked = "the CPU" if wishes.cuda == CPU else f"CUDA {wishes.cuda}"
-        loser = next((one for one in choice.losers if one.candidate.build.cuda == wishes.cuda), None)
-        why = loser or "no such build suits the target and the other pins"
-        notes.append(f"The project asks for {asked}, which gives way to {build}: {why}.")
-    elif skipped := next((one for one in choice.losers if one.reason == UNREACHABLE), None):
-        notes.append(f"Passed over {skipped}.")
-    if count := len(choice.solved.solution.pypi) + len(wishes.local):
-        notes.append(
-            f"This lock has {plural(count, 'package')} for pip. conda and micromamba skip such packages silently:"
-            " install it with envfix."
-        )
-    if sources := [one.name for one in choice.solved.solution.pypi if not one.url.endswith(".whl")]:
-        notes.append(f"These have no wheel for the target, and are built on installing: {join_names(sources, 12)}.")
-    return notes

@@ -1,0 +1,109 @@
+"""envfix for Python programs: one function for each command. docs/api.md is the manual.
+
+    from envfix import api
+
+    result = api.up("torchvision", gpus=2, progress=print)
+    print(result.verdict, [finding.summary for finding in result.findings])
+
+A function takes its command's arguments, with the options as keywords, and returns a value with
+the fields of the command's JSON. An expected failure raises an EnvfixError. No function prints or
+exits, or leaves a variable or a signal handler changed, and all work inside a running event loop.
+
+The names in `__all__` are envfix's only public ones.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from envfix.advice.actions import Action, CondaInstall, Kill, PipInstall, PipUninstall, Relock
+from envfix.advice.finding import Finding, Skipped
+from envfix.api._events import Event
+from envfix.api._results import Result
+from envfix.errors import BadInput, EnvfixError, Unavailable, Unfit
+
+__all__ = [
+    "Action",
+    "AdvisoryList",
+    "BadInput",
+    "BuiltEntry",
+    "BurninResult",
+    "CatalogEntry",
+    "CatalogList",
+    "CheckResult",
+    "CondaInstall",
+    "DetectResult",
+    "DiagnoseResult",
+    "EnvfixError",
+    "Event",
+    "Explanation",
+    "Finding",
+    "InstallResult",
+    "Kill",
+    "LockOptions",
+    "LockResult",
+    "PipInstall",
+    "PipUninstall",
+    "Relock",
+    "Result",
+    "RunResult",
+    "Skipped",
+    "Unavailable",
+    "Unfit",
+    "UpResult",
+    "UpdateResult",
+    "burnin",
+    "catalog_build",
+    "catalog_list",
+    "check",
+    "db_list",
+    "db_show",
+    "db_update",
+    "detect",
+    "diagnose",
+    "install",
+    "lock",
+    "run",
+    "up",
+]
+
+# A command's module is loaded at its first use: all of them together would double a short run.
+_MODULES = {
+    "_burnin": ("BurninResult", "burnin"),
+    "_catalog": ("BuiltEntry", "CatalogEntry", "CatalogList", "catalog_build", "catalog_list"),
+    "_check": ("CheckResult", "check"),
+    "_db": ("AdvisoryList", "Explanation", "UpdateResult", "db_list", "db_show", "db_update"),
+    "_detect": ("DetectResult", "detect"),
+    "_diagnose": ("DiagnoseResult", "diagnose"),
+    "_install": ("InstallResult", "install"),
+    "_lock": ("LockOptions", "LockResult", "lock"),
+    "_run": ("RunResult", "run"),
+    "_up": ("UpResult", "up"),
+}
+
+if TYPE_CHECKING:
+    from envfix.api._burnin import BurninResult, burnin
+    from envfix.api._catalog import (
+        BuiltEntry,
+        CatalogEntry,
+        CatalogList,
+        catalog_build,
+        catalog_list,
+    )
+    from envfix.api._check import CheckResult, check
+    from envfix.api._db import AdvisoryList, Explanation, UpdateResult, db_list, db_show, db_update
+    from envfix.api._detect import DetectResult, detect
+    from envfix.api._diagnose import DiagnoseResult, diagnose
+    from envfix.api._install import InstallResult, install
+    from envfix.api._lock import LockOptions, LockResult, lock
+    from envfix.api._run import RunResult, run
+    from envfix.api._up import UpResult, up
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,89 @@
+"""Checks the arguments that several functions share, and brings them into one form."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from envfix.advice.machines import TargetOptions
+from envfix.errors import BadInput
+from envfix.files import read_input
+from envfix.host.model import Host
+from envfix.host.profile import kinds_of_host, parse_profiles
+
+T = TypeVar("T", bound=str)
+
+PathLike = str | os.PathLike[str]
+# An option that the command line lets you repeat takes one value or several.
+Texts = str | Sequence[str] | None
+Paths = PathLike | Sequence[PathLike] | None
+Hosts = PathLike | Host | Sequence[PathLike | Host] | None
+
+MOST_GPUS = 1024
+
+
+def texts(option: str, value: Texts) -> tuple[str, ...]:
+    values = (value,) if isinstance(value, str | int | float) else tuple(value or ())
+    return tuple(text(option, item) for item in values)
+
+
+def text(option: str, value: object) -> str:
+    if not isinstance(value, str):
+        # As a number, 3.10 would be 3.1.
+        raise BadInput(f"{option} takes text, not {value!r}")
+    return value
+
+
+def optional_text(option: str, value: object) -> str | None:
+    return None if value is None else text(option, value)
+
+
+def paths(value: Paths) -> list[Path]:
+    if isinstance(value, str | os.PathLike):
+        return [Path(value)]
+    return [Path(item) for item in value or ()]
+
+
+def choice(option: str, value: str | None, choices: Iterable[T]) -> T | None:
+    if value is None:
+        return None
+    for known in choices:
+        if value == known:
+            return known
+    raise BadInput(f"{option} is one of {', '.join(choices)}, not {value!r}")
+
+
+def check_number(option: str, value: object, least: float, most: float = float("inf")) -> None:
+    if not isinstance(value, int | float) or not least <= value <= most:
+        limits = f"at least {least}" if most == float("inf") else f"from {least} to {most}"
+        raise BadInput(f"{option} is a number, {limits}, not {value!r}")
+
+
+def check_count(option: str, value: object, least: int, most: int) -> None:
+    if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
+        raise BadInput(f"{option} is a whole number from {least} to {most}, not {value!r}")
+
+
+def check_gpus(gpus: int | None) -> None:
+    if gpus is not None:
+        check_count("gpus", gpus, 0, MOST_GPUS)
+
+
+def target_options(
+    hosts: Hosts, gpu_models: Texts, driver: str | None, glibc: str | None, *, each: bool = False
+) -> TargetOptions:
+    """Without `each`, the profiles of a file that are alike to a lock become one."""
+    parse = parse_profiles if each else kinds_of_host
+    sources = [hosts] if isinstance(hosts, str | os.PathLike | Host) else hosts or ()
+    profiles = []
+    for source in sources:
+        if isinstance(source, Host):
+            profiles.append(source)
+        else:
+            profiles += parse(read_input(Path(source), "host profile"), str(source))
+    return TargetOptions(
+        profiles=tuple(profiles),
+        gpu_models=texts("gpu_model", gpu_models),
+        driver=optional_text("driver", driver),
+        glibc=optional_text("glibc", glibc),
+    )

@@ -1,0 +1,165 @@
+"""burnin"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, get_args
+
+from envfix.advice import database
+from envfix.advice.advisory import Stage, StartMethod
+from envfix.advice.finding import Verdict
+from envfix.api import _arguments as arguments
+from envfix.api._arguments import PathLike, Texts
+from envfix.api._events import Callback, Reporter
+from envfix.api._results import Result, workflow
+from envfix.burnin import health
+from envfix.burnin.cluster.member import burn_in_together
+from envfix.burnin.plan import Options
+from envfix.burnin.report import Report
+from envfix.burnin.session import burn_in
+from envfix.errors import BadInput
+from envfix.host.detect import detect
+from envfix.host.launcher import launch_of
+from envfix.records import NOT_IN_JSON
+from envfix.stack.prefix import active_prefix
+
+_SHARING_STRATEGIES = ("file_descriptor", "file_system")
+
+
+@dataclass(frozen=True)
+class BurninResult(Report, Result):
+    """Under a launcher, one task gets the whole report, and the others only its verdict."""
+
+    prefix: Path | None = None  # None with `node_health`
+    node_fault: bool | None = None  # only with `node_health`
+    verdict_elsewhere: Verdict | None = field(default=None, metadata=NOT_IN_JSON)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.verdict_elsewhere or super().verdict
+
+    def to_json(self) -> dict[str, Any]:
+        document = super().to_json()
+        del document["node_fault" if self.node_fault is None else "prefix"]
+        return document
+
+
+@workflow
+def burnin(
+    prefix: PathLike | None = None,
+    *,
+    gpus: int | None = None,
+    ranks: int = Options.ranks,
+    stages: Texts = None,
+    duration: float = Options.duration,
+    stall_timeout: float = Options.stall_timeout,
+    import_timeout: float = Options.import_timeout,
+    join_timeout: float | None = None,
+    node_health: bool = False,
+    workers: int = Options.workers,
+    batch_size: int = Options.batch_size,
+    sample_shape: str | Sequence[int] = Options.sample_shape,
+    dataset: str | None = None,
+    start_method: str | None = None,
+    sharing_strategy: str | None = None,
+    no_triage: bool = False,
+    log_dir: PathLike | None = None,
+    progress: Callback | None = None,
+    on_report: Callable[[BurninResult], object] | None = None,
+) -> BurninResult:
+    """Proves an environment, by default the active one, by loading data and training under DDP.
+
+    Under srun or torchrun it spans the nodes. A launcher ends all tasks as soon as one fails, so
+    save or print the report in `on_report`: it is called, in the task that has the report, before
+    any other task returns.
+    """
+    options = Options(
+        gpus=gpus,
+        ranks=ranks,
+        stages=_stages(stages),
+        duration=duration,
+        stall_timeout=stall_timeout,
+        import_timeout=import_timeout,
+        join_timeout=join_timeout,
+        workers=workers,
+        batch_size=batch_size,
+        sample_shape=_shape(sample_shape),
+        dataset=dataset,
+        start_method=arguments.choice("start_method", start_method, get_args(StartMethod)),
+        sharing_strategy=arguments.choice(
+            "sharing_strategy", sharing_strategy, _SHARING_STRATEGIES
+        ),
+        triage=not no_triage,
+        log_dir=Path(log_dir) if log_dir else None,
+    )
+    check_options(options)
+    reporter, deliver = Reporter(progress), on_report or (lambda result: None)
+    if node_health:
+        result = _check_node(Path(prefix) if prefix else None, options, reporter)
+        deliver(result)
+        return result
+
+    folder = Path(prefix or active_prefix(os.environ)).resolve()
+    db, host, launch = database.current(), detect(), launch_of(os.environ)
+    if launch is None:
+        result = BurninResult(
+            **vars(burn_in(db, host, folder, options, os.environ, reporter)), prefix=folder
+        )
+        deliver(result)
+        return result
+    with burn_in_together(db, host, launch, folder, options, os.environ, reporter) as outcome:
+        if not isinstance(outcome, Report):
+            empty = Report.without_stages("unknown", ())
+            return BurninResult(**vars(empty), prefix=folder, verdict_elsewhere=outcome)
+        result = BurninResult(**vars(outcome), prefix=folder)
+        deliver(result)
+        return result
+
+
+def _check_node(prefix: Path | None, options: Options, reporter: Reporter) -> BurninResult:
+    deadline = time.monotonic() + health.SECONDS
+    db, host = database.current(), detect()
+    report = health.check_node(
+        db, host, prefix, options, os.environ, reporter, deadline - time.monotonic()
+    )
+    faults = health.node_faults(report.findings)
+    report = replace(report, findings=tuple(dict.fromkeys([*faults, *report.findings])))
+    return BurninResult(**vars(report), node_fault=bool(faults))
+
+
+def check_options(options: Options) -> None:
+    arguments.check_gpus(options.gpus)
+    arguments.check_count("ranks", options.ranks, 1, 256)
+    arguments.check_count("workers", options.workers, 0, 256)
+    arguments.check_count("batch_size", options.batch_size, 1, 1 << 16)
+    arguments.check_number("duration", options.duration, 0)
+    arguments.check_number("stall_timeout", options.stall_timeout, 1)
+    arguments.check_number("import_timeout", options.import_timeout, 1)
+    if options.join_timeout is not None:
+        arguments.check_number("join_timeout", options.join_timeout, 1)
+    if options.dataset is not None and not re.fullmatch(r"[\w.]+:[\w.]+", str(options.dataset)):
+        message = f"--dataset {options.dataset!r} is not of the form module:callable"
+        raise BadInput(message, hint="as in data:make_dataset")
+    # A pass must not seem to cover something that was named and never tried.
+    if options.dataset and not options.asks_for("dataloader"):
+        raise BadInput("--dataset is read in the dataloader stage, which --stages leaves out")
+    if options.duration and not options.asks_for("ddp"):
+        raise BadInput("--duration is spent in the ddp stage, which --stages leaves out")
+
+
+def _stages(stages: Texts) -> tuple[Stage, ...] | None:
+    if stages is None:
+        return None
+    names = ",".join(arguments.texts("stages", stages)).lower().split(",")
+    chosen = (arguments.choice("a stage", name.strip(), get_args(Stage)) for name in names)
+    return tuple(filter(None, chosen))
+
+
+def _shape(shape: str | Sequence[int]) -> tuple[int, ...]:
+    sides = re.split(r"\s*[x, ]\s*", str(shape).lower().strip("()[] ,"))
+    if not all(re.fullmatch("[1-9][0-9]{0,8}", side) for side in sides):
+        raise BadInput(f"--sample-shape {shape!r} is not a shape such as 3x224x224")
+    return tuple(map(int, sides))

@@ -1,0 +1,134 @@
+"""check"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from envfix.advice import database
+from envfix.advice.assess import assess
+from envfix.advice.drift import drift
+from envfix.advice.finding import Finding, Skipped, ranked
+from envfix.advice.fit import build_in
+from envfix.advice.machines import describe, pasted_host, target_hosts
+from envfix.api._arguments import Hosts, PathLike, Texts, check_gpus, target_options
+from envfix.api._results import Result, workflow
+from envfix.errors import BadInput
+from envfix.files import read_input
+from envfix.host.detect import detect
+from envfix.host.model import Limits
+from envfix.host.pasted import PastedHost, parse_host
+from envfix.lock import formats
+from envfix.lock.model import Lock
+from envfix.lock.needs import needs_of
+from envfix.stack.listing import hides_torch, parse_listing
+from envfix.stack.model import Stack
+from envfix.stack.prefix import active_prefix, read_prefix
+
+_HIDDEN_TORCH = (
+    "pip freeze does not show the version of a torch that conda installed;"
+    " use -p PREFIX, or `conda list`"
+)
+_READABLE = (
+    "check reads a lock, conda list, conda env export, pip freeze, pip list, collect_env"
+    " and nvidia-smi"
+)
+
+
+@dataclass(frozen=True)
+class CheckResult(Result):
+    """`stack` and `target` say in words what was judged."""
+
+    stack: str
+    target: str
+    findings: tuple[Finding, ...]
+    skipped: tuple[Skipped, ...]
+
+
+@dataclass(frozen=True)
+class _Text:
+    """What the file that was given says."""
+
+    machine: PastedHost
+    lock: Lock | None = None
+    stack: Stack | None = None
+    hides_torch: bool = False
+
+
+@workflow
+def check(
+    file: PathLike | None = None,
+    *,
+    prefix: PathLike | None = None,
+    gpus: int | None = None,
+    host: Hosts = None,
+    gpu_model: Texts = None,
+    driver: str | None = None,
+    glibc: str | None = None,
+) -> CheckResult:
+    """Judges an environment, a lock or a listing such as `pip freeze`, without running it.
+
+    With neither `file` nor `prefix`, the active environment is judged. With a lock and a prefix,
+    the two are also compared.
+    """
+    check_gpus(gpus)
+    db = database.current()
+    target = target_options(host, gpu_model, driver, glibc, each=True)
+    text = _read(Path(file)) if file else _Text(parse_host(""))
+    if prefix and text.stack and not text.lock:
+        hint = "give one, or a lock with -p"
+        raise BadInput(f"{file} and -p each describe an environment", hint=hint)
+    if not file and not prefix:
+        prefix = active_prefix(os.environ)
+    stack = read_prefix(Path(prefix)) if prefix else text.stack or Stack()
+
+    if target.gpu_models:
+        target = replace(target, glibc=target.glibc or text.machine.glibc)
+    machines = target_hosts(db, target, lambda: pasted_host(db, text.machine, detect))
+    # This machine's limits and variables say nothing of an environment that runs on another.
+    runs_here = bool(prefix) and not target.elsewhere and not text.machine.has_gpu_facts
+    if not runs_here and not target.profiles:
+        machines = tuple(replace(machine, limits=Limits()) for machine in machines)
+    assessment = assess(
+        db,
+        stack,
+        machines,
+        gpus,
+        environ=os.environ if runs_here else None,
+        needs=needs_of(text.lock) if text.lock else None,
+    )
+    differences = drift(text.lock.stack, stack) if text.lock and prefix else []
+    build = build_in(db, stack, machines[0].platform)
+    return CheckResult(
+        stack=", ".join(map(str, [build or "no torch", *stack.named("python")[:1]])),
+        target=f"{describe(machines)}, glibc {machines[0].glibc or 'unknown'}",
+        findings=ranked([*assessment.findings, *differences]),
+        skipped=tuple(_skipped(assessment.skipped, text)),
+    )
+
+
+def _read(path: Path) -> _Text:
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder", hint=f"to check an environment, write -p {path}")
+    content = read_input(path, "listing")
+    if formats.is_lock(content):
+        lock = formats.parse(content, str(path))
+        return _Text(parse_host(""), lock, lock.stack)
+    text = _Text(
+        parse_host(content), stack=parse_listing(content), hides_torch=hides_torch(content)
+    )
+    if text.stack is None and not text.machine.has_gpu_facts:
+        hint = _HIDDEN_TORCH if text.hides_torch else _READABLE
+        raise BadInput(f"{path} describes no environment", hint=hint)
+    return text
+
+
+def _skipped(unjudged: Sequence[Skipped], text: _Text) -> Iterator[Skipped]:
+    for item in unjudged:
+        yield (
+            replace(item, reason=_HIDDEN_TORCH)
+            if item.what == "torch" and text.hides_torch
+            else item
+        )
+    if system := text.machine.other_system:
+        yield Skipped("the operating system", f"the database is for Linux, not {system}")

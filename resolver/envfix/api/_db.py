@@ -1,0 +1,70 @@
+"""db"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from envfix.advice import database
+from envfix.advice.advisory import Advisory
+from envfix.advice.reference import sections
+from envfix.api._results import SCHEMA, workflow
+
+_LISTED = ("id", "cause", "severity", "confidence", "summary")
+
+
+@dataclass(frozen=True)
+class AdvisoryList:
+    """`edition` is the date of the database."""
+
+    edition: str
+    advisories: tuple[Advisory, ...]
+    schema = SCHEMA
+
+    def to_json(self) -> dict[str, Any]:
+        """What the command prints with --json."""
+        rows = [{key: getattr(advisory, key) for key in _LISTED} for advisory in self.advisories]
+        return {"schema": self.schema, "edition": self.edition, "advisories": rows}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """An advisory or a cause in words. `sections` holds lines under their titles."""
+
+    id: str
+    summary: str
+    sections: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class UpdateResult:
+    """`edition` is the one now in use. `installed` is False if that was so before."""
+
+    edition: str
+    installed: bool
+
+
+@workflow
+def db_list() -> AdvisoryList:
+    """Every advisory: the database's, the site's, and what envfix observes by itself."""
+    db = database.current()
+    return AdvisoryList(db.about.edition, tuple(db.advisories.values()))
+
+
+@workflow
+def db_show(id: str) -> Explanation:
+    """Explains the `id` or the `cause` of any finding."""
+    db, causes = database.current(), database.causes()
+    if id in causes and id not in db.advisories:
+        known = [advisory for advisory in db.advisories.values() if advisory.cause == id]
+        lines = [f"{advisory.id}: {advisory.summary}" for advisory in known]
+        return Explanation(id, causes[id], {"Advisories with this cause": lines})
+    advisory = db.advisory(id)
+    return Explanation(id, advisory.summary, sections(advisory))
+
+
+@workflow
+def db_update(url: str) -> UpdateResult:
+    """Installs the database at `url`, a tar archive of a compat/ folder, if it is newer and valid."""
+    from envfix.advice.updates import update  # requests is slow to import
+
+    result = update(url)
+    return UpdateResult(result.edition, result.installed)

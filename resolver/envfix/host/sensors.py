@@ -1,0 +1,108 @@
+"""Measures running processes. The burn-in and `run` watch in different ways, with these sensors."""
+
+import contextlib
+import shutil
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from envfix.host import cgroup, nvml, procfs
+from envfix.host.limits import SHM
+
+NEARLY_FULL = 0.9  # of any limit
+
+
+@dataclass(frozen=True)
+class Process:
+    """Reading a process's memory or environment blocks while it is stuck in a driver. This never does."""
+
+    pid: int
+    state: str  # the kernel's letter: R running, S sleeping, D waiting on a device, T stopped
+    session: int
+    major_faults: int
+
+    @classmethod
+    def read(cls, pid: int) -> "Process | None":
+        """None if it has gone."""
+        fields = procfs.read(Path(f"/proc/{pid}/stat")).rpartition(") ")[2].split()
+        if not fields:
+            return None
+        state, threads = fields[0], int(fields[17])
+        if state in "ZX" and threads <= 1:  # a zombie that still has threads is not gone
+            return None
+        return cls(pid, state, session=int(fields[3]), major_faults=int(fields[9]))
+
+    @property
+    def stopped(self) -> bool:
+        return self.state in "Tt"
+
+    def file(self, name: str) -> str:
+        """One of its files in /proc, or nothing."""
+        return "" if self.state == "D" else procfs.read(Path(f"/proc/{self.pid}/{name}"))
+
+    def variable(self, name: str) -> str | None:
+        for entry in self.file("environ").split("\0"):
+            if entry.startswith(f"{name}="):
+                return entry.removeprefix(f"{name}=")
+        return None
+
+    def memory(self) -> int | None:
+        """Its PSS, in which a page that several processes share counts for each in part."""
+        if self.state == "D":
+            return None
+        try:
+            return int(psutil.Process(self.pid).memory_full_info().pss)
+        except (psutil.Error, OSError):
+            return None
+
+
+class MemoryGauge:
+    """Adds up the memory of a tree of processes, look after look."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, int] = {}
+
+    def read(self, processes: Iterable[Process]) -> int:
+        """One that cannot be read just now, as while it waits for a disk, counts as it did before."""
+        self._last = {
+            process.pid: process.memory() or self._last.get(process.pid, 0) for process in processes
+        }
+        return sum(self._last.values())
+
+
+class OomCounter:
+    """Counts the kills for memory in our control group, from now on."""
+
+    def __init__(self) -> None:
+        self._start = cgroup.oom_kills()
+
+    def kills(self) -> int | None:
+        """None where the kernel keeps no count."""
+        if self._start is None:
+            return None
+        return (cgroup.oom_kills() or self._start) - self._start
+
+
+@dataclass(frozen=True)
+class ShmUsage:
+    used: int
+    total: int
+
+
+def shm_usage() -> ShmUsage | None:
+    with contextlib.suppress(OSError):
+        usage = shutil.disk_usage(SHM)
+        return ShmUsage(usage.used, usage.total)
+    return None
+
+
+def gpu_holders(pids: Collection[int], timeout: float = nvml.DEADLINE) -> list[tuple[int, str]]:
+    """Those of these processes that NVML lists on a GPU, each with the GPU's name."""
+    return [
+        (process.pid, gpu.label)
+        for gpu in nvml.survey(timeout).gpus
+        for process in gpu.processes or ()
+        if process.pid in pids
+    ]

@@ -1,0 +1,78 @@
+"""The build that won, and those that lost. All of it is plain data: printing solves nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from envfix.errors import Unfit
+from envfix.lock.candidates import Candidate
+from envfix.lock.model import Solution
+from envfix.text import join_names
+
+
+class Reason(Enum):
+    """The kinds of reason for which a candidate loses."""
+
+    MISFIT = auto()  # it does not run on the target
+    PTX = auto()  # it would run only through PTX, where a better answer exists
+    INDEX_UNREACHABLE = auto()  # it is on PyTorch's own index, which does not answer
+    ADVISORY = auto()  # it solves only with a known bug
+    CONDA_UNSOLVABLE = auto()
+    PYPI_UNSOLVABLE = auto()
+    NOT_REQUESTED = auto()  # an entry of the catalog that lacks what was asked for
+    OUTRANKED = auto()  # it might do, but the winner is preferred
+
+
+@dataclass(frozen=True)
+class Rejection:
+    candidate: Candidate
+    reason: Reason
+    detail: str
+    advisory: str | None = None  # the one that --allow would override
+    catalog_entry: str | None = None
+
+    def __str__(self) -> str:
+        if self.catalog_entry:
+            return f"{self.candidate} of the catalog ({self.catalog_entry}): {self.detail}"
+        return f"{self.candidate}: {self.detail}"
+
+
+@dataclass(frozen=True)
+class Choice:
+    candidate: Candidate
+    solution: Solution
+    avoided: tuple[str, ...] = ()  # the advisories that shaped it
+    rejections: tuple[Rejection, ...] = ()
+    # Newer versions of torch that have only CPU builds where CUDA is wanted, or the reverse.
+    newer_of_other_kind: tuple[str, ...] = ()
+
+    @property
+    def losers(self) -> tuple[Rejection, ...]:
+        """The released name of `rejections`."""
+        return self.rejections
+
+    def passed_over(self) -> list[str]:
+        """Why each newer or better-liked build was not taken."""
+        lines = list(map(str, self.rejections))
+        if versions := join_names(self.newer_of_other_kind, 20):
+            lines.insert(0, f"torch {versions}: the index has no build of the kind needed")
+        return lines
+
+
+class NoBuild(Unfit):
+    """No build of torch serves the request. `losers` are all the candidates, best first."""
+
+    def __init__(
+        self,
+        message: str,
+        details: Sequence[object],
+        hint: str,
+        losers: Sequence[Rejection] = (),
+    ) -> None:
+        super().__init__(message, details=details, hint=hint)
+        self.losers = tuple(losers)
+        self.shown = tuple(detail for detail in details if isinstance(detail, Rejection))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can leave a worker process, as the other errors can."""
+        return NoBuild, (self.message, self.details, self.hint, self.losers)

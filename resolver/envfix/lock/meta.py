@@ -1,0 +1,103 @@
+"""What a lock says of itself. On disk this is the header, whose keys docs/formats.md lists."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+
+from envfix.text import one_line
+
+FORMAT_VERSION = 1
+
+
+class CpuReason(Enum):
+    """Why a lock is for the CPU."""
+
+    ASKED = "asked"  # with --gpus 0
+    NO_GPU = "no-gpu"  # the target had none
+    PROJECT = "project"  # its file says so, as with `cpuonly`
+
+
+@dataclass(frozen=True)
+class LockMeta:
+    """All fields are empty for a lock that another tool wrote."""
+
+    format_version: int | None = None
+    request: str | None = None  # see Request.as_text
+    target: str = ""  # in words, for people only
+    cpu_reason: CpuReason | None = None  # None in a lock for GPUs
+    stack: str = ""  # in words, for people only
+    needs_glibc: str | None = None
+    needs_driver: str | None = None
+    needs_capabilities: tuple[str, ...] = ()
+    advisories_avoided: tuple[str, ...] = ()
+    advisories_met: tuple[str, ...] = ()
+    catalog: str | None = None  # the name of the entry that it came from
+    verified: str | None = None
+    failed_burn_in: str | None = None
+    local: tuple[str, ...] = ()  # projects, relative to the lock's folder; they have no hash
+    notes: tuple[str, ...] = ()
+    packages: int | None = None
+    download_bytes: int | None = None
+
+    def to_header(self) -> dict[str, str]:
+        values = {
+            "envfix-lock": self.format_version,
+            "request": self.request,
+            "target": self.target,
+            "cpu-reason": self.cpu_reason and self.cpu_reason.value,
+            "stack": self.stack,
+            "needs-glibc": self.needs_glibc,
+            "needs-driver": self.needs_driver,
+            "needs-compute-capability": " ".join(self.needs_capabilities),
+            "advisories-avoided": " ".join(self.advisories_avoided),
+            "advisories-met": " ".join(self.advisories_met),
+            "catalog": self.catalog,
+            "verified": self.verified,
+            "failed-burn-in": self.failed_burn_in,
+            **{f"local-{number}": text for number, text in enumerate(self.local, 1)},
+            **{f"note-{number}": note for number, note in enumerate(self.notes, 1)},
+            "packages": self.packages,
+            "download-bytes": self.download_bytes,
+        }
+        return {
+            key: one_line(str(value)) for key, value in values.items() if value not in (None, "")
+        }
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, str]) -> "LockMeta":
+        return cls(
+            format_version=_number(header.get("envfix-lock")),
+            request=header.get("request"),
+            target=header.get("target", ""),
+            cpu_reason=_cpu_reason(header),
+            stack=header.get("stack", ""),
+            needs_glibc=header.get("needs-glibc"),
+            needs_driver=header.get("needs-driver"),
+            needs_capabilities=tuple(header.get("needs-compute-capability", "").split()),
+            advisories_avoided=tuple(header.get("advisories-avoided", "").split()),
+            advisories_met=tuple(header.get("advisories-met", "").split()),
+            catalog=header.get("catalog"),
+            verified=header.get("verified"),
+            failed_burn_in=header.get("failed-burn-in"),
+            local=tuple(text for key, text in header.items() if key.startswith("local-")),
+            notes=tuple(text for key, text in header.items() if key.startswith("note-")),
+            packages=_number(header.get("packages")),
+            download_bytes=_number(header.get("download-bytes")),
+        )
+
+
+def _number(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch("[0-9]{1,18}", text) else None
+
+
+def _cpu_reason(header: Mapping[str, str]) -> CpuReason | None:
+    if not header or "needs-driver" in header:
+        return None
+    for reason in CpuReason:
+        if header.get("cpu-reason") == reason.value:
+            return reason
+    # Format 1 allows a lock without the key. These words were then the only record of the reason.
+    if header.get("target", "").startswith("CPU, as the project asks"):
+        return CpuReason.PROJECT
+    return CpuReason.ASKED if '"gpus": 0' in header.get("request", "") else CpuReason.NO_GPU

@@ -1,0 +1,132 @@
+"""Works out why candidates lost. Some of that takes further solves, so it is done on request."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from envfix.errors import Unfit
+from envfix.lock.backends.conda import Index, Unsolvable
+from envfix.lock.candidates import Candidate
+from envfix.lock.choice import NoBuild, Reason, Rejection
+from envfix.lock.solve.avoid import solve_avoiding
+from envfix.lock.solve.constraints import (
+    Constraints,
+    library_constraints,
+    torch_spec,
+    virtual_packages,
+)
+from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.reconcile import Reconciler
+from envfix.lock.solve.requirements import Requirements
+from envfix.lock.target import Target
+from envfix.stack.accelerator import CPU
+from envfix.versions import Version, version
+
+_REASONS_SHOWN = 3
+
+
+def explained(context: SolveContext, requirements: Requirements, rejection: Rejection) -> Rejection:
+    """The solver reports every dead end it met. This finds the one that matters."""
+    candidate = rejection.candidate
+    if rejection.reason not in (Reason.CONDA_UNSOLVABLE, Reason.PYPI_UNSOLVABLE):
+        return rejection
+    if candidate.needs_ptx:
+        return replace(
+            rejection, detail="it has no kernels for the GPU, and does not solve with PTX"
+        )
+    if rejection.reason is Reason.PYPI_UNSOLVABLE or candidate.is_wheel:
+        return rejection
+    detail = _first_demand_that_fails(context, requirements, candidate)
+    return replace(rejection, detail=detail or f"does not solve: {rejection.detail}")
+
+
+def _first_demand_that_fails(
+    context: SolveContext, requirements: Requirements, candidate: Candidate
+) -> str | None:
+    """Solves torch alone, then with each library's limits, then with each requirement."""
+    virtual = virtual_packages(candidate.target, candidate.build.accelerator)
+    torch = [torch_spec(candidate.packages)]
+    if problem := _problem(context.index, torch, (), virtual):
+        return f"does not solve: {problem}"
+    libraries = library_constraints(context.db, candidate, candidate.target.capabilities)
+    for title, constraints in libraries.items():
+        if _problem(context.index, torch, constraints, virtual):
+            return f"no {title} that it accepts has kernels for every GPU"
+    for package in requirements.packages:
+        if package.conda or package.name.startswith("torch"):
+            alone = Reconciler(context, replace(requirements, packages=(package,), local=()))
+            try:
+                solve_avoiding(alone, candidate, Constraints(), allowed=context.db.advisories)
+            except Unsolvable:
+                return f"no matching build of {package.text} solves beside it"
+    return None
+
+
+def _problem(
+    index: Index, specs: Sequence[str], constraints: Sequence[str], virtual: Mapping[str, str]
+) -> str | None:
+    try:
+        index.solve(specs, constraints, virtual)
+    except Unsolvable as error:
+        return str(error)
+    return None
+
+
+def refuse_clashing_specs(reconciler: Reconciler, target: Target) -> None:
+    """If the user's conda packages fail even without torch, names the fewest of them that do."""
+    index = reconciler.context.index
+    any_machine = virtual_packages(target, CPU) | {"__cuda": "999", "__glibc": "2.999"}
+    clashing = reconciler.conda_specs(with_companions=False)
+    problem = _problem(index, clashing, (), any_machine) if clashing else None
+    if problem is None:
+        return
+    for spec in list(clashing):
+        rest = [other for other in clashing if other != spec]
+        if rest and (remaining := _problem(index, rest, (), any_machine)):
+            clashing, problem = rest, remaining
+    if len(clashing) == 1:
+        raise Unfit(f"{clashing[0]} does not solve, whichever torch is used", details=[problem])
+    message = f"{' and '.join(clashing)} do not solve together, whichever torch is used"
+    raise Unfit(message, hint="loosen one")
+
+
+def no_build(target: Target, rejections: Sequence[Rejection]) -> NoBuild:
+    """The error for a search in which every candidate lost, showing those that came closest."""
+    where = target.name if target.capabilities else "the target"
+    fitting = [rejection for rejection in rejections if rejection.reason is not Reason.MISFIT]
+    if forced := next((rejection for rejection in fitting if rejection.advisory), None):
+        message = "every stack that meets the request has a known bug"
+        hint = f"loosen the pin that forces it, or accept the risk with --allow {forced.advisory}"
+        return NoBuild(message, [forced], hint, rejections)
+    if fitting:
+        message = f"no PyTorch build that runs on {where} solves with this request"
+        hint = "loosen a pin; --explain lists every build tried"
+    else:
+        message = f"no PyTorch build runs on {where}"
+        hint = "loosen any torch pin, ask for a driver update, or lock for other nodes with --host"
+    tried = [rejection for rejection in fitting if rejection.reason is not Reason.INDEX_UNREACHABLE]
+    return NoBuild(message, (tried or rejections)[:_REASONS_SHOWN], hint, rejections)
+
+
+def outranked(winner: Candidate, rest: Sequence[Candidate]) -> list[Rejection]:
+    """CUDA builds that are newer than the winner, yet were ranked below it."""
+    if not winner.build.toolkit:
+        return []
+    return [
+        Rejection(other, Reason.OUTRANKED, _why_below(winner, other))
+        for other in rest
+        if other.build.toolkit and other.is_wheel == winner.is_wheel and _age(other) > _age(winner)
+    ]
+
+
+def _age(candidate: Candidate) -> tuple[Version, Version]:
+    return version(candidate.build.version), version(candidate.build.toolkit or "0")
+
+
+def _why_below(winner: Candidate, other: Candidate) -> str:
+    if other.findings:
+        return (other.objection or other.findings[0]).evidence[0]
+    if len(other.target.capabilities) < len(winner.target.capabilities):
+        return "covers fewer current GPUs"
+    if winner.is_near:
+        return f"{winner} is in the catalog"
+    return f"{winner} suits the driver or the project's pins better"
