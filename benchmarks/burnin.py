@@ -1,4 +1,4 @@
-"""The burn-in against a bare torchrun script, and its false alarms. Usage: burnin.py PREFIX [RUNS]"""
+"""The burn-in against a bare torchrun script, and its false alarms. Usage: PREFIX [RUNS]"""
 
 import json
 import os
@@ -16,9 +16,7 @@ torchrun = [
     "2",
     Path(__file__).with_name("bare_ddp.py"),
 ]
-compare(
-    "`burnin` / two-rank `torchrun` script", lambda: seconds(burnin), lambda: seconds(torchrun), 4
-)
+compare("`burnin` / two-rank `torchrun` script", lambda: seconds(burnin), lambda: seconds(torchrun))
 
 runs = int(sys.argv[2]) if len(sys.argv) > 2 else 0
 for run in range(1, runs + 1):

@@ -9,8 +9,14 @@ from measure import ENVFIX, compare, seconds
 
 from envfix.advice import database
 
-FAILURE = 'Traceback (most recent call last):\n  File "fit.py", line 7, in main\nRuntimeError: received 0 items of ancdata\n'
-STEP = "[rank{0}]: 2026-01-02 03:04:05 INFO epoch 3 step {1} loss 0.{1} lr 3e-4 tokens/s 81234 memory 61.2 GiB"
+FAILURE = (
+    'Traceback (most recent call last):\n  File "fit.py", line 7, in main\n'
+    "RuntimeError: received 0 items of ancdata\n"
+)
+STEP = (
+    "[rank{0}]: 2026-01-02 03:04:05 INFO epoch 3 step {1} loss 0.{1}"
+    " lr 3e-4 tokens/s 81234 memory 61.2 GiB"
+)
 LOGS = {
     "training lines": lambda number: STEP.format(number % 8, number) + "\n",
     "one enormous line": lambda number: STEP.format(number % 8, number) + " ",
@@ -43,4 +49,4 @@ with tempfile.TemporaryDirectory() as folder:
             file.write(FAILURE.encode())
         ours, grep = [ENVFIX, "diagnose", log], ["grep", "-cF", "-f", signatures, log]
         title = f"`diagnose` / `grep -cF -f`, 1 GB of {title} ({peak_mebibytes(ours)} MiB)"
-        compare(title, lambda: seconds(ours, [1]), lambda: seconds(grep), 5, rounds=1)  # noqa: B023
+        compare(title, lambda: seconds(ours, [1]), lambda: seconds(grep), rounds=1)  # noqa: B023

@@ -1,4 +1,4 @@
-"""envfix against its peers, and against itself at scale. Usage: peers.py [lock|install|start|scale ...]
+"""envfix against its peers, and against itself at scale. Usage: [lock|install|start|scale ...]
 
 Installs the peers in .cache/peers. Needs conda-forge, PyPI, `unshare` and about 10 GB of disk.
 """
@@ -52,9 +52,9 @@ def locks(tools, work):
         )
         pixi = afresh([tools["pixi"], "lock"], "pixi.lock")
         if flags:
-            compare(f"{title} / `pixi lock`", ours, pixi, 1.0, rounds=25, warm=True)
+            compare(f"{title} / `pixi lock`", ours, pixi, rounds=25, warm=True)
             continue
-        compare("`lock` from the catalog / `pixi lock`", ours, pixi, 0.25, rounds=25, warm=True)
+        compare("`lock` from the catalog / `pixi lock`", ours, pixi, rounds=25, warm=True)
         command = [
             tools["conda-lock"],
             "lock",
@@ -64,7 +64,7 @@ def locks(tools, work):
             "environment.yml",
         ]
         peer = afresh(command, "conda-lock.yml")
-        compare("`lock` from the catalog / `conda-lock lock`", ours, peer, 0.1, rounds=7, warm=True)
+        compare("`lock` from the catalog / `conda-lock lock`", ours, peer, rounds=7, warm=True)
 
 
 def _describe_to_peers(stack, glibc, work):
@@ -111,7 +111,7 @@ def installs(tools, work):
     create = cold(
         theirs, [tools["micromamba"], "create", "--yes", "--file", lock], "MAMBA_ROOT_PREFIX"
     )
-    compare("`install`, cache cold / `micromamba create`", install, create, 0.8, rounds=5)
+    compare("`install`, cache cold / `micromamba create`", install, create, rounds=5)
     os.sync()
     for title, flags in (("as installed", ["-B"]), ("once Python has cached what it can", [])):
         imports = (
@@ -121,7 +121,6 @@ def installs(tools, work):
         compare(
             f"`import torch` in ours / in micromamba's, {title}",
             *imports,
-            1.0,
             rounds=21,
             warm=True,
         )
@@ -135,7 +134,7 @@ def starts(tools, work):
         ("`check` of a prefix", ["check", "-p", _environment(work)]),
     ):
         ours = timer([*OFFLINE, ENVFIX, *arguments])
-        compare(f"{title} / `env-doctor check`", ours, doctor, 0.6, rounds=25, warm=True)
+        compare(f"{title} / `env-doctor check`", ours, doctor, rounds=25, warm=True)
 
 
 def _environment(work):
@@ -152,7 +151,7 @@ def scale(tools, work):
     many, one = (
         timer([ENVFIX, "lock", "--host", work / name]) for name in ("many.json", "one.json")
     )
-    compare("`lock` for 1,000 profiles / for one", many, one, 2, rounds=25, warm=True)
+    compare("`lock` for 1,000 profiles / for one", many, one, rounds=25, warm=True)
     (work / "advisories").mkdir()
     for path, copy in itertools.product(
         (REPOSITORY / "compat/advisories").glob("*.toml"), range(9)
@@ -168,7 +167,6 @@ def scale(tools, work):
         "`check` with ten times the advisories / as it is",
         tenfold,
         timer(check),
-        2,
         rounds=25,
         warm=True,
     )

@@ -1,7 +1,8 @@
 """How much `envfix run` slows a two-rank CPU training job. Usage: run.py PREFIX [PAIRS]
 
-Whole runs of one job differ by more than the 2% in question. So one job trains throughout while envfix is stopped and
-continued in turn, and neighbouring windows are compared. envfix catches up on waking, which counts against it.
+Whole runs of one job differ by more than the 2% in question. So one job trains throughout while
+envfix is stopped and continued in turn, and neighbouring windows are compared.
+envfix catches up on waking, which counts against it.
 """
 
 import itertools
@@ -56,7 +57,6 @@ print_row(
     "100 training steps under `run` / alone",
     100 * statistics.mean(watched),
     100 * statistics.mean(alone),
-    1.02,
 )
 error = (
     statistics.stdev(ours - peer for ours, peer in zip(watched, alone, strict=True)) / pairs**0.5

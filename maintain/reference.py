@@ -1,4 +1,4 @@
-"""Prints the reference page of the advisories."""
+"""Prints the reference page of the causes and the advisories."""
 
 import json
 import re
@@ -7,31 +7,39 @@ from pathlib import Path
 from envfix.advice import database
 from envfix.advice.reference import sections
 
+RESULTS = Path(__file__).with_name("reproducers") / "results.json"
+
 
 def prose(text):
     """Markdown would take the asterisks and angle brackets of plain text for markup."""
     parts = text.split("`")
-    return "`".join(
-        part if at % 2 else re.sub(r"([*<]|__)", r"\\\1", part) for at, part in enumerate(parts)
-    )
+    parts[::2] = [re.sub(r"([*<]|__)", r"\\\1", part) for part in parts[::2]]
+    return "`".join(parts)
 
 
-results = json.loads(Path(__file__).with_name("reproducers").joinpath("results.json").read_text())
-print(
-    "# Advisories\n\nGenerated from `compat/advisories/` by `make reference`. `envfix db show ID` prints one."
-)
-for advisory in database.bundled().advisories.values():
-    print(f"\n## {advisory.id}\n\n{prose(advisory.summary)}\n")
-    for title, lines in sections(advisory).items():
-        form = {
-            "Applies when": "`` {} ``".format,
-            "Log text": "`` {} ``".format,
-            "Sources": "<{}>".format,
-        }.get(title, prose)
-        print(
-            f"- **{title}:** {(' ' if title == 'Will not help' else ', ').join(map(form, lines))}"
-        )
-    if result := results.get(advisory.id):
-        print(
-            f"- **Reproduced** on {result['date']} with {result['bad']['ran']}, and not with {result['good']['ran']}."
-        )
+def section(title, lines):
+    if title in ("Applies when", "Log text"):
+        return ", ".join(f"`` {line} ``" for line in lines)
+    if title == "Sources":
+        return ", ".join(f"<{line}>" for line in lines)
+    return " ".join(map(prose, lines))
+
+
+def main():
+    results = json.loads(RESULTS.read_text())
+    print("# Advisories\n")
+    print("Generated from `compat/` by `make reference`. `envfix db show ID` prints one.\n")
+    print("## Causes\n\n| Cause | Meaning |\n|---|---|")
+    for cause, meaning in database.causes().items():
+        print(f"| `{cause}` | {meaning} |")
+    for advisory in database.bundled().advisories.values():
+        print(f"\n## {advisory.id}\n\n{prose(advisory.summary)}\n")
+        for title, lines in sections(advisory).items():
+            print(f"- **{title}:** {section(title, lines)}")
+        if result := results.get(advisory.id):
+            bad, good = result["bad"]["ran"], result["good"]["ran"]
+            print(f"- **Reproduced** on {result['date']} with {bad}, and not with {good}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,9 +1,14 @@
 """Imports point one way."""
 
 import ast
+import importlib.metadata
+import re
+import sys
 
 import pytest
 
+from envfix import _moved, toml
+from envfix.stack.model import normalised
 from support.cli import REPOSITORY
 
 PACKAGE = REPOSITORY / "resolver/envfix"
@@ -16,7 +21,19 @@ BELOW = {
     "install": {"lock", "advice", "host", "stack"},
     "job": {"burnin", "advice", "host", "stack"},
     "curate": {"install", "burnin", "lock", "advice", "host", "stack"},
-    "cli": {"curate", "job", "install", "burnin", "lock", "advice", "host", "stack"},
+    "api": {"curate", "job", "install", "burnin", "lock", "advice", "host", "stack"},
+    "cli": {"api", "job", "burnin", "lock", "host", "stack"},
+}
+
+# All that the command line may take from below the API: defaults, and what it needs to print.
+CLI_MAY_USE = {
+    "burnin.cluster.gather",
+    "burnin.plan",
+    "host.launcher",
+    "host.model",
+    "job.process",
+    "lock.naming",
+    "stack.activation",
 }
 
 
@@ -59,3 +76,54 @@ def test_only_the_workload_imports_torch_and_it_imports_nothing_of_ours():
     workload = set((PACKAGE / "burnin/workload").glob("*.py"))
     assert "envfix" not in {parts[0] for parts in imports(workload)}
     assert "torch" not in {parts[0] for parts in imports(set(PACKAGE.rglob("*.py")) - workload)}
+
+
+def test_the_command_line_decides_nothing():
+    used = [parts for parts in imports((PACKAGE / "cli").glob("*.py")) if parts[0] == "envfix"]
+    assert {".".join(parts[1:-1]) for parts in used if parts[1] in BELOW["api"]} == CLI_MAY_USE
+    assert not [parts for parts in used if parts[1] == "api" and parts[2:3] and parts[2][0] == "_"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "may_use"),
+    [("formats", set()), ("backends", set()), ("catalog", {"backends"}), (".", {"formats"})],
+)
+def test_the_parts_of_lock_point_one_way(folder, may_use):
+    used = imports((PACKAGE / "lock" / folder).glob("*.py"))
+    parts = {names[2] for names in used if names[:2] == ["envfix", "lock"]}
+    assert parts & {"formats", "backends", "catalog", "solve"} <= {folder, *may_use}
+
+
+def test_no_code_of_ours_goes_through_the_table_of_moves():
+    paths = [
+        path
+        for folder in ("resolver", "benchmarks", "maintain")
+        for path in (REPOSITORY / folder).rglob("*.py")
+    ]
+    for parts in imports(paths):
+        if parts[0] == "envfix":
+            module = ".".join(parts[1:-1])
+            assert not {module, f"{module}:{parts[-1]}", ".".join(parts[1:])} & _moved.MOVES.keys()
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = toml.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
+    paths = [path for path in PACKAGE.rglob("*.py") if "workload" not in path.parts]
+    modules = (
+        {parts[0] for parts in imports(paths)} - sys.stdlib_module_names - {"envfix", "tomllib"}
+    )
+    providers = importlib.metadata.packages_distributions()
+    assert {
+        name
+        for name in modules
+        if declared.isdisjoint(map(normalised, providers.get(name, [name])))
+    } == set()
+
+
+def test_findings_are_made_from_the_database_alone():
+    """So that `db show` explains every id."""
+    makers = [
+        path.name for path in PACKAGE.rglob("*.py") if re.search(r"\bFinding\(", path.read_text())
+    ]
+    assert makers == ["advisory.py"]

@@ -1,20 +1,27 @@
-"""Files in each format that has been released. Add to them; never change them."""
+"""What has been released: formats, names and options. Add to these files; never change them."""
 
+import importlib
+import inspect
+import io
+import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
+import typer
 
+from envfix import api
 from envfix.advice import database
-from envfix.cli import main
+from envfix.cli.app import app_for
 from envfix.host.profile import parse_profiles
-from envfix.install import bytecode, link
-from envfix.lock import index
 from envfix.lock.catalog import store
 from envfix.lock.formats import read_lock
+from envfix.lock.meta import CpuReason, LockMeta
 from support.cli import envfix
 
 RELEASED = Path(__file__).with_name("released")
+NAMES = [line for line in (RELEASED / "names-1.txt").read_text().splitlines() if line[0] != "#"]
 
 
 @pytest.mark.parametrize("name", ["explicit-1.txt", "conda-lock-1.yml"])
@@ -59,8 +66,77 @@ def test_the_commands_take_them(name):
     assert "# catalog: " in envfix("lock", "--host", RELEASED / "profile-1.json").out
 
 
-def test_functions_stay_where_they_were_released():
-    assert (index.spec_name("NumPy<2"), index.allows("<2", "1.26")) == ("numpy", True)
-    assert link.compile_bytecode is bytecode.compile_bytecode
-    assert all(folder.is_dir() for folder in database.site_folders())
-    assert "lock" in [command.callback.__name__ for command in main.app.registered_commands]
+@pytest.mark.parametrize("name", ["explicit-1.txt", "conda-lock-1.yml"])
+def test_a_header_is_read_whole(name):
+    lock = read_lock(RELEASED / name)
+    assert (lock.meta.to_header(), lock.meta.cpu_reason) == (lock.header, None)
+
+
+@pytest.mark.parametrize(
+    ("target", "request_text", "reason"),
+    [
+        ("CPU, as the project asks; glibc 2.36", "{}", CpuReason.PROJECT),
+        ("CPU; glibc 2.36", '{"gpus": 0}', CpuReason.ASKED),
+        ("CPU; glibc 2.36", "{}", CpuReason.NO_GPU),
+    ],
+)
+def test_a_cpu_lock_without_its_reason(target, request_text, reason):
+    header = {"envfix-lock": "1", "target": target, "request": request_text}
+    assert LockMeta.from_header(header).cpu_reason is reason
+
+
+def test_a_stored_database_that_has_only_the_first_releases_files(tmp_path, monkeypatch):
+    added_since = ("observations.toml", "causes.toml")
+    paths = [path for path in database.BUNDLED.rglob("*.toml") if path.name not in added_since]
+    files = {str(path.relative_to(database.BUNDLED)): path.read_text() for path in paths}
+    files["database.toml"] = 'format = 1\nedition = "2099-01-01"'
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    database.update_path().parent.mkdir()
+    database.update_path().write_text(json.dumps({"files": files}))
+    assert api.db_list().edition == "2099-01-01"
+    assert api.db_show("lock-drift").summary == "The environment differs from its lock."
+
+
+@pytest.mark.parametrize("line", NAMES)
+def test_a_name_imports_and_takes_its_arguments(line):
+    module, name, listed = re.fullmatch(r"([\w.]+)(?::(\w+)(?:\((.*)\))?)?", line).groups()
+    found = importlib.import_module(module)
+    if name:
+        found = getattr(found, name)
+    if listed is None:
+        return
+    signature, parameters = inspect.signature(found), re.findall(r"\w+=?|\*", listed)
+    names = [parameter.rstrip("=") for parameter in parameters]
+    positional = names[: names.index("*")] if "*" in names else names
+    assert list(signature.parameters)[: len(positional)] == positional
+    signature.bind(**{name: None for name in names if name != "*"})
+    signature.bind(**{name: None for name in parameters if name.isidentifier()})
+
+
+def test_moved_names_still_do_their_work(db):
+    from envfix.advice.builds import TorchBuild
+    from envfix.advice.logs.diagnosis import diagnose
+    from envfix.advice.logs.excerpts import excerpts
+    from envfix.cli.main import app
+    from envfix.lock.index import spec_name
+    from envfix.text import listing
+
+    assert (spec_name("NumPy<2"), listing("abc", 2)) == ("numpy", "a, b and 1 more")
+    assert [TorchBuild("2.1", cuda).cuda for cuda in ("cpu", "11.8", None)] == ["cpu", "11.8", None]
+    log = excerpts(db, io.BytesIO(b"RuntimeError: CUDA out of memory."))
+    assert diagnose(db, [("log", log)]).findings[0].cause == "gpu-oom"
+    assert "lock" in [command.callback.__name__ for command in app.registered_commands]
+
+
+def test_a_name_that_never_was_is_still_missing():
+    with pytest.raises(ImportError):
+        from envfix.lock.index import nothing  # noqa: F401
+
+
+@pytest.mark.parametrize("line", (RELEASED / "options-1.txt").read_text().splitlines())
+def test_a_command_has_its_options(line):
+    path, _, options = line.partition(":")
+    command = typer.main.get_command(app_for([]))
+    for name in path.split()[1:]:
+        command = command.commands[name]
+    assert set(options.split()) <= {name for option in command.params for name in option.opts}

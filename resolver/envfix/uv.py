@@ -13,7 +13,8 @@ from envfix.sites import Indexes
 
 _UNREACHABLE = re.compile(
     r"Failed to fetch|Request failed after|error sending request|Git operation failed"
-    r"|could not be queried|network (was|connectivity is) disabled|No space left|Disk quota"
+    r"|could not be queried|(Missing|Unsupported) `Content-Type`"
+    r"|network (was|connectivity is) disabled|No space left|Disk quota"
 )
 
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class PipInstall:
+    """`pip install` of these requirements, in the environment that was judged."""
+
     specs: tuple[str, ...]
     reinstall: bool = False
     with_dependencies: bool = True
@@ -26,6 +28,8 @@ class PipInstall:
 
 @dataclass(frozen=True)
 class PipUninstall:
+    """`pip uninstall` of these packages."""
+
     specs: tuple[str, ...]
 
     def arguments(self) -> list[str]:
@@ -34,6 +38,8 @@ class PipUninstall:
 
 @dataclass(frozen=True)
 class CondaInstall:
+    """`conda install` of these specs."""
+
     specs: tuple[str, ...]
     reinstall: bool = False
     channel: str | None = None
@@ -66,6 +72,8 @@ class Relock:
 
 @dataclass(frozen=True)
 class Kill:
+    """End these processes."""
+
     pids: tuple[int, ...]
 
     def arguments(self) -> list[str]:

@@ -14,10 +14,12 @@ Stage = Literal["import", "compute", "dataloader", "gpu-to-gpu", "collectives", 
 StartMethod = Literal["fork", "spawn", "forkserver"]
 Outcome = Literal["stall", "exception", "signal", "wrong-result"]
 
-# A database is data. Variables that name a library, a plugin or a file to write would let it run code.
+# A database is data. Variables that name a library, a plugin or a file to write would let it run
+# code.
 SAFE_VARIABLES = re.compile(
-    r"NCCL_(\w+_(DISABLE|ENABLE|LEVEL)|ALGO|PROTO|LL_THRESHOLD|IB_PCI_RELAXED_ORDERING|SOCKET_IFNAME)|GLOO_SOCKET_IFNAME"
-    r"|TORCH_NCCL_USE_COMM_NONBLOCKING|USE_LIBUV|KMP_AFFINITY|MKL_THREADING_LAYER|OMP_NUM_THREADS|TMPDIR"
+    r"NCCL_(\w+_(DISABLE|ENABLE|LEVEL)|ALGO|PROTO|LL_THRESHOLD|IB_PCI_RELAXED_ORDERING)"
+    r"|(NCCL|GLOO)_SOCKET_IFNAME|TORCH_NCCL_USE_COMM_NONBLOCKING"
+    r"|USE_LIBUV|KMP_AFFINITY|MKL_THREADING_LAYER|OMP_NUM_THREADS|TMPDIR"
 )
 
 
@@ -52,7 +54,7 @@ class Condition:
 
 @dataclass(frozen=True)
 class Signature:
-    """Literal text of a log line. `also` and `unless` are further literals that must, and must not, be near it."""
+    """Literal text of a log line. All of `also` must be near it, and none of `unless`."""
 
     text: str
     also: tuple[str, ...] = ()

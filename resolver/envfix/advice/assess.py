@@ -19,6 +19,7 @@ from envfix.stack.model import Package, Stack
 from envfix.text import join_names
 from envfix.versions import major_minor
 
+_COMPANIONS = "torchvision-mismatch"
 _NEWEST_PYTHON = 20
 _NODES_SPELLED_OUT = 8
 
@@ -88,10 +89,17 @@ def assess(
             Skipped("torch", "the environment has no torch, or its version is not shown")
         )
     else:
-        if unfit:  # one other torch must mend them all
+        inconsistent = list(inconsistencies(db, stack, stack_build))
+        if unfit:
+            # One other torch must suit all hosts. It brings its own companions, and a command
+            # that mended those for the present torch would undo it.
             actions = remedies.other_torch(db, stack, stack_build, hosts, gpus)
             unfit = [finding.mended_by(*actions) for finding in unfit]
-        findings += [*unfit, *inconsistencies(db, stack, stack_build)]
+            inconsistent = [
+                finding.mended_by(*actions) if actions and finding.id == _COMPANIONS else finding
+                for finding in inconsistent
+            ]
+        findings += [*unfit, *inconsistent]
     return Assessment(
         findings=ranked([*findings, *unmet.findings()]),
         skipped=tuple(dict.fromkeys(skipped)),

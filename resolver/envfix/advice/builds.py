@@ -1,4 +1,4 @@
-"""What is inside builds of torch and its libraries: compat/builds-*.toml, releases.toml and libraries.toml."""
+"""What is inside builds of torch and its libraries, as the tables of compat/ give it."""
 
 from dataclasses import dataclass
 

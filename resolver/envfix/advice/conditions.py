@@ -77,7 +77,8 @@ def match_of(db: Database, advisory: Advisory, situation: Situation) -> Match | 
 def ruled_out(db: Database, advisory: Advisory, situation: Situation) -> bool:
     """Whether a known version or fact contradicts each condition of a version bug.
 
-    Other kinds are never ruled out: their conditions are thresholds for a warning, and the fault can strike beyond.
+    Other kinds are never ruled out: their conditions are thresholds for a warning, and the fault
+    can strike beyond.
     """
     if advisory.kind != "version-bug" or not advisory.when:
         return False
@@ -85,7 +86,7 @@ def ruled_out(db: Database, advisory: Advisory, situation: Situation) -> bool:
 
 
 def _parts(db: Database, condition: Condition, situation: Situation) -> Iterator[list[str] | None]:
-    """For each part of the condition, the evidence that it holds: empty if it does not, None if that is unknown."""
+    """The evidence for each part of the condition: empty if it is false, None if unknown."""
     for name, wanted in condition.packages.items():
         yield _package_evidence(db.packages_of(situation.stack, name), wanted)
     for name, pattern in condition.host.items():

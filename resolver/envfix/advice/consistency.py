@@ -56,7 +56,10 @@ def _mismatch(
     is_rebuilt = companion.origin == torch.origin == "conda-forge"
     accelerator = accelerator_of(companion)
     if companion.version not in wanted and not is_rebuilt:
-        evidence = f"{companion} is not the release that goes with torch {build.version}, which is {wanted}"
+        evidence = (
+            f"{companion} is not the release that goes with torch {build.version},"
+            f" which is {wanted}"
+        )
     elif _clash(accelerator, build.accelerator):
         built_for = "the CPU" if accelerator == CPU else accelerator
         evidence = f"{companion} is built for {built_for}, beside {build}"

@@ -81,7 +81,8 @@ def driver_findings(db: Database, host: Host) -> list[Finding]:
         arch = db.gpus.architecture(capability)
         if arch and arch.last_driver and version(host.driver)[:1] > version(arch.last_driver):
             evidence = [
-                f"{gpus} is a {arch.name} GPU, whose last driver is {arch.last_driver}, not {host.driver}"
+                f"{gpus} is a {arch.name} GPU, whose last driver is {arch.last_driver},"
+                f" not {host.driver}"
             ]
             return [db.advisories["torch-build-lacks-gpu-arch"].finding(evidence)]
     evidence = []
@@ -90,7 +91,8 @@ def driver_findings(db: Database, host: Host) -> list[Finding]:
         if arch and version(native) < version(arch.first_toolkit):
             branch = version(db.drivers.paired[arch.first_toolkit])[0]
             evidence.append(
-                f"{gpus} has compute capability {capability}, which came with CUDA {arch.first_toolkit} and driver"
+                f"{gpus} has compute capability {capability},"
+                f" which came with CUDA {arch.first_toolkit} and driver"
                 f" {branch}; driver {host.driver} ends at CUDA {native}"
             )
     return [db.advisories["driver-too-old-for-cuda"].finding(evidence)] if evidence else []

@@ -50,7 +50,7 @@ class TargetOptions:
 def target_hosts(
     db: Database, options: TargetOptions, this_machine: Callable[[], Host]
 ) -> tuple[Host, ...]:
-    """`this_machine` is called only if it is the target: a broken driver here must not block work for other nodes."""
+    """`this_machine` is called only if it is the target, so a hung driver blocks no other work."""
     if not options.elsewhere:
         host = this_machine()
         if options.driver:
@@ -66,7 +66,7 @@ def target_hosts(
 
 
 def pasted_host(db: Database, pasted: PastedHost, this_machine: Callable[[], Host]) -> Host:
-    """This machine, overridden by the text. A driver and its GPUs come from one or the other, never mixed."""
+    """This machine, overridden by the text. A driver and its GPUs come from just one of them."""
     if pasted.has_gpu_facts:
         gpus = tuple(
             Gpu(name, _capability(db, name), index=index)
@@ -108,7 +108,10 @@ def described_gpu(db: Database, name: str) -> Gpu:
         raise BadInput(
             f"the GPU model {name!r} could be {join_names(models)}", hint="give its full name"
         )
-    hint = "give its compute capability, as in --gpu-model 8.6, or a profile from its machine with --host"
+    hint = (
+        "give its compute capability, as in --gpu-model 8.6,"
+        " or a profile from its machine with --host"
+    )
     raise BadInput(f"the GPU model {name!r} is not in the database", hint=hint)
 
 

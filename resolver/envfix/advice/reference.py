@@ -28,7 +28,8 @@ def sections(advisory: Advisory) -> dict[str, list[str]]:
 def _kind(advisory: Advisory) -> str:
     if advisory.kind == "observation":
         return f"{advisory.cause}, {advisory.severity}; observed by envfix itself"
-    kind = f"{advisory.cause}, {advisory.kind}, {advisory.severity}; {_CONFIDENCE[advisory.confidence]}"
+    certainty = _CONFIDENCE[advisory.confidence]
+    kind = f"{advisory.cause}, {advisory.kind}, {advisory.severity}; {certainty}"
     if advisory.needs_evidence:
         return f"{kind}; reported only with evidence from a log or a burn-in"
     return kind

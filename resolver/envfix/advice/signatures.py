@@ -9,7 +9,8 @@ from envfix.advice.conditions import Situation, match_of, ruled_out
 from envfix.advice.database import Database
 from envfix.advice.finding import Confidence, Severity
 
-REACH = 400  # characters either side that count as the signature's line, for logs pasted without line breaks
+# The characters on either side that count as a signature's line, in a log without line breaks.
+REACH = 400
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def qualifies(signature: Signature, line: str) -> bool:
 def likeliest_first(
     db: Database, found: Iterable[Sighting], situation: Situation
 ) -> list[Sighting]:
-    """A sure text before a vague one, an advisory known to apply before one that may, then the earlier."""
+    """A sure text first, then the worse, then an advisory known to apply, then the earlier."""
 
     def rank(sighting: Sighting) -> tuple[int, ...]:
         return (

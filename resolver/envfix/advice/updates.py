@@ -1,4 +1,4 @@
-"""Fetches a newer database. It is data throughout: nothing is unpacked to disk, and nothing in it is run."""
+"""Fetches a newer database. Nothing in it is unpacked to disk, or run."""
 
 import io
 import json
@@ -80,7 +80,8 @@ def _download(url: str, etag: str | None) -> tuple[bytes, str | None] | None:
                         raise requests.Timeout
                 return bytes(content), response.headers.get("ETag")
     except requests.RequestException as error:
-        # The exception's own text repeats the address in pieces, where a token would escape redaction.
+        # The exception's own text repeats the address in pieces, where a token would escape
+        # redaction.
         reason = (
             type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
         )

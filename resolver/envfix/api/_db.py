@@ -63,7 +63,7 @@ def db_show(id: str) -> Explanation:
 
 @workflow
 def db_update(url: str) -> UpdateResult:
-    """Installs the database at `url`, a tar archive of a compat/ folder, if it is newer and valid."""
+    """Installs the tar archive of a compat/ folder at `url`, if that is newer and valid."""
     from envfix.advice.updates import update  # requests is slow to import
 
     result = update(url)

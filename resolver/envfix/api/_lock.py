@@ -148,7 +148,7 @@ def obtain(
     reporter: Reporter,
     failed: Sequence[Package] = (),
 ) -> Locked:
-    """A lock for the folder `base`, without the `failed` packages: the catalog's, or a solved one."""
+    """A lock for the folder `base`, from the catalog or the solver, without what `failed`."""
     catalog = [] if options.latest else store.current()
     locked = from_catalog(db, catalog, request, hosts) if catalog and not failed else None
     if locked is None:

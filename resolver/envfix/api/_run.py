@@ -30,7 +30,7 @@ _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # as a shell has them
 
 @dataclass(frozen=True)
 class RunResult(Result):
-    """The findings are the cause of the job's failure, if it failed, and then those of the check."""
+    """The findings are the cause of a failure, if there was one, and those of the check."""
 
     returncode: int  # the job's exit status, or minus the signal that ended it
     started: bool  # False if `strict` or `burnin` held it back, or the command could not be run

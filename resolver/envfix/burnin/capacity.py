@@ -17,7 +17,7 @@ _SOON = 24 * 3600
 
 
 def shm_needed(setup: Setup, batch_bytes: int) -> int:
-    """Each rank holds the batches that its workers have ready, the one in use, and the one that replaces it."""
+    """A rank holds the batches that are ready, the one in use, and the one that replaces it."""
     workers = setup.options.workers
     return setup.ranks * (workers * _PREFETCH + 2) * batch_bytes if workers else 0
 
@@ -25,7 +25,8 @@ def shm_needed(setup: Setup, batch_bytes: int) -> int:
 def shm_evidence(setup: Setup, limits: Limits, batch_bytes: int) -> str:
     job = f"{plural(setup.ranks, 'rank')} with {plural(setup.options.workers, 'worker')} each"
     free = "" if limits.shm_free_bytes is None else f", and {size(limits.shm_free_bytes)} is free"
-    return f"{job} and batches of {size(batch_bytes)} need {size(shm_needed(setup, batch_bytes))} of /dev/shm{free}"
+    needed = size(shm_needed(setup, batch_bytes))
+    return f"{job} and batches of {size(batch_bytes)} need {needed} of /dev/shm{free}"
 
 
 def capacity_findings(
@@ -57,8 +58,10 @@ def _memory_finding(db: Database, limits: Limits, result: StepResult) -> Finding
         left = max(0, limit - used) / rate
         per_sample = max(rank["growth_per_sample"] for rank in result.figures)
         evidence = [
-            f"memory grows {size(rate * 60)}/min: killed in about {duration(left)} at this rate of loading",
-            f"it grows {size(per_sample)} per sample, though the same samples are read in every epoch",
+            f"memory grows {size(rate * 60)}/min:"
+            f" killed in about {duration(left)} at this rate of loading",
+            f"it grows {size(per_sample)} per sample,"
+            " though the same samples are read in every epoch",
             in_use,
         ]
         leak = observed("burnin-leak", evidence, "likely")

@@ -1,4 +1,4 @@
-"""Tells `name_cause` what the burn-in knows of a failed step: its symptom, and whose code raised."""
+"""Tells `name_cause` what the burn-in knows of a failed step: its symptom, and who raised."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""The burn-in as a node's health check: short, and failing only for what is wrong with the node itself."""
+"""The burn-in as a node's health check: short, and failing only for a fault of the node."""
 
 import time
 from collections.abc import Iterable, Mapping

@@ -14,7 +14,8 @@ _DISMISSED = b"dismissed"
 
 @contextlib.contextmanager
 def keeper(folder: Path) -> Iterator[None]:
-    # Its own session keeps Ctrl-C and group kills away from it; "/" keeps the user's modules out of its path.
+    # Its own session keeps Ctrl-C and group kills away from it; "/" keeps the user's modules out of
+    # its path.
     process = subprocess.Popen(
         [sys.executable, "-m", "envfix.burnin.keeper", str(folder)],
         stdin=subprocess.PIPE,

@@ -1,6 +1,7 @@
 """Finding, measuring and ending the processes of a burn-in, and removing what they leave.
 
-Everything is worked out from the run's folder, so that the keeper can do it too after envfix itself was killed.
+Everything is worked out from the run's folder, so that the keeper can do it too after envfix itself
+was killed.
 """
 
 import contextlib
@@ -20,13 +21,14 @@ from envfix.host import procfs
 from envfix.host.limits import SHM
 from envfix.host.sensors import Process
 
-# These outlive the ranks by design, to remove semaphores and shared memory, and then leave by themselves.
+# These outlive the ranks by design, to remove semaphores and shared memory, and then leave by
+# themselves.
 _JANITORS = re.compile("resource_tracker|semaphore_tracker|torch_shm_manager")
 _OWNED_BY_PID = re.compile(r"(?:torch|__KMP_REGISTERED_LIB)_([0-9]+)_")
 
 
 def members(folder: Path, sessions: Collection[int] = ()) -> list[Process]:
-    """Those in the ranks' sessions, and those that left them but still carry the folder in their environment."""
+    """Those in the ranks' sessions, and those that left but have the folder in their variables."""
     mark = re.compile(f"(^|\0){FOLDER_VARIABLE}={re.escape(str(folder))}[/\0]")
     everyone = [process for pid in psutil.pids() if (process := Process.read(pid))]
     marked = [process for process in everyone if mark.search(process.file("environ"))]
@@ -67,7 +69,7 @@ def shm_inodes(process: Process) -> set[int]:
 
 
 def shm_files(folder: Path, pids: Collection[int], inodes: Collection[int]) -> list[Path]:
-    """Files in /dev/shm that the run made. One that it only opened is older than its folder, and is not ours."""
+    """Files in /dev/shm that the run made. One that it only opened is older than its folder."""
     ours = {*pids, *(int(path.stem) for path in folder.rglob("*.status"))}
     started = (
         min((path.stat().st_mtime for path in folder.rglob("rank.py")), default=time.time()) - 1

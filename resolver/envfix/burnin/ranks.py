@@ -26,8 +26,9 @@ _POLL = 0.04
 _LOG_BYTES = 1 << 20
 _DOOMED_TIMEOUT = 4  # once a log shows a fatal error, the silence that follows need not be sat out
 
-# The workload is copied beside this script under a name of its own, so that it can neither hide a module of the
-# user's nor bring envfix's packages onto the path. Workers that are not forked run the script again, by another name.
+# The workload is copied beside this script under a name of its own, so that it neither hides a
+# module of the user's nor brings envfix's packages onto the path.
+# Workers that are not forked run the script again, by another name.
 _SCRIPT = """\
 from envfix_workload import rank
 

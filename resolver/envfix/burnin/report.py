@@ -92,7 +92,8 @@ def _figures(result: StepResult) -> tuple[str, dict[str, Any]]:
             }
         case "gpu-to-gpu":
             return (
-                f"{first['pairs']} copies intact, slowest {first['slowest_gb_per_second']:.1f} GB/s",
+                f"{first['pairs']} copies intact,"
+                f" slowest {first['slowest_gb_per_second']:.1f} GB/s",
                 first,
             )
         case "collectives":
@@ -101,7 +102,8 @@ def _figures(result: StepResult) -> tuple[str, dict[str, Any]]:
             return f"exact; {speed_in_words}", first
         case "ddp":
             return (
-                f"{plural(first['steps'], 'step')}, loss {first['loss'][0]:.2f} to {first['loss'][1]:.2f}",
+                f"{plural(first['steps'], 'step')},"
+                f" loss {first['loss'][0]:.2f} to {first['loss'][1]:.2f}",
                 first,
             )
         case "teardown":

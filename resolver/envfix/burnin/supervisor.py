@@ -80,7 +80,7 @@ class Supervisor:
         return result
 
     def _attempt(self, setup: Setup, step: Step) -> StepResult:
-        """Fresh ranks are first brought to the state in which a step finds them: torch loaded, threads started."""
+        """Fresh ranks first get to where a step finds them: torch loaded, threads started."""
         if self._ranks and self._ranks.count != step.processes(setup):
             self.close()
         if self._ranks is None:
@@ -104,7 +104,8 @@ class Supervisor:
         if step.stage == "import":
             if result.figures[0].get("too_old"):
                 raise BadInput(
-                    f"the burn-in needs torch 1.6 or later, not {result.figures[0]['versions']['torch']}"
+                    "the burn-in needs torch 1.6 or later,"
+                    f" not {result.figures[0]['versions']['torch']}"
                 )
             found = list(observations.import_findings(db, self.situation, self._setup, result))
             self.devices = tuple(figures["device"] for figures in result.figures)

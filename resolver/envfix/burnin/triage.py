@@ -1,4 +1,4 @@
-"""After a failure: rerun the step unchanged, then with one change at a time, to prove a workaround."""
+"""Proves a workaround: reruns a failed step unchanged, then with one change at a time."""
 
 import resource
 import shlex
@@ -36,7 +36,10 @@ def triage(
     finding = diagnosis.finding
     trials = [Trial(None, rerun("unchanged", setup, step))]
     if trials[0].passed:
-        note = "the fault is intermittent: the stage passed when run again unchanged, so no workaround can be proved"
+        note = (
+            "the fault is intermittent: the stage passed when run again unchanged,"
+            " so no workaround can be proved"
+        )
         return replace(finding, evidence=(*finding.evidence, note)), trials
     for advisory in diagnosis.suspects:
         for workaround in advisory.workarounds:

@@ -1,1 +1,1 @@
-"""The command line: parses options, calls `envfix.api`, and prints. Nothing else prints or exits."""
+"""The command line: parses options, calls `envfix.api`, prints and exits."""

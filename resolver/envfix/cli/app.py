@@ -24,7 +24,7 @@ COMMANDS = (
 
 
 def app_for(arguments: Sequence[str]) -> typer.Typer:
-    """Holds only the command that `arguments` name, if they name one: loading the others would double a short run."""
+    """Holds only the command that `arguments` name, if any: the others take time to load."""
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,

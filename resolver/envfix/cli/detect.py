@@ -80,12 +80,14 @@ def _rows(host: Host) -> Iterator[tuple[str, str]]:
     yield "memlock", _size(limits.memlock_bytes)
     yield (
         "TMPDIR",
-        f"{limits.tmpdir} ({limits.tmpdir_filesystem or UNKNOWN}, {_size(limits.tmpdir_free_bytes)} free)",
+        f"{limits.tmpdir} ({limits.tmpdir_filesystem or UNKNOWN},"
+        f" {_size(limits.tmpdir_free_bytes)} free)",
     )
 
 
 def _gpu_lines(gpu: Gpu) -> Iterator[str]:
-    yield f"{gpu.name or UNKNOWN}, compute capability {gpu.compute_capability or UNKNOWN}, {_size(gpu.memory_bytes)}"
+    capability = gpu.compute_capability or UNKNOWN
+    yield f"{gpu.name or UNKNOWN}, compute capability {capability}, {_size(gpu.memory_bytes)}"
     if gpu.uuid:
         yield gpu.uuid
     if gpu.fault:
@@ -94,7 +96,8 @@ def _gpu_lines(gpu: Gpu) -> Iterator[str]:
     switch = {True: "on", False: "off", None: UNKNOWN}
     errors = "" if gpu.ecc_uncorrected is None else f" ({gpu.ecc_uncorrected} uncorrected)"
     slices = "" if gpu.mig_slices is None else f" ({len(gpu.mig_slices)} slices)"
-    yield f"compute mode {gpu.compute_mode or UNKNOWN}, MIG {switch[gpu.mig]}{slices}, ECC {switch[gpu.ecc]}{errors}"
+    mig, ecc = switch[gpu.mig] + slices, switch[gpu.ecc] + errors
+    yield f"compute mode {gpu.compute_mode or UNKNOWN}, MIG {mig}, ECC {ecc}"
     remaps = UNKNOWN if gpu.remapped_rows is None else gpu.remapped_rows
     throttling = UNKNOWN if gpu.throttling is None else join_names(gpu.throttling) or "none"
     others = join_names(

@@ -29,7 +29,8 @@ def diagnose(
     else:
         if result.verdict != "fail":
             show(
-                "The log shows no failure. A run that hangs in silence leaves none: try `envfix burnin`."
+                "The log shows no failure."
+                " A run that hangs in silence leaves none: try `envfix burnin`."
             )
         show_verdict(result)
     exit_with(result, strict=strict)

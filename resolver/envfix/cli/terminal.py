@@ -1,4 +1,4 @@
-"""Standard output and standard error. Everything shown passes through here, and stays plain text."""
+"""Standard output and standard error. All that is shown passes here, and stays plain text."""
 
 import json
 import os
@@ -34,7 +34,7 @@ def show(
     hang: int = 0,
     err: bool = False,
 ) -> None:
-    """One line, wrapped on a terminal to the column `hang`. `style` colours the label, or else the text."""
+    """One line, wrapped on a terminal to the column `hang`. `style` colours a label, or all."""
     stream = sys.stderr if err else sys.stdout
     line = " " * indent + one_line(label) + one_line(text)
     if wrap and is_terminal(stream):

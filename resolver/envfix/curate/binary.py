@@ -16,11 +16,14 @@ from envfix.versions import major_minor
 
 _IMPORT_TIMEOUT = 600
 # The public get_arch_list() is empty where there is no GPU.
-_QUESTION = "import json, torch; cuda = torch.version.cuda; print(json.dumps([cuda, cuda and torch._C._cuda_getArchFlags()]))"
+_QUESTION = (
+    "import json, torch; cuda = torch.version.cuda;"
+    " print(json.dumps([cuda, cuda and torch._C._cuda_getArchFlags()]))"
+)
 
 
 def confirmed_archs(prefix: Path, build: TorchBuild) -> ArchList | None:
-    """The binary's architecture list, if it and its CUDA version are what the database expects of `build`."""
+    """The binary's architecture list, if that and its CUDA are what the database expects."""
     cuda, flags = _ask(prefix)
     stated = Cuda(".".join(map(str, major_minor(cuda)))) if cuda else CPU
     if stated != build.accelerator:
@@ -33,7 +36,8 @@ def confirmed_archs(prefix: Path, build: TorchBuild) -> ArchList | None:
         raise Unfit(
             f"the database does not have the true architecture list of {build}",
             details=[f"binary: {flags}", f"database: {expected or 'none'}"],
-            hint="correct compat/builds-conda-forge.toml, or install a newer database with `envfix db update`",
+            hint="correct compat/builds-conda-forge.toml,"
+            " or install a newer database with `envfix db update`",
         )
     return expected
 

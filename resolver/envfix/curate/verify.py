@@ -1,4 +1,4 @@
-"""Solves a recipe afresh, installs it, reads its binary and burns it in. Only then is there an entry."""
+"""Solves a recipe, installs it, reads its binary and burns it in. Only then is there an entry."""
 
 import datetime
 import os

@@ -16,7 +16,7 @@ NEARLY_FULL = 0.9  # of any limit
 
 @dataclass(frozen=True)
 class Process:
-    """Reading a process's memory or environment blocks while it is stuck in a driver. This never does."""
+    """Its methods never read the memory of a process that is stuck in a driver, which blocks."""
 
     pid: int
     state: str  # the kernel's letter: R running, S sleeping, D waiting on a device, T stopped
@@ -65,7 +65,7 @@ class MemoryGauge:
         self._last: dict[int, int] = {}
 
     def read(self, processes: Iterable[Process]) -> int:
-        """One that cannot be read just now, as while it waits for a disk, counts as it did before."""
+        """One that cannot be read just now, as while it waits for a disk, counts as before."""
         self._last = {
             process.pid: process.memory() or self._last.get(process.pid, 0) for process in processes
         }

@@ -1,4 +1,4 @@
-"""Compiles Python files, or `import torch` takes twice as long wherever bytecode cannot be written."""
+"""Compiles Python files. Where Python cannot write them, `import torch` takes twice as long."""
 
 import os
 import subprocess

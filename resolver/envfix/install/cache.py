@@ -1,6 +1,7 @@
-"""The package cache. A package enters it unpacked, under its hash, and only once that hash has been checked.
+"""The package cache. A package enters it unpacked, under its hash, once that is checked.
 
-rattler's own cache does not check packages that come from a local channel, so it is only used to link from.
+rattler's own cache does not check packages that come from a local channel, so it is only used to
+link from.
 """
 
 import asyncio
@@ -58,7 +59,7 @@ class CachedPackage(_Cached):
         return list(json.loads(listing.read_bytes())["paths"]) if listing.exists() else []
 
     def is_whole(self) -> bool:
-        """Scratch file systems purge old files, and an edit inside an environment reaches here by its hard link."""
+        """Scratch file systems purge files, and a hard link carries an edit in here."""
         try:
             self.archive()
             return (self.folder / "info/index.json").exists() and all(
@@ -125,7 +126,8 @@ async def _fetch_all(
         (layer / "archive.json").write_text(
             json.dumps({"size": size, "sha256": sha256.hex(), "md5": md5.hex()})
         )
-        # rattler fetches a package again unless it finds its own note: a revision number, then the hash.
+        # rattler fetches a package again unless it finds its own note: a revision number, then the
+        # hash.
         (layer / f"{entry.folder.name}.lock").write_bytes((1).to_bytes(8, "big") + sha256)
         if not entry.is_whole():  # another install may have got there first
             shutil.rmtree(entry.layer, ignore_errors=True)
@@ -169,7 +171,10 @@ async def _download(
                     raise  # our own disk
                 advance(-sink.size)
                 if isinstance(error, FileNotFoundError) or re.search(r"\((404|410) ", str(error)):
-                    hint = "a mirror may hold only part of its channel: `envfix lock --latest` solves with what it has"
+                    hint = (
+                        "a mirror may hold only part of its channel:"
+                        " `envfix lock --latest` solves with what it has"
+                    )
                     raise NotServed(
                         f"cannot download {locked.url}",
                         details=[network.root_cause(error)],

@@ -30,7 +30,7 @@ def _stamp(prefix: Path) -> list[str]:
 
 
 def is_intact(lock: Lock, prefix: Path) -> bool:
-    """Whether the environment has the lock's packages, no other conda package, and none of their files missing."""
+    """Whether it has the lock's packages with all their files, and no other conda package."""
     expected = {
         f"{package.name}-{package.version}-{package.build}"
         for package in lock.stack.packages
@@ -53,7 +53,7 @@ def is_intact(lock: Lock, prefix: Path) -> bool:
 
 
 def carry_over(old: Path, new: Path) -> list[str]:
-    """Links into `new` what the user added to `old`, pip's packages included. Returns notices of what could not go."""
+    """Links into `new` what the user added to `old`. Returns notices of what could not go."""
     skipped = set(_conda_files(old, strict=False))
     displaced, stranded = [], []
     for info in old.glob("lib/python*/site-packages/*.dist-info"):

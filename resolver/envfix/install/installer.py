@@ -1,4 +1,4 @@
-"""Installs a lock: fetch and verify everything, build the environment beside its place, then swap it in."""
+"""Installs a lock: fetches and checks everything, builds beside the prefix, and swaps."""
 
 import errno
 from collections.abc import Callable, Sequence

@@ -19,7 +19,8 @@ from envfix.lock.model import Lock
 from envfix.lock.needs import needs_of
 from envfix.text import size
 
-# Unpacked size over download size. CUDA stacks come to about 2 and CPU stacks to about 5, so this is a floor.
+# Unpacked size over download size. CUDA stacks come to about 2 and CPU stacks to about 5, so this
+# is a floor.
 _LEAST_EXPANSION = 1.8
 
 
@@ -88,7 +89,10 @@ def _check_space(
 ) -> None:
     free = shutil.disk_usage(_existing(path)).free
     if free < needed:
-        message = f"not enough disk space for {path}: it needs at least {size(needed)}, and {size(free)} is free"
+        message = (
+            f"not enough disk space for {path}:"
+            f" it needs at least {size(needed)}, and {size(free)} is free"
+        )
         raise Unavailable(message, hint=f"free some space, or {hint}")
 
 

@@ -65,7 +65,10 @@ def install_pypi(
                     )
             except uv.Refusal as refusal:
                 details = [str(refusal)[:200], f"... {str(refusal).partition(' hint: ')[0][-400:]}"]
-                hint = "a package without a wheel needs a compiler, and often CUDA's; another version may have a wheel"
+                hint = (
+                    "a package without a wheel needs a compiler, and often CUDA's;"
+                    " another version may have a wheel"
+                )
                 raise Unavailable(f"{title.lower()} failed", details=details, hint=hint) from None
 
     files = {entry.locked.name: entry.file for entry in entries}

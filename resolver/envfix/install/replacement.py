@@ -1,4 +1,4 @@
-"""Puts a new environment in the place of an old one, or of nothing, so that a failure leaves what was there."""
+"""Puts a new environment in place so that a failure leaves what was there."""
 
 import contextlib
 import errno
@@ -25,7 +25,7 @@ class Replacement:
 
     @contextlib.contextmanager
     def exclusive(self, progress: Progress) -> Iterator[None]:
-        """Keeps other installs out, and tidies up after a failure: an earlier one on entry, our own on exit."""
+        """Keeps other installs out. Tidies up after an earlier failure, and after our own."""
         descriptor = self._acquire(progress)
         try:
             self._tidy()
@@ -42,7 +42,7 @@ class Replacement:
 
     @contextlib.contextmanager
     def swapped(self) -> Iterator[None]:
-        """Inside, the new environment is in place but marked unfinished, and the old one can still come back."""
+        """Inside, the new environment is in place but unfinished, and the old can come back."""
         (self.staging / UNFINISHED).touch()
         (self.staging / _HISTORY).unlink(missing_ok=True)
         if self.prefix.exists():
@@ -58,7 +58,8 @@ class Replacement:
         if (self.prefix / UNFINISHED).exists():
             self.prefix.rename(self.staging)
         if self._old.exists():
-            # A superseded environment loses its name first, so that half of one is never taken back.
+            # A superseded environment loses its name first, so that half of one is never taken
+            # back.
             self._old.rename(
                 self._work / f"superseded-{os.getpid()}" if self.prefix.exists() else self.prefix
             )

@@ -160,7 +160,7 @@ class Monitor:
         )  # our own lines may be in the same file
 
     def _roles(self, processes: list[psutil.Process]) -> tuple[dict[str, int], dict[int, str]]:
-        """A rank is the first Python process with its RANK. Without a launcher, every Python process counts as one."""
+        """A rank is the first Python process with its RANK; without a launcher, every one."""
         ranks: dict[str, int] = {}
         workers: dict[int, str] = {}
         for process in _pythons(processes):

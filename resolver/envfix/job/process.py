@@ -73,7 +73,7 @@ def start(
 
 
 def _program(name: str, path: str) -> str:
-    """Looks on the job's PATH, not on ours. As in a shell, a file that may not be run counts too."""
+    """Looks on the job's PATH. As in a shell, a file that may not be run counts too."""
     if "/" in name:
         return name
     found = shutil.which(name, path=path) or shutil.which(name, os.F_OK, path)

@@ -1,4 +1,4 @@
-"""Tells a stuck job from a quiet one, and names the odd rank. Stuck ranks still burn CPU, so stacks decide."""
+"""Tells a stuck job from a quiet one by its stacks, because stuck ranks still burn CPU."""
 
 import re
 import time
@@ -23,7 +23,7 @@ class Stall:
 def examine(
     ranks: Mapping[str, int], workers: Mapping[int, str], gone: Sequence[str]
 ) -> Stall | None:
-    """`ranks` are pids under their names, `workers` names under their pids. None if any rank still moves."""
+    """None if any rank still moves. `ranks` maps names to pids, and `workers` the reverse."""
     looks: list[dict[str, tuple[str, ...]]] = []
     for _ in range(_LOOKS):
         dumped = stacks.py_spy(list(ranks.values()))
@@ -52,7 +52,8 @@ def _finding(frames: Mapping[str, tuple[str, ...]], gone: Sequence[str]) -> Find
         name for name, stack in frames.items() if any(_IN_COLLECTIVE in frame for frame in stack)
     }
     counts = Counter(frames.values())
-    # The norm is where most ranks are. In a tie it is a collective, then the earlier line: one that skips is ahead.
+    # The norm is where most ranks are. In a tie it is a collective, then the earlier line: one that
+    # skips is ahead.
     usual = max(
         frames,
         key=lambda name: (

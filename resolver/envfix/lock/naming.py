@@ -12,7 +12,7 @@ class Format(str, Enum):
 
 
 def format_for(path: Path | None, chosen: Format | None) -> Format:
-    """Installers go by a lock's name, and some install nothing, without an error, when it misleads them."""
+    """Installers go by a lock's name. Some silently install nothing if it misleads them."""
     is_yaml = path is not None and path.suffix.lower() in (".yml", ".yaml")
     if chosen is Format.EXPLICIT and is_yaml:
         raise BadInput(

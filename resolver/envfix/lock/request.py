@@ -33,7 +33,7 @@ class Request:
                 raise BadInput(f"{text!r} is empty or holds a control character")
 
     def match_specs(self) -> list[str]:
-        """The specs with --python and --torch among them. A bare version there stands for all its patch releases."""
+        """The specs, --python and --torch. A bare version there stands for all its patches."""
         pins = {"python": self.python, "pytorch": self.torch}
         specs = [
             re.sub(r"^\s*torch(?![\w.-])", "pytorch", spec, flags=re.IGNORECASE)

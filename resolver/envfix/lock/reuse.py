@@ -1,4 +1,4 @@
-"""What `up` decides about locks: when the one on disk still serves, and what to lock around after a failure."""
+"""When the lock on disk still serves, and what to lock around after a failed burn-in."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ _AT_FAULT = {
 def reusable(
     db: Database, path: Path, request: Request, hosts: Sequence[Host], *, latest: bool
 ) -> Lock | None:
-    """The lock at `path`, if it answers this request and fits these hosts. Another tool's file is never replaced."""
+    """The lock at `path`, if it answers the request on these hosts. Refuses another tool's."""
     text = read_input(path, "lock") if path.exists() else ""
     if not text.strip():
         return None

@@ -1,4 +1,4 @@
-"""Packages in pasted text: conda list, conda env export, pip freeze, pip list and torch's collect_env."""
+"""Packages in pasted text: conda list, conda env export, pip freeze, pip list, collect_env."""
 
 import re
 from collections.abc import Iterator
@@ -73,7 +73,7 @@ def parse_listing(text: str) -> Stack | None:
 
 
 def hides_torch(text: str) -> bool:
-    """pip freeze shows a package that conda installed by the folder it was built in, without a version."""
+    """pip freeze shows a package of conda's by the folder it was built in, without a version."""
     lines = re.findall(r"^[\s>]*torch @ .*", text.lower(), re.MULTILINE)
     return any(_BUILT_BY_CONDA.search(line) and ".whl" not in line for line in lines)
 

@@ -30,7 +30,7 @@ class Stack:
     packages: tuple[Package, ...] = ()
 
     def named(self, *names: str) -> list[Package]:
-        """In the order of `names`, but pip's first: what pip put on top of conda is what gets imported."""
+        """In the order of `names`, but pip's first: on top of conda's, it is what is imported."""
         found = [package for package in self.packages if package.name in names]
         return sorted(
             found, key=lambda package: (package.origin != PYPI, names.index(package.name))

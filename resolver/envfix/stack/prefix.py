@@ -96,7 +96,7 @@ def _with_build_facts(torch: Package, version_module: str) -> Package:
 
 
 def installed_by_pip(dist_info: Path) -> bool:
-    """conda packages are built with pip too, and some keep its mark, along with the path of the build."""
+    """conda packages are built with pip too, and some keep its mark and the build's path."""
     built_by_conda = re.search(
         r"/(feedstock_root|conda-bld)/", _text(dist_info / "direct_url.json")
     )

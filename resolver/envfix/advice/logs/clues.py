@@ -91,7 +91,7 @@ class _Reader:
         self._finished = max(closing_lines, default=-1)
 
     def clues(self) -> list[Clue]:
-        """Once the scheduler has ended the job, the kills and exceptions that follow are its doing."""
+        """Once the scheduler has ended the job, later kills and exceptions are its doing."""
         found = list(self._all_clues())
         ends = [
             clue.at

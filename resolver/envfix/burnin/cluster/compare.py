@@ -28,7 +28,7 @@ def traits_of(db: Database, host: Host, stack: Stack, environ: Mapping[str, str]
 
 
 def differences(nodes: Mapping[str, Traits]) -> tuple[list[Finding], list[str]]:
-    """Findings, and the nodes that cannot work with the rest. In a tie, the first node is taken as right."""
+    """Findings, and the nodes that cannot work with the rest. In a tie, the first is right."""
     serious: list[str] = []
     slight: list[str] = []
     odd_nodes: list[str] = []
@@ -38,7 +38,8 @@ def differences(nodes: Mapping[str, Traits]) -> tuple[list[Finding], list[str]]:
         (usual, count), *others = Counter(values.values()).most_common()
         for value, _ in others:
             odd = [node for node in values if values[node] == value]
-            line = f"{hostlist.compress(odd)}: {key} is {value}, and {usual} on {plural(count, 'other')}"
+            majority = f"{usual} on {plural(count, 'other')}"
+            line = f"{hostlist.compress(odd)}: {key} is {value}, and {majority}"
             if key in _MUST_AGREE:
                 serious.append(line)
                 odd_nodes += odd

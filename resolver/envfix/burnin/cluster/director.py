@@ -1,4 +1,4 @@
-"""Task 0's part: compares the nodes, has each burn in alone, then all together, and finds the one at fault."""
+"""Task 0's part: compares the nodes, burns in each and then all, and finds the one at fault."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -100,7 +100,7 @@ class Director:
         return not self._findings
 
     def _members(self) -> dict[int, int | None]:
-        """The tasks that run ranks, each with its --gpus: one a node, or each that was given GPUs of its own."""
+        """The tasks that run ranks, with their --gpus: one a node, or each with its own GPUs."""
         shares: dict[int, dict[tuple[str, ...], int]] = {}
         for number, task in self._tasks.items():
             shares.setdefault(task.node_index, {}).setdefault(
@@ -198,7 +198,7 @@ class Director:
         return speeds
 
     def _run(self, groups: Sequence[pairs.Group], *, train: bool) -> dict[int, Part]:
-        """Ranks are started first and told where to meet afterwards, so that a slow import stalls nobody."""
+        """Ranks start first and then learn where to meet, so that a slow import stalls nobody."""
         orders: dict[int, Message] = {}
         for group in groups:
             first, world = 0, sum(self._ranks[number] for number in group)

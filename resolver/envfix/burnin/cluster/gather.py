@@ -1,4 +1,4 @@
-"""Gathers the tasks' documents in task 0. srun forwards output in pieces of 1 KiB, which many writers would mix."""
+"""Gathers the tasks' documents in task 0. srun would mix them, in pieces of 1 KiB."""
 
 from envfix.burnin.cluster import wire
 from envfix.host.launcher import Launch
@@ -7,7 +7,7 @@ _PATIENCE = 20  # a task may spend 12 s on a hung NVML before it comes
 
 
 def gather(launch: Launch, document: wire.Message) -> list[wire.Message]:
-    """The documents that this task is to print: all that arrived, or none, or its own if task 0 did not take it."""
+    """What this task is to print: all that arrived, nothing, or its own if nobody took that."""
     if launch.task:
         line = wire.join(launch, {"document": document}, _PATIENCE)
         return [] if line and line.receive() else [document]

@@ -41,7 +41,8 @@ def burn_in_together(
 ) -> Iterator[Report | Verdict]:
     """Yields the report to the task that is to print it, and the verdict to the others.
 
-    They get it only after the report is out, because a launcher ends all tasks as soon as one fails.
+    They get it only after the report is out, because a launcher ends all tasks as soon as one
+    fails.
     """
     patience = options.join_timeout or options.stall_timeout
     hello = {"node": launch.node, "node_index": launch.node_index, "traits": {}}
@@ -117,7 +118,8 @@ def _direct(
 
     try:
         tasks = {
-            # Tasks on this node may have come over loopback, which is no address to give to the others.
+            # Tasks on this node may have come over loopback, which is no address to give to the
+            # others.
             number: records.load(
                 Task,
                 hello

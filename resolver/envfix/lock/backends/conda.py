@@ -47,7 +47,7 @@ class Index:
         return [record for part in self._run(query) for record in part]
 
     def available(self, name: str, specs: Iterable[str] = ()) -> list[AvailableBuild]:
-        """The builds of `name` that meet all `specs`, from the first channel that has it, as the solver sees them."""
+        """The builds that meet all `specs`. Like the solver, it reads one channel for a name."""
         records = self.records(name)
         wanted = [match_spec(spec) for spec in specs]
         return [
@@ -68,7 +68,7 @@ class Index:
         return self._pythons[specs]
 
     def _records_of(self, stack: Stack) -> list[rattler.RepoDataRecord]:
-        """Those of the stack's packages that the index still has, each from the first channel with its name."""
+        """The stack's packages that the index still has, in the first channel with their name."""
         wanted = {package.name: package for package in stack.packages}
         first: dict[str, str | None] = {}
         found = {}
@@ -130,7 +130,7 @@ class Index:
             raise Unavailable(
                 f"cannot read the index of {where}",
                 details=[network.root_cause(error)],
-                hint="check the network and any proxy; --offline uses the index from an earlier run",
+                hint="check the network and any proxy; --offline uses the index of an earlier run",
             ) from None
 
 

@@ -1,4 +1,4 @@
-"""Finds builds that cannot be installed because something they need does not exist, for far less than a solve costs."""
+"""Finds builds that need something which does not exist, for far less than a solve costs."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from envfix.stack.model import Package
 
 
 class DeadEnds:
-    """Errs on one side only: conflicts between packages are left to the solver, and so is anything in doubt."""
+    """Never rules out a build that could work: conflicts and doubts are left to the solver."""
 
     def __init__(self, index: Index, glibc: str) -> None:
         self._index, self._glibc = index, glibc

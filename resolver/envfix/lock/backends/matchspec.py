@@ -29,7 +29,7 @@ def spec_name(text: str) -> str:
 
 
 def spec_allows(text: str, package: Package) -> bool:
-    """False for a spec that asks about more than a Package says: a channel, or anything in brackets."""
+    """False for a spec that asks more than a Package says: a channel, or anything in brackets."""
     build = BuildString(package.build or "0")
     record = rattler.PackageRecord(
         package.name, package.version, build, package.build_number or 0, "noarch"

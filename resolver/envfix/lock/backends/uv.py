@@ -36,7 +36,7 @@ class PypiUnsolvable(Unsolvable):
 
 
 class NeedsTorch(Exception):
-    """A package imports torch to build, so its requirements cannot be read before torch is there."""
+    """A package imports torch to build, so its requirements cannot be read without torch."""
 
     def __init__(self, name: str) -> None:
         self.name = name

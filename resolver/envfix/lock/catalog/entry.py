@@ -52,7 +52,8 @@ class Proof:
     def __str__(self) -> str:
         if not self.gpus:
             return f"{self.date} on the CPU only ({plural(self.ranks, 'rank')}), not on a GPU"
-        return f"{self.date} on {plural(len(self.gpus), 'GPU')} ({join_names(self.gpus)}) with driver {self.driver}"
+        gpus = f"{plural(len(self.gpus), 'GPU')} ({join_names(self.gpus)})"
+        return f"{self.date} on {gpus} with driver {self.driver}"
 
 
 @dataclass(frozen=True)

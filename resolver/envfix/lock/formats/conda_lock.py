@@ -1,4 +1,4 @@
-"""conda-lock's unified format, read and written through its own models. Our header is its custom metadata."""
+"""conda-lock's format, through its own models. Our header is its custom metadata."""
 
 import hashlib
 import re
@@ -71,7 +71,7 @@ def _pypi_entry(locked: PypiPackage, platform: str) -> LockedDependency:
 
 
 def parse(text: str, default_platform: str) -> Lock:
-    """Of a lock for several platforms, the part for `default_platform`; of its categories, `main`."""
+    """Reads the category `main`, and of several platforms `default_platform`."""
     lockfile = _document(text)
     platforms = lockfile.metadata.platforms
     platform = default_platform if default_platform in platforms or not platforms else platforms[0]

@@ -111,7 +111,8 @@ def _refuse_hopeless(
         and not target.gpus
     ):
         raise Unfit(
-            f"the project asks for torch with {requirements.accelerator}, and envfix is for NVIDIA only",
+            f"the project asks for torch with {requirements.accelerator},"
+            " and envfix is for NVIDIA only",
             hint="--gpus 0 gives a CPU stack in its place, and --gpus N one for NVIDIA GPUs",
         )
     for part in target.parts():
@@ -227,8 +228,8 @@ def _accelerator_notes(context: SolveContext, answer: _Answer) -> list[str]:
     elif alike:
         why = str(explained(context, answer.requirements, alike[0]))
     else:
-        why = "none of them suits the target and the other pins"
-    return [f"The project asks for a {wanted} build, which cannot be used ({why}), so {build} is."]
+        why = "no such build suits the target and the other pins"
+    return [f"The project asks for a {wanted} build, but {build} is used instead: {why}."]
 
 
 def _pypi_notes(requirements: Requirements, choice: Choice) -> list[str]:

@@ -37,7 +37,7 @@ class Search:
         self._reconciler = Reconciler(context, requirements)
 
     def choose(self) -> Choice:
-        """The best candidate that solves. Raises NoBuild, which names the GPUs that stand in the way."""
+        """The best candidate that solves. If none does, NoBuild names the GPUs in the way."""
         target = self._context.target
         outcome = self._try_all(target)
         if isinstance(outcome, Choice):

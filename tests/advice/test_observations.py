@@ -1,0 +1,29 @@
+import re
+from typing import get_args
+
+import pytest
+
+from envfix import api, toml
+from envfix.advice import database, observations
+from envfix.advice.finding import Cause
+from support.cli import REPOSITORY, envfix
+
+SOURCE = "".join(path.read_text() for path in (REPOSITORY / "resolver").rglob("*.py"))
+TABLE = toml.loads(observations.PATH.read_text())
+
+
+def test_the_table_and_the_code_have_the_same_ids():
+    assert set(re.findall(r'observed\(\s*"([\w-]+)"', SOURCE)) == TABLE.keys()
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_db_show_explains_an_observation_and_its_variants_differ(name):
+    assert api.db_show(name).sections["Explanation"] == [TABLE[name]["explanation"]]
+    for variant in TABLE[name].get("variants", ()):
+        assert f'"{variant}"' in SOURCE
+        assert observations.observed(name, (), variant=variant) != observations.observed(name, ())
+
+
+def test_db_show_explains_every_cause():
+    assert list(database.causes()) == list(get_args(Cause))
+    assert "dataloader-fd-limit: " in envfix("db", "show", "fd-limit").out

@@ -1,0 +1,92 @@
+"""envfix reads uv's errors as text. Each pattern is held here against the uv that is installed."""
+
+import os
+import sys
+
+import pytest
+
+from envfix import uv
+from envfix.errors import Unavailable
+from envfix.sites import Indexes
+from support.channel import WheelIndex, serving, source_tree
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    root = tmp_path_factory.mktemp("uv")
+    index = WheelIndex(root / "pypi")
+    index.add("tool", "1.0")
+    index.add("tool", "2.0")
+    index.add("needs-old-tool", "1.0", ["tool<2"])
+    index.add("needs-old-torch", "1.0", ["torch<2"])
+    index.add("windows-only", "1.0", tag="py3-none-win_amd64")
+    index.add_source("fused", "1.0", source_tree(root / "fused", "fused", "import torch"))
+    index.add_source(
+        "broken", "1.0", source_tree(root / "broken", "broken", "raise SystemExit('no')")
+    )
+    with serving(root) as server:
+        yield server
+
+
+@pytest.fixture
+def resolve(server, tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("UV_", "PIP_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+
+    def run(text, *options, offline=False):
+        arguments = ["compile", "-", "--python", sys.executable, *options]
+        return uv.run(arguments, Indexes(f"{server.url}/pypi"), offline=offline, stdin=text)
+
+    yield run
+    server.faults.clear()
+
+
+def refusal(resolve, text, *options):
+    with pytest.raises(uv.Refusal) as raised:
+        resolve(text, *options)
+    return raised.value
+
+
+def test_a_conflict(resolve):
+    found = refusal(resolve, "needs-old-tool\ntool==2.0")
+    assert "needs-old-tool" in found.reason()
+    assert "tool<2" in found.reason()
+    assert not {"Because", "conclude"} & set(found.reason().split())
+    assert (found.failed_build(), found.mentions_torch()) == (None, False)
+    assert refusal(resolve, "needs-old-torch").mentions_torch()
+
+
+def test_a_build_that_imports_torch_and_one_that_fails_otherwise(resolve):
+    fused, broken = refusal(resolve, "fused"), refusal(resolve, "broken")
+    assert (fused.failed_build(), uv.wants_torch(fused)) == ("fused", True)
+    assert (broken.failed_build(), uv.wants_torch(broken)) == ("broken", False)
+
+
+def test_a_version_without_a_wheel_for_the_platform(resolve):
+    found = refusal(resolve, "windows-only==1.0", "--python-platform", "linux")
+    assert (found.lacks_wheel("windows-only", "1.0"), found.lacks_wheel("tool", "1.0")) == (
+        True,
+        False,
+    )
+
+
+def test_the_pin_that_has_only_a_source_archive(resolve):
+    found = refusal(resolve, "tool==1.0\nfused==1.0", "--no-deps", "--no-build")
+    assert list(filter(found.names_requirement, ["tool", "fused"])) == ["fused"]
+
+
+@pytest.mark.parametrize("fault", [401, 500, "cut"])
+def test_an_index_that_fails_is_no_refusal(resolve, server, fault):
+    server.faults["/pypi/"] = fault
+    with pytest.raises(Unavailable):
+        resolve("tool")
+
+
+def test_nor_is_a_cold_cache_or_a_missing_repository(resolve, tmp_path):
+    with pytest.raises(Unavailable, match="without --offline"):
+        resolve("tool", offline=True)
+    with pytest.raises(Unavailable):
+        resolve(f"tool @ git+{(tmp_path / 'nothing').as_uri()}")
