@@ -36,6 +36,7 @@ def main() -> NoReturn:
     else:
         code, _ = _run()
     _drop_unwritable_output()
+    gc.freeze()  # Python would search every object for garbage as it ends
     sys.exit(code)
 
 
