@@ -6,9 +6,8 @@ import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envfix import sites
+from envfix import cache_folders, sites
 from envfix.errors import Unavailable
-from envfix.files import cache_dir
 from envfix.sites import Indexes
 
 _UNREACHABLE = re.compile(
@@ -109,7 +108,7 @@ def _variables(indexes: Indexes) -> dict[str, str]:
         "UV_DEFAULT_INDEX": indexes.default,
         "UV_FIND_LINKS": ",".join(indexes.find_links),
         "UV_INSECURE_HOST": " ".join(indexes.trusted_hosts),
-        "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache_dir() / "uv"),
+        "UV_CACHE_DIR": os.environ.get("UV_CACHE_DIR") or str(cache_folders.private("uv")),
         "UV_NO_WRAP": "1",
         "GIT_TERMINAL_PROMPT": "0",
     }

@@ -59,6 +59,7 @@ class PypiPackage:
     version: str
     url: str
     sha256: str | None
+    size: int | None = field(default=None, compare=False)  # known when solving, not in a lock
 
     def __post_init__(self) -> None:
         if not re.fullmatch(

@@ -1,15 +1,16 @@
 """What the user asked to have locked."""
 
-import hashlib
 import json
 import re
 from dataclasses import dataclass, field
 
 from envfix.advice.machines import TargetOptions, describe
 from envfix.errors import BadInput
-from envfix.stack.model import normalised
+from envfix.stack.project.digest import digest
 from envfix.stack.project.model import Project
 from envfix.text import redact
+
+PYPI_MARK = "pypi:"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Request:
         specs = [
             re.sub(r"^\s*torch(?![\w.-])", "pytorch", spec, flags=re.IGNORECASE)
             for spec in self.specs
+            if not spec.startswith(PYPI_MARK)
         ]
         for name, pin in pins.items():
             if pin is None:
@@ -48,6 +50,11 @@ class Request:
             is_bare = re.fullmatch(r"[0-9.]*[0-9]", pin)
             specs.append(f"{name} {pin}.*" if is_bare else f"{name} {pin}")
         return specs
+
+    def pypi_specs(self) -> list[str]:
+        """The requirements that were written as pypi:NAME."""
+        marked = (spec for spec in self.specs if spec.startswith(PYPI_MARK))
+        return [spec.removeprefix(PYPI_MARK).strip() for spec in marked]
 
     def as_text(self) -> str:
         """One line, equal for equal requests."""
@@ -63,7 +70,7 @@ class Request:
             "gpus": self.gpus,
             "channels": [redact(channel) for channel in self.channels],
             "allow": self.allow,
-            "project": self.project and _digest(self.project),
+            "project": self.project and digest(self.project),
             "torch_from": self.torch_from,
             "profiles": sorted(profiles),
             "gpu_models": target.gpu_models,
@@ -71,14 +78,3 @@ class Request:
             "glibc": target.glibc,
         }
         return json.dumps({name: value for name, value in parts.items() if value or value == 0})
-
-
-def _digest(project: Project) -> str:
-    """Equal for files that differ only in spelling, order and comments."""
-    pins = [
-        sorted({re.sub(r"\s", "", normalised(redact(pin.text))) for pin in group})
-        for group in (project.conda, project.pypi, project.constraints)
-    ]
-    local = [(each.path.name, each.editable, each.extras) for each in project.local]
-    text = redact(repr([pins, local, project.channels, project.indexes])).lower()
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import rattler
 from rattler import exceptions
 
-from envfix import network, sites
+from envfix import cache_folders, network, sites
 from envfix.errors import BadInput
-from envfix.files import cache_dir
 
 UNREADABLE = (
     exceptions.GatewayError,
@@ -24,7 +23,7 @@ _INDEX_TIMEOUT = 300
 def open_gateway(*, offline: bool) -> rattler.Gateway:
     config = rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch")
     return rattler.Gateway(
-        cache_dir=cache_dir() / "index",
+        cache_dir=cache_folders.private("index"),
         default_config=config,
         client=network.client(_INDEX_TIMEOUT),
     )

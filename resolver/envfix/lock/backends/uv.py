@@ -74,7 +74,16 @@ class Resolution:
 class Pypi:
     """The indexes of one request, for one target. It remembers what it has learnt of them."""
 
-    def __init__(self, platform: str, glibc: str, indexes: Indexes, *, offline: bool) -> None:
+    def __init__(
+        self,
+        platform: str,
+        glibc: str,
+        indexes: Indexes,
+        *,
+        offline: bool,
+        hashes: Mapping[str, frozenset[str]],
+    ) -> None:
+        self._hashes = hashes
         self._platform, self._glibc, self._indexes, self._offline = (
             platform,
             glibc,

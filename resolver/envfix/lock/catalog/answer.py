@@ -22,7 +22,12 @@ def from_catalog(
     db: Database, entries: Sequence[Entry], request: Request, hosts: Sequence[Host]
 ) -> Locked | None:
     """None where the request needs the solver."""
-    if request.project or request.channels or request.torch_from == "wheels":
+    if (
+        request.project
+        or request.pypi_specs()
+        or request.channels
+        or request.torch_from == "wheels"
+    ):
         return None
     for name in request.allow:
         db.advisory(name)

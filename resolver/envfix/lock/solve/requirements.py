@@ -68,6 +68,7 @@ class Requirements:
     channels: tuple[str, ...] = ()
     indexes: Indexes = field(default_factory=Indexes)
     accelerator: Accelerator = UNKNOWN  # the one that the project was written for
+    hashes: dict[str, frozenset[str]] = field(default_factory=dict)  # SHA-256 pins, by name
     changes: tuple[str, ...] = ()  # what was translated, in words
 
     @property

@@ -20,6 +20,7 @@ from envfix.lock.request import Request
 from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import explained
+from envfix.lock.solve.hashes import hash_notes
 from envfix.lock.solve.relax import Relaxed, Relaxer
 from envfix.lock.solve.requirements import Requirement, Requirements, local_text
 from envfix.lock.solve.translate import translate
@@ -68,7 +69,13 @@ def make_lock(
     context = SolveContext(
         db=db,
         index=Index(target.platform, requirements.channels, offline=offline),
-        pypi=Pypi(target.platform, glibc, requirements.indexes, offline=offline),
+        pypi=Pypi(
+            target.platform,
+            glibc,
+            requirements.indexes,
+            offline=offline,
+            hashes=requirements.hashes,
+        ),
         request=request,
         target=target,
         failed=tuple(failed),
@@ -81,6 +88,7 @@ def make_lock(
         *map(_left_out_note, attempts.left_out),
         *answer.notes,
         *_accelerator_notes(context, answer),
+        *hash_notes(answer.requirements, choice.solution),
         *_pypi_notes(requirements, choice),
         *_catalog_notes(near, choice),
     ]
