@@ -75,7 +75,8 @@ _MODULES = {
     "_detect": ("DetectResult", "detect"),
     "_diagnose": ("DiagnoseResult", "diagnose"),
     "_install": ("InstallResult", "install"),
-    "_lock": ("LockOptions", "LockResult", "lock"),
+    "_lock": ("LockResult", "lock"),
+    "_obtain": ("LockOptions",),
     "_run": ("RunResult", "run"),
     "_up": ("UpResult", "up"),
 }
@@ -94,7 +95,8 @@ if TYPE_CHECKING:
     from envfix.api._detect import DetectResult, detect
     from envfix.api._diagnose import DiagnoseResult, diagnose
     from envfix.api._install import InstallResult, install
-    from envfix.api._lock import LockOptions, LockResult, lock
+    from envfix.api._lock import LockResult, lock
+    from envfix.api._obtain import LockOptions
     from envfix.api._run import RunResult, run
     from envfix.api._up import UpResult, up
 else:

@@ -14,7 +14,7 @@ from envfix.advice.machines import target_hosts
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import Hosts, PathLike, Texts
 from envfix.api._events import Callback, Reporter
-from envfix.api._lock import LockOptions, request_of
+from envfix.api._obtain import LockOptions, request_of
 from envfix.api._results import SCHEMA, workflow
 from envfix.errors import BadInput, EnvfixError
 from envfix.files import write_atomically

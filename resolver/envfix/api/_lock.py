@@ -1,59 +1,24 @@
 """lock"""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from envfix.advice import database
-from envfix.advice.database import Database
 from envfix.advice.finding import Finding, Skipped
 from envfix.advice.machines import target_hosts
 from envfix.api import _arguments as arguments
-from envfix.api._arguments import Hosts, PathLike, Paths, Texts
 from envfix.api._events import Callback, Reporter
+from envfix.api._obtain import LockOptions, obtain, request_of
 from envfix.api._results import Result, workflow
 from envfix.errors import BadInput
 from envfix.files import write_atomically
-from envfix.host import system
 from envfix.host.detect import detect
-from envfix.host.model import Host
 from envfix.lock import formats
-from envfix.lock.assemble import Locked
-from envfix.lock.catalog import store
-from envfix.lock.catalog.answer import from_catalog
-from envfix.lock.choice import NoBuild
 from envfix.lock.formats import Format
 from envfix.lock.meta import LockMeta
-from envfix.lock.model import Lock
-from envfix.lock.request import Request
 from envfix.records import NOT_IN_JSON
 from envfix.stack.model import Package
-from envfix.text import plural, size
-
-
-@dataclass(frozen=True, kw_only=True)
-class LockOptions:
-    """The keywords that `lock` and `up` share. Each is the command-line option of its name."""
-
-    file: Paths = None  # environment.yml, requirements.txt or pyproject.toml
-    extra: Texts = None  # of a pyproject.toml
-    gpus: int | None = None  # per node; 0 is the CPU on purpose, and None all that are visible
-    python: str | None = None  # a version or a range
-    torch: str | None = None
-    torch_from: str | None = None  # "conda-forge" or "wheels"
-    relax: bool = False  # if the pins cannot work, make the smallest change found
-    latest: bool = False  # solve for the newest stack that fits, not the catalog's
-    offline: bool = False
-    channel: Texts = None  # ahead of conda-forge
-    allow: Texts = None  # advisories to accept
-    format: str | None = None  # "explicit" or "conda-lock"; by default as the file's name says
-    output: PathLike | None = None
-    explain: bool = False  # find out why each newer build lost
-    host: Hosts = None  # files of host profiles, or results of `detect`
-    gpu_model: Texts = None
-    driver: str | None = None
-    glibc: str | None = None
 
 
 @dataclass(frozen=True)
@@ -99,32 +64,6 @@ def lock(*specs: str, progress: Callback | None = None, **options: Any) -> LockR
     )
 
 
-def request_of(specs: Sequence[str], options: LockOptions) -> Request:
-    arguments.check_gpus(options.gpus)
-    target = arguments.target_options(
-        options.host, options.gpu_model, options.driver, options.glibc
-    )
-    files, extras = arguments.paths(options.file), arguments.texts("extra", options.extra)
-    project = None
-    if files or extras:
-        from envfix.stack.project.files import read_project  # its parsers are slow to import
-
-        platform = target.profiles[0].platform if target.profiles else system.platform()
-        project = read_project(files, extras, platform)
-    return Request(
-        specs=arguments.texts("a package", specs),
-        python=arguments.optional_text("python", options.python),
-        torch=arguments.optional_text("torch", options.torch),
-        gpus=options.gpus,
-        channels=arguments.texts("channel", options.channel),
-        allow=arguments.texts("allow", options.allow),
-        target=target,
-        project=project,
-        torch_from=arguments.choice("torch_from", options.torch_from, ("conda-forge", "wheels")),
-        relax=options.relax,
-    )
-
-
 def checked_format(path: Path | None, options: LockOptions, reporter: Reporter) -> Format:
     """The format to write `path` in. Raises now for what would keep the lock from being written."""
     form = formats.format_for(path, arguments.choice("format", options.format, Format))
@@ -137,64 +76,3 @@ def checked_format(path: Path | None, options: LockOptions, reporter: Reporter) 
             f"micromamba reads this format only from a name that ends in -lock.yml, not {path}"
         )
     return form
-
-
-def obtain(
-    db: Database,
-    request: Request,
-    hosts: Sequence[Host],
-    base: Path,
-    options: LockOptions,
-    reporter: Reporter,
-    failed: Sequence[Package] = (),
-) -> Locked:
-    """A lock for the folder `base`, from the catalog or the solver, without what `failed`."""
-    catalog = [] if options.latest else store.current()
-    locked = from_catalog(db, catalog, request, hosts) if catalog and not failed else None
-    if locked is None:
-        from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
-
-        try:
-            with reporter.step("Solving"):
-                locked = make_lock(
-                    db,
-                    request,
-                    hosts,
-                    offline=options.offline,
-                    failed=failed,
-                    base=base,
-                    progress=reporter,
-                    catalog=catalog,
-                    explain=options.explain,
-                )
-        except NoBuild as failure:
-            if options.explain:
-                for rejection in failure.losers:
-                    reporter.notice(f"passed over: {rejection}")
-            raise
-    if options.explain:
-        _explain(db, locked, reporter)
-    for notice in locked.notices:
-        reporter.notice(notice)
-    for finding in locked.findings:
-        reporter.finding(finding)
-    reporter.notice(f"Locked {locked.lock.meta.stack}: {_contents(locked.lock)}")
-    return locked
-
-
-def _explain(db: Database, locked: Locked, reporter: Reporter) -> None:
-    for line in locked.passed_over():
-        reporter.notice(f"passed over: {line}")
-    for name in locked.lock.meta.advisories_avoided:
-        if name in db.advisories:
-            reporter.notice(f"avoided: {db.advisories[name].summary} [{name}]")
-
-
-def _contents(lock: Lock) -> str:
-    download = size(lock.meta.download_bytes or 0)
-    if not lock.pypi:
-        return f"{plural(len(lock.packages), 'package')}, {download}"
-    return (
-        f"{plural(len(lock.packages), 'conda package')} ({download}), and"
-        f" {plural(len(lock.pypi), 'PyPI package')} whose size is not counted"
-    )

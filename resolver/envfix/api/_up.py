@@ -14,7 +14,8 @@ from envfix.advice.machines import target_hosts
 from envfix.api._arguments import PathLike
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Reporter
-from envfix.api._lock import LockOptions, checked_format, obtain, request_of
+from envfix.api._lock import checked_format
+from envfix.api._obtain import LockOptions, obtain, request_of
 from envfix.api._results import Result, workflow
 from envfix.burnin.plan import Options
 from envfix.burnin.report import Report
