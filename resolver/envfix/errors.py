@@ -31,6 +31,12 @@ class Unfit(EnvfixError):
     exit_code = 1
 
 
+class Declined(EnvfixError):
+    """The user was asked, and said no. Nothing has changed."""
+
+    exit_code = 1
+
+
 class BadInput(EnvfixError):
     """An option or a file cannot be used as it is."""
 

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from envfix.errors import Declined
+
 
 class Progress:
     def notice(self, text: str) -> None:
@@ -10,6 +12,16 @@ class Progress:
 
     def warning(self, text: str) -> None:
         pass
+
+    def agrees(self, concern: str) -> bool:
+        """Where there is nobody to ask, the work goes on."""
+        return True
+
+    def ask(self, concern: str) -> None:
+        """Warns, and raises Declined unless the user wants to go on."""
+        self.warning(concern)
+        if not self.agrees(concern):
+            raise Declined("stopped at your wish; nothing has changed")
 
     @contextlib.contextmanager
     def step(

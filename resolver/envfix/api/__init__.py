@@ -19,7 +19,8 @@ from envfix.advice.actions import Action, CondaInstall, Kill, PipInstall, PipUni
 from envfix.advice.finding import Finding, Skipped
 from envfix.api._events import Event
 from envfix.api._results import Result
-from envfix.errors import BadInput, EnvfixError, Unavailable, Unfit
+from envfix.errors import BadInput, Declined, EnvfixError, Unavailable, Unfit
+from envfix.stack.changes import Changes
 
 __all__ = [
     "Action",
@@ -27,12 +28,17 @@ __all__ = [
     "BadInput",
     "BuiltEntry",
     "BurninResult",
+    "CacheInfo",
     "CatalogEntry",
     "CatalogList",
+    "ChangeOptions",
+    "Changes",
     "CheckResult",
     "CondaInstall",
+    "Declined",
     "DetectResult",
     "DiagnoseResult",
+    "DiffResult",
     "EnvfixError",
     "Event",
     "Explanation",
@@ -48,10 +54,14 @@ __all__ = [
     "RunResult",
     "Skipped",
     "Unavailable",
+    "UndoResult",
     "Unfit",
     "UpResult",
     "UpdateResult",
+    "add",
     "burnin",
+    "cache_clean",
+    "cache_info",
     "catalog_build",
     "catalog_list",
     "check",
@@ -60,29 +70,40 @@ __all__ = [
     "db_update",
     "detect",
     "diagnose",
+    "diff",
     "install",
     "lock",
+    "remove",
     "run",
+    "undo",
     "up",
+    "update",
 ]
 
 # A command's module is loaded at its first use: all of them together would double a short run.
 _MODULES = {
+    "_bring_up": ("UpResult",),
     "_burnin": ("BurninResult", "burnin"),
+    "_cache": ("CacheInfo", "cache_clean", "cache_info"),
     "_catalog": ("BuiltEntry", "CatalogEntry", "CatalogList", "catalog_build", "catalog_list"),
+    "_change": ("ChangeOptions", "add", "remove", "update"),
     "_check": ("CheckResult", "check"),
     "_db": ("AdvisoryList", "Explanation", "UpdateResult", "db_list", "db_show", "db_update"),
     "_detect": ("DetectResult", "detect"),
     "_diagnose": ("DiagnoseResult", "diagnose"),
+    "_diff": ("DiffResult", "diff"),
     "_install": ("InstallResult", "install"),
     "_lock": ("LockResult", "lock"),
     "_obtain": ("LockOptions",),
     "_run": ("RunResult", "run"),
-    "_up": ("UpResult", "up"),
+    "_undo": ("UndoResult", "undo"),
+    "_up": ("up",),
 }
 
 if TYPE_CHECKING:
+    from envfix.api._bring_up import UpResult
     from envfix.api._burnin import BurninResult, burnin
+    from envfix.api._cache import CacheInfo, cache_clean, cache_info
     from envfix.api._catalog import (
         BuiltEntry,
         CatalogEntry,
@@ -90,15 +111,18 @@ if TYPE_CHECKING:
         catalog_build,
         catalog_list,
     )
+    from envfix.api._change import ChangeOptions, add, remove, update
     from envfix.api._check import CheckResult, check
     from envfix.api._db import AdvisoryList, Explanation, UpdateResult, db_list, db_show, db_update
     from envfix.api._detect import DetectResult, detect
     from envfix.api._diagnose import DiagnoseResult, diagnose
+    from envfix.api._diff import DiffResult, diff
     from envfix.api._install import InstallResult, install
     from envfix.api._lock import LockResult, lock
     from envfix.api._obtain import LockOptions
     from envfix.api._run import RunResult, run
-    from envfix.api._up import UpResult, up
+    from envfix.api._undo import UndoResult, undo
+    from envfix.api._up import up
 else:
 
     def __getattr__(name: str) -> object:

@@ -39,12 +39,14 @@ class Event:
 
 
 Callback = Callable[[Event], object]
+Confirm = Callable[[str], bool]  # gets the warning that it is to decide on
 
 
 class Reporter(Progress):
     """Turns what the lower layers say into events."""
 
-    def __init__(self, callback: Callback | None) -> None:
+    def __init__(self, callback: Callback | None, confirm: Confirm | None = None) -> None:
+        self._confirm = confirm
         self._send: Callback = callback or (lambda event: None)
 
     def notice(self, text: str) -> None:
@@ -52,6 +54,9 @@ class Reporter(Progress):
 
     def warning(self, text: str) -> None:
         self._send(Event("warning", one_line(text)))
+
+    def agrees(self, concern: str) -> bool:
+        return self._confirm is None or self._confirm(one_line(concern))
 
     def finding(self, finding: Finding) -> None:
         self._send(Event("finding", finding.summary, finding))

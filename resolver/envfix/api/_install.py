@@ -1,15 +1,17 @@
 """install"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from envfix.advice import database
 from envfix.api._arguments import PathLike
-from envfix.api._events import Callback, Reporter
+from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
+from envfix.files import read_input
 from envfix.host.detect import detect
-from envfix.install import installer
-from envfix.lock.formats import read_lock
+from envfix.install import installer, preflight
+from envfix.lock import formats
+from envfix.stack.changes import Changes
 
 
 @dataclass(frozen=True)
@@ -18,20 +20,31 @@ class InstallResult:
 
     prefix: Path
     changed: bool
+    changes: Changes = field(default_factory=Changes)
 
 
 @workflow
 def install(
-    lock: PathLike, prefix: PathLike, *, offline: bool = False, progress: Callback | None = None
+    lock: PathLike,
+    prefix: PathLike,
+    *,
+    offline: bool = False,
+    progress: Callback | None = None,
+    confirm: Confirm | None = None,
 ) -> InstallResult:
-    """Installs a lock file into the folder `prefix`, checking every hash."""
-    changed = installer.install(
-        database.current(),
-        read_lock(Path(lock)),
-        Path(prefix),
-        detect(),
-        Reporter(progress),
-        offline=offline,
+    """Installs a lock file into the folder `prefix`, checking every hash.
+
+    Locked packages that were damaged, edited or replaced are restored, and the edits saved.
+    """
+    text = read_input(Path(lock), "lock")
+    order = installer.Order(
+        lock=formats.parse(text, str(lock)),
+        text=text,
         base=Path(lock).parent,
+        offline=offline,
+        exact=True,
     )
-    return InstallResult(Path(prefix).resolve(), changed)
+    folder, reporter = preflight.resolved_prefix(Path(prefix)), Reporter(progress, confirm)
+    with installer.changing(database.current(), order, folder, detect(), reporter) as change:
+        change.commit()
+    return InstallResult(folder, change.has_changed_packages, change.changes)

@@ -8,16 +8,19 @@ from envfix.advice import database
 from envfix.advice.finding import Finding, Skipped
 from envfix.advice.machines import target_hosts
 from envfix.api import _arguments as arguments
-from envfix.api._events import Callback, Reporter
+from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._obtain import LockOptions, obtain, request_of
 from envfix.api._results import Result, workflow
 from envfix.errors import BadInput
 from envfix.files import write_atomically
 from envfix.host.detect import detect
-from envfix.lock import formats
+from envfix.lock import announce, formats, on_disk
 from envfix.lock.formats import Format
+from envfix.lock.kept import Kept
 from envfix.lock.meta import LockMeta
+from envfix.lock.model import Lock
 from envfix.records import NOT_IN_JSON
+from envfix.stack.changes import changes
 from envfix.stack.model import Package
 
 
@@ -37,21 +40,26 @@ class LockResult(Result):
 
 
 @workflow
-def lock(*specs: str, progress: Callback | None = None, **options: Any) -> LockResult:
+def lock(
+    *specs: str, progress: Callback | None = None, confirm: Confirm | None = None, **options: Any
+) -> LockResult:
     """Locks a PyTorch stack that fits the target, with the conda packages that `specs` name.
 
-    `options` are the fields of LockOptions. A file is written only if `output` is given. Raises
-    Unfit if no stack fits.
+    `options` are the fields of LockOptions. A file is written only if `output` is given, and
+    the versions of a lock that it holds are kept where they fit. Raises Unfit if no stack fits.
     """
-    chosen, reporter = LockOptions(**options), Reporter(progress)
+    chosen, reporter = LockOptions(**options), Reporter(progress, confirm)
     db, request = database.current(), request_of(specs, chosen)
     path = Path(chosen.output) if chosen.output and str(chosen.output) != "-" else None
     form = checked_format(path, chosen, reporter)
     machines = target_hosts(db, request.target, detect)
-    locked = obtain(db, request, machines, path.parent if path else Path(), chosen, reporter)
+    base = path.parent if path else Path()
+    old = on_disk.lock_in(on_disk.text_at(path)) if path else None
+    kept = Kept(old) if old else None
+    locked = obtain(db, request, machines, base, chosen, reporter, kept=kept)
     text = formats.render(locked.lock, form)
     if path:
-        write_atomically(path, text)
+        _replace(path, text, old, locked.lock, reporter)
     return LockResult(
         path=path,
         stack=locked.lock.meta.stack,
@@ -62,6 +70,18 @@ def lock(*specs: str, progress: Callback | None = None, **options: Any) -> LockR
         text=text,
         meta=locked.lock.meta,
     )
+
+
+def _replace(path: Path, text: str, old: Lock | None, new: Lock, reporter: Reporter) -> None:
+    on_disk.check_replaceable(path)
+    if old:
+        difference = changes(old.stack, new.stack)
+        announce.show_changes(reporter, path, difference)
+        announce.ask_about_named(reporter, old, difference)
+    for place, content in on_disk.writes(path, text).items():
+        write_atomically(place, content)
+        if place not in (path, on_disk.previous_path(path)):
+            reporter.notice(f"envfix did not write {path}. It is kept as {place}")
 
 
 def checked_format(path: Path | None, options: LockOptions, reporter: Reporter) -> Format:

@@ -25,6 +25,7 @@ class Options:
     triage: bool = True
     log_dir: Path | None = None
     stages: tuple[Stage, ...] | None = None  # None for all; `import` always runs
+    proven: frozenset[str] = frozenset()  # stages whose earlier pass still holds
     deadline: float | None = None  # on the monotonic clock; past it, the run raises OutOfTime
 
     def asks_for(self, stage: Stage) -> bool:
@@ -77,6 +78,11 @@ class Step:
 
 
 IMPORT = Step("import")
+
+
+def stages_to_prove(setup: Setup) -> set[str]:
+    stages = {IMPORT.stage, *(step.stage for step in steps_after_import(setup, "fork"))}
+    return set(stages) - setup.options.proven
 
 
 def steps_after_import(setup: Setup, default: StartMethod) -> list[Step]:

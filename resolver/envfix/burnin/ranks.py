@@ -57,6 +57,7 @@ class StepResult:
     figures: tuple[dict[str, Any], ...] = ()  # one for each rank, if the step passed
     usage: Usage = field(default_factory=Usage)
     failure: Failure | None = None
+    sought: frozenset[str] = frozenset()  # the modules that the ranks have looked for so far
 
 
 class Ranks:
@@ -121,7 +122,10 @@ class Ranks:
             if exited - left_in_order or _of_kind("failed", events):
                 failure = self._failure(events, oom_counter)
             elif not busy:
-                return StepResult(step, now - started, tuple(done.values()), meter.usage)
+                lists = (event["sought"] for _, event in _of_kind("done", events))
+                sought = frozenset().union(*lists)
+                figures = tuple(done.values())
+                return StepResult(step, now - started, figures, meter.usage, sought=sought)
             elif culprits := self._stalled(now, busy):
                 failure = self._stall(step, culprits)
             else:

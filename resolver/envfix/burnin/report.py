@@ -8,6 +8,7 @@ from envfix.advice.finding import Finding, Skipped
 from envfix.burnin.plan import Step
 from envfix.burnin.ranks import StepResult
 from envfix.burnin.triage import Trial
+from envfix.records import NOT_IN_JSON
 from envfix.text import plural, size
 
 Status = Literal["pass", "warn", "fail", "not run"]
@@ -36,6 +37,10 @@ class Report:
     logs: str | None = None
     nodes: tuple[str, ...] = ()  # only under a launcher
     exclude: str | None = None  # the nodes at fault, as Slurm writes them
+    # For each stage that passed without a warning, the modules looked for up to its end.
+    modules_sought: dict[str, tuple[str, ...]] = field(
+        default_factory=dict, repr=False, metadata=NOT_IN_JSON
+    )
 
     @staticmethod
     def without_stages(backend: str, findings: Sequence[Finding]) -> "Report":
@@ -45,6 +50,10 @@ class Report:
 
 def not_run(step: Step) -> StageReport:
     return StageReport(step.name, "not run")
+
+
+def passed_before(stage: str) -> StageReport:
+    return StageReport(stage, "not run", summary="passed before; nothing that it loads has changed")
 
 
 def passed(result: StepResult, *, warned: bool) -> StageReport:

@@ -102,6 +102,7 @@ class Session(contextlib.ExitStack):
             findings=ranked([*happened, *supervisor.findings, *standing]),
             skipped=tuple(self._skipped()),
             changed_variables=self._changed,
+            modules_sought=supervisor.modules_sought(),
             logs=str(self.folder) if self.keep_logs else None,
         )
 

@@ -5,13 +5,14 @@ import itertools
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
-from envfix.advice.advisory import StartMethod
+from envfix.advice.advisory import Stage, StartMethod
 from envfix.advice.conditions import Situation
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding, errors_among
 from envfix.burnin import capacity, causes, leftovers, observations, processes, report
-from envfix.burnin.plan import IMPORT, Setup, Step, steps_after_import
+from envfix.burnin.plan import IMPORT, Setup, Step, stages_to_prove, steps_after_import
 from envfix.burnin.ranks import Failure, Ranks, StepResult
 from envfix.burnin.triage import Trial, triage
 from envfix.errors import BadInput
@@ -43,20 +44,35 @@ class Supervisor:
         self._launches = itertools.count(1)
         self.stages: list[report.StageReport] = []
         self.findings: list[Finding] = []
-        self.passed: set[str] = set()
+        self.passed: set[str] = set(setup.options.proven)
         self.devices: tuple[str, ...] = ()
+        self._sought: dict[str, set[str]] = {}
+        self._warned: set[str] = set()
 
     def run(self) -> None:
+        proven = self._setup.options.proven
+        if not stages_to_prove(self._setup):
+            self.stages += (
+                report.passed_before(each) for each in get_args(Stage) if each in proven
+            )
+            return
         with contextlib.closing(self):
             imported = self._step(IMPORT)
             default: StartMethod = (
                 imported.figures[0]["default_start_method"] if imported.figures else "fork"
             )
             for step in steps_after_import(self._setup, default):
-                if self.stages[-1].status in ("fail", "not run"):
+                if any(stage.status == "fail" for stage in self.stages):
                     self.stages.append(report.not_run(step))
+                elif step.stage in proven:
+                    self.stages.append(report.passed_before(step.name))
                 else:
                     self._step(step)
+
+    def modules_sought(self) -> dict[str, tuple[str, ...]]:
+        """For each stage that passed without a warning."""
+        clean = self._sought.keys() - self._warned
+        return {stage: tuple(sorted(self._sought[stage])) for stage in clean}
 
     def close(self) -> None:
         if self._ranks:
@@ -69,10 +85,14 @@ class Supervisor:
             result = self._attempt(self._setup, step)
         if result.failure:
             self.close()
+            self._warned.add(step.stage)
             self._failed(result, result.failure)
             return result
         found = self._observe(result, held)
         self.findings += found
+        self._sought.setdefault(step.stage, set()).update(result.sought)
+        if found:
+            self._warned.add(step.stage)
         stage = report.passed(result, warned=bool(found))
         self.stages.append(replace(stage, status="fail") if errors_among(found) else stage)
         if not step.optional:

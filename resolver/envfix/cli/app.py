@@ -11,6 +11,11 @@ from envfix.cli.terminal import show
 
 COMMANDS = (
     "up",
+    "add",
+    "remove",
+    "update",
+    "undo",
+    "diff",
     "detect",
     "lock",
     "install",
@@ -18,9 +23,12 @@ COMMANDS = (
     "check",
     "diagnose",
     "run",
+    "cache",
     "catalog",
     "db",
 )
+# The other commands are each in the module of their name.
+_MODULES = {"add": "change", "remove": "change", "update": "change"}
 
 
 def app_for(arguments: Sequence[str]) -> typer.Typer:
@@ -34,7 +42,7 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
     app.callback()(envfix)
     is_named = bool(arguments) and arguments[0] in COMMANDS
     for name in arguments[:1] if is_named else COMMANDS:
-        module = importlib.import_module(f"envfix.cli.{name}")
+        module = importlib.import_module(f"envfix.cli.{_MODULES.get(name, name)}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:

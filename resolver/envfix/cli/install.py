@@ -7,7 +7,7 @@ import typer
 
 from envfix import api
 from envfix.cli import options
-from envfix.cli.progress import ShowProgress
+from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.stages import activation_lines
 from envfix.cli.terminal import show
 
@@ -20,12 +20,15 @@ def install(
         Path, typer.Option("-p", "--prefix", metavar="PREFIX", help="The folder to install into.")
     ],
     offline: options.Offline = False,
+    yes: options.Yes = False,
 ) -> None:
     """Install a lock, checking every hash. No conda is needed.
 
     Example: envfix install env.lock -p ./env
     """
-    result = api.install(lock, prefix, offline=offline, progress=ShowProgress())
+    result = api.install(
+        lock, prefix, offline=offline, progress=ShowProgress(), confirm=asking(yes=yes)
+    )
     show(f"Installed {lock} in {prefix}" if result.changed else f"{prefix} already holds {lock}")
     for label, line in activation_lines(result.prefix):
         show(line, label=f"{label}: ", wrap=False)

@@ -8,7 +8,7 @@ import typer
 
 from envfix import api
 from envfix.cli import options
-from envfix.cli.progress import ShowProgress
+from envfix.cli.progress import ShowProgress, asking
 
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write the lock here.")
@@ -16,12 +16,14 @@ Output = Annotated[
 
 
 @options.with_lock_options
-def lock(output: Output = None, **shared: Any) -> None:
+def lock(output: Output = None, yes: options.Yes = False, **shared: Any) -> None:
     """Lock a PyTorch stack that fits the target.
 
     Example: envfix lock torchvision --gpus 2 -o env.lock
     """
     specs = shared.pop("specs") or ()
-    result = api.lock(*specs, output=output, progress=ShowProgress(), **shared)
+    result = api.lock(
+        *specs, output=output, progress=ShowProgress(), confirm=asking(yes=yes), **shared
+    )
     if result.path is None:
         sys.stdout.write(result.text)

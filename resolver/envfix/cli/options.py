@@ -16,6 +16,13 @@ class Source(str, Enum):
     WHEELS = "wheels"
 
 
+Command = Callable[..., None]
+
+Yes = Annotated[bool, typer.Option("-y", "--yes", help="Go on without asking.")]
+ProjectPrefix = Annotated[
+    Path, typer.Option("-p", "--prefix", metavar="PREFIX", help="The environment.")
+]
+ProjectLock = Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The lock.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 on warnings too.")]
 Offline = Annotated[bool, typer.Option("--offline", help="Use the cache only; make no connection.")]
@@ -52,7 +59,9 @@ NoTriage = Annotated[
 ]
 Specs = Annotated[
     list[str] | None,
-    typer.Argument(metavar="SPEC...", help="More conda packages, such as 'numpy<2'."),
+    typer.Argument(
+        metavar="SPEC...", help="conda packages, such as 'numpy<2', or PyPI's as pypi:NAME."
+    ),
 ]
 Files = Annotated[
     list[Path] | None,
@@ -128,12 +137,20 @@ def _lock_options(
     """Only its signature is used. The names are those of `api.LockOptions`."""
 
 
-def with_lock_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options of `lock`. They arrive in its `**` parameter."""
-    shared = inspect.signature(_lock_options).parameters.values()
-    own = inspect.signature(command).parameters.values()
-    named = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
-    # typer reads a command's options from these two attributes.
-    vars(command)["__signature__"] = inspect.Signature([*shared, *named])
-    command.__annotations__ = _lock_options.__annotations__ | command.__annotations__
-    return command
+def with_options_of(template: Command) -> Callable[[Command], Command]:
+    """Gives a command the parameters of `template` too. They arrive in its `**` parameter."""
+
+    def extend(command: Command) -> Command:
+        own = inspect.signature(command).parameters.values()
+        named = [parameter for parameter in own if parameter.kind is not parameter.VAR_KEYWORD]
+        parameters = [*inspect.signature(template).parameters.values(), *named]
+        as_keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+        # typer reads a command's options from these two attributes.
+        vars(command)["__signature__"] = inspect.Signature(as_keywords)
+        command.__annotations__ = template.__annotations__ | command.__annotations__
+        return command
+
+    return extend
+
+
+with_lock_options = with_options_of(_lock_options)

@@ -1,9 +1,11 @@
 """Shows the API's events on standard error: bars on a terminal, and plain lines in a log."""
 
 import contextlib
+import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Protocol
 
 from envfix.api import Event
@@ -12,6 +14,19 @@ from envfix.cli.terminal import is_terminal, show
 from envfix.text import duration
 
 _SIGN_OF_LIFE = 30  # seconds between the lines of a long step in a log
+
+
+def asking(*, yes: bool) -> Callable[[str], bool] | None:
+    """How to confirm a warning that has just been shown. Scripts and batch jobs are not asked."""
+    if yes or not (os.isatty(0) and os.isatty(2)):
+        return None
+
+    def confirm(warning: str) -> bool:
+        sys.stderr.write("Go on? [y/N] ")
+        sys.stderr.flush()
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    return confirm
 
 
 class _Step(Protocol):

@@ -1,19 +1,18 @@
 """envfix up"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from envfix import api
 from envfix.burnin.plan import Options
 from envfix.cli import options
-from envfix.cli.progress import ShowProgress
+from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.report import exit_with
 from envfix.cli.stages import activation_lines, show_burn_in
 from envfix.cli.terminal import show_json
 
-Prefix = Annotated[Path, typer.Option("-p", "--prefix", metavar="PREFIX", help="The environment.")]
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="FILE", help="Default: env.lock.")
 ]
@@ -21,17 +20,18 @@ Output = Annotated[
 
 @options.with_lock_options
 def up(
-    prefix: Prefix = Path("env"),
+    prefix: options.ProjectPrefix = Path("env"),
     output: Output = None,
     ranks: options.Ranks = Options.ranks,
     duration: options.Duration = Options.duration,
     stall_timeout: options.StallTimeout = Options.stall_timeout,
     no_triage: options.NoTriage = False,
+    yes: options.Yes = False,
     json: options.Json = False,
     strict: options.Strict = False,
     **shared: Any,
 ) -> None:
-    """Detect, lock, install and burn in. An unchanged request reuses the lock and the environment.
+    """Detect, lock, install and burn in. With no request, install the env.lock that is here.
 
     Example: envfix up torchvision --gpus 2
     """
@@ -45,13 +45,22 @@ def up(
         stall_timeout=stall_timeout,
         no_triage=no_triage,
         progress=ShowProgress(),
+        confirm=asking(yes=yes),
         **shared,
     )
+    finish(result, json=json, strict=strict, is_first=True)
+
+
+def finish(result: "api.UpResult", *, json: bool, strict: bool, is_first: bool) -> NoReturn:
+    """`is_first` adds how to activate the environment."""
     if json:
         show_json(result.to_json())
-    else:
-        closing = [] if result.verdict == "fail" else activation_lines(result.prefix)
-        if result.next:
-            closing.append(("run on a GPU node", result.next))
-        show_burn_in(result, closing)
+        exit_with(result, strict=strict)
+    closing = activation_lines(result.prefix) if is_first and result.verdict != "fail" else []
+    if result.taken_back:
+        closing.append(("taken back", "the lock and the environment are as they were"))
+        closing.append(("to install it unproven", "`envfix lock -o FILE`, then `envfix install`"))
+    elif result.next:
+        closing.append(("run on a GPU node", result.next))
+    show_burn_in(result, closing)
     exit_with(result, strict=strict)

@@ -11,15 +11,17 @@ _MOST_COMPILERS = 16  # login nodes have hundreds of cores, and other users
 _LEFT_OUT = ("__pycache__", "tests")
 
 
-def compile_bytecode(staging: Path) -> None:
+def compile_bytecode(staging: Path, python: Path | None = None) -> None:
     """Python's own compileall keeps the bytecode that a package ships, if that is up to date."""
-    python = staging / "bin/python"
+    python = python or staging / "bin/python"
     libraries = [folder for folder in staging.glob("lib/python[0-9].*") if not folder.is_symlink()]
     if not libraries or not python.exists():
         return
     sources = [source for library in libraries for source in _sources(library)]
     sources.sort(key=lambda source: source.stat().st_size, reverse=True)  # for even shares
-    workers = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
+    if not sources:
+        return
+    workers = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS, len(sources))
 
     def compile_share(worker: int) -> None:
         names = b"\n".join(os.fsencode(source.path) for source in sources[worker::workers])

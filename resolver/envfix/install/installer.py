@@ -1,19 +1,65 @@
-"""Installs a lock: fetches and checks everything, builds beside the prefix, and swaps."""
+"""Makes an environment hold a lock, changing only the packages that differ."""
 
+import contextlib
 import errno
-from collections.abc import Callable, Sequence
-from functools import partial
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envfix.advice.database import Database
 from envfix.errors import Unavailable
 from envfix.host.model import Host
-from envfix.install import bytecode, cache, contents, link, preflight, pypi
+from envfix.install import copies, notes, preflight, pypi, telling, upkeep
+from envfix.install.build import Builder
+from envfix.install.contents import Contents
+from envfix.install.exclusive import exclusive, recover
+from envfix.install.plan import Plan, Planner
 from envfix.install.replacement import Replacement
+from envfix.install.state import (
+    State,
+    has_packages,
+    is_foreign,
+    read_state,
+    stamp_of,
+    was_installed,
+)
+from envfix.install.supply import Supply
+from envfix.lock import announce, formats, on_disk
 from envfix.lock.model import Lock
 from envfix.progress import Progress
 from envfix.stack import activation
-from envfix.text import join_names, plural
+from envfix.stack.changes import Changes
+from envfix.text import redact
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What to install."""
+
+    lock: Lock
+    text: str  # of the lock
+    base: Path  # the folder that its local projects are relative to
+    offline: bool = False
+    exact: bool = False  # also undo what the user did to the lock's packages
+    lock_file: Path | None = None  # gets `text`, together with the environment or not at all
+    old_text: str | None = None  # what that file held when the command began
+    excused: frozenset[str] = frozenset()  # packages that the user knows will go
+    bring_back: Path | None = None  # a folder of saved files
+
+
+@dataclass
+class Change:
+    """It is taken back unless it is committed."""
+
+    changes: Changes = field(default_factory=Changes)
+    has_changed_packages: bool = False  # also by a repair
+    replacement: Replacement | None = None
+
+    def commit(self) -> None:
+        if self.replacement:
+            self.replacement.commit()
 
 
 def install(
@@ -27,91 +73,176 @@ def install(
     base: Path = Path(),
 ) -> bool:
     """`base` is the lock's folder. Returns whether anything had to be done."""
-    prefix = prefix.resolve()
+    text = formats.render(lock, formats.Format.EXPLICIT)
+    order = Order(lock=lock, text=text, base=base, offline=offline, exact=True)
+    with changing(db, order, preflight.resolved_prefix(prefix), host, progress) as change:
+        change.commit()
+    return change.has_changed_packages
+
+
+@contextlib.contextmanager
+def changing(
+    db: Database, order: Order, prefix: Path, host: Host, progress: Progress
+) -> Iterator[Change]:
+    """Inside, the environment holds the lock and can be tried out."""
+    with contextlib.ExitStack() as stack:
+        with explaining_failures(prefix):
+            change = _Installation(db, order, prefix, host, progress).run(stack)
+        yield change
+
+
+@contextlib.contextmanager
+def explaining_failures(prefix: Path) -> Iterator[None]:
     try:
-        misfits = preflight.check_machine(db, lock, host)
-        preflight.check_prefix(prefix)
-        local = pypi.local_projects(lock, base)
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        hint = None
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            hint = "free some space, or choose a larger file system with -p"
+        elif error.errno in (errno.EXDEV, errno.EBUSY):
+            hint = (
+                "a package needs that path, and something is mounted or linked there; remove that"
+            )
+        details = [str(name) for name in (error.filename, error.filename2) if name]
+        message = f"cannot install into {prefix}: {error.strerror or error}"
+        raise Unavailable(message, details=details, hint=hint) from None
+
+
+@dataclass
+class _Installation:
+    db: Database
+    order: Order
+    prefix: Path
+    host: Host
+    progress: Progress
+
+    def run(self, stack: contextlib.ExitStack) -> Change:
+        order, prefix, progress = self.order, self.prefix, self.progress
+        self._check()
+        recover(prefix, progress)
+        if self._is_done():
+            return Change()
+        supply = Supply(order.lock, prefix, progress, offline=order.offline)
+        if not prefix.exists():  # it is made only once all has been downloaded
+            contents = Contents(prefix)
+            supply.get(self._plan(contents, State()), contents)
+
+        stack.enter_context(exclusive(prefix, progress))
+        contents, state = Contents(prefix), self._state()
+        plan = self._plan(contents, state)
+        copy = on_disk.unused_name(prefix) if plan and is_foreign(prefix) else None
+        changes = plan.changes()
+        self._tell_and_ask(plan, state, copy)
+        supply.get(plan, contents)
+        return Change(changes, bool(plan), self._replace(contents, plan, state, copy))
+
+    def _check(self) -> None:
+        misfits = preflight.check_machine(self.db, self.order.lock, self.host)
+        pypi.check_local_projects(self.order.lock, self.order.base)
         for finding in misfits:
-            progress.warning(
+            self.progress.warning(
                 f"this lock does not suit this machine: {finding.evidence[0]} [{finding.id}]"
             )
-        replacement = Replacement(prefix)
-        with replacement.exclusive(progress):
-            if contents.was_installed(lock, prefix) and contents.is_intact(lock, prefix):
-                return False
-            entries = [cache.CachedPackage(locked) for locked in lock.packages]
-            files = [cache.CachedFile(locked) for locked in lock.pypi if not locked.is_git]
-            _fetch(lock, entries, files, prefix, progress, offline=offline)
-            preflight.check_fetched(db, entries, host, prefix)
-            add_pypi = partial(
-                pypi.install_pypi, lock, files, local, prefix, progress, offline=offline
+        if ":" in str(self.prefix):
+            self.progress.warning(
+                f"PATH cannot hold {self.prefix}, because of its colon:"
+                " after activation its programs will not be found"
             )
-            _build(lock, entries, replacement, progress, add_pypi)
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        hint = (
-            "free some space, or move -p or ENVFIX_CACHE_DIR to a larger file system"
-            if full
-            else None
+
+    def _is_done(self) -> bool:
+        """Found without writing anything, since the environment may be read-only."""
+        order, prefix = self.order, self.prefix
+        if not was_installed(order.lock, prefix) or self._lock_writes():
+            return False
+        is_noted = read_state(prefix).lock_text == redact(order.text)
+        is_complete = is_noted and (prefix / activation.SCRIPT).exists()
+        if not is_complete and os.access(prefix / "conda-meta", os.W_OK):
+            return False
+        plan = self._plan(Contents(prefix), self._state())
+        if not plan:
+            telling.show_left_alone(self.progress, plan)
+        return not plan
+
+    def _state(self) -> State:
+        """The first release kept no copy of the lock, but one at hand may be the one it names."""
+        state = read_state(self.prefix)
+        for text in (self.order.old_text, self.order.text) if state.lock is None else ():
+            lock = on_disk.lock_in(text)
+            if text and lock and was_installed(lock, self.prefix):
+                return replace(state, lock_text=redact(text))
+        return state
+
+    def _plan(self, contents: Contents, state: State) -> Plan:
+        order = self.order
+        planner = Planner(contents, order.lock, state.lock, exact=order.exact)
+        return planner.plan(
+            pypi.local_addresses(order.lock, order.base),
+            pypi.local_addresses(state.lock, order.base),
         )
-        details = [str(error.filename)] if error.filename else []
-        raise Unavailable(
-            f"cannot install into {prefix}: {error.strerror or error}", details=details, hint=hint
-        ) from None
-    return True
 
+    def _lock_writes(self) -> dict[Path, str]:
+        path = self.order.lock_file
+        return on_disk.writes(path, self.order.text) if path else {}
 
-def _fetch(
-    lock: Lock,
-    entries: Sequence[cache.CachedPackage],
-    files: Sequence[cache.CachedFile],
-    prefix: Path,
-    progress: Progress,
-    *,
-    offline: bool,
-) -> None:
-    wanted: list[cache.CachedPackage | cache.CachedFile] = [*entries, *files]
-    missing = [entry for entry in wanted if not entry.is_whole()]
-    if offline and (
-        remote := [entry.locked for entry in missing if not entry.locked.url.startswith("file:")]
-    ):
-        names = join_names(locked.package.name for locked in remote)
-        raise Unavailable(
-            f"not in the cache: {names}",
-            hint="install once without --offline, where there is a network",
-        )
-    in_all = lock.meta.download_bytes or 0
-    to_download = max(
-        0, in_all - sum(entry.archive()["size"] for entry in entries if entry not in missing)
-    )
-    preflight.check_space(prefix, to_download if missing else 0, in_all)
-    if missing:
-        total = None if files else to_download or None  # a lock does not give the size of wheels
-        with progress.step(
-            f"Downloading {plural(len(missing), 'package')}", total, in_bytes=True
-        ) as advance:
-            cache.fetch(missing, advance)
+    def _tell_and_ask(self, plan: Plan, state: State, copy: Path | None) -> None:
+        order, prefix, progress = self.order, self.prefix, self.progress
+        self._check_lock_file_is_as_it_was()
+        if any(each.package.name == "python" for each in plan.outgoing):
+            preflight.check_python_may_go(prefix)
+        if not has_packages(prefix):
+            return
+        announce.show_changes(progress, prefix, plan.changes())
+        telling.show_damage(progress, plan)
+        telling.show_left_alone(progress, plan)
+        if copy:
+            progress.ask(
+                f"envfix did not make {prefix}. It is kept whole as {copy},"
+                " and `envfix undo` brings it back"
+            )
+        if state.lock:
+            announce.ask_about_named(progress, state.lock, plan.changes(), order.excused)
+        if plan.outgoing:
+            telling.ask_about_jobs(progress, prefix)
 
+    def _check_lock_file_is_as_it_was(self) -> None:
+        order = self.order
+        if order.lock_file and on_disk.text_at(order.lock_file) not in (order.old_text, order.text):
+            raise Unavailable(
+                f"{order.lock_file} has changed since this command read it",
+                hint="run the command again",
+            )
 
-def _build(
-    lock: Lock,
-    entries: Sequence[cache.CachedPackage],
-    replacement: Replacement,
-    progress: Progress,
-    add_pypi: Callable[[], None],
-) -> None:
-    prefix, staging = replacement.prefix, replacement.staging
-    with progress.step(f"Linking {plural(len(entries), 'package')}"):
-        link.link(entries, staging, prefix)
-    with progress.step("Compiling bytecode"):
-        bytecode.compile_bytecode(staging)
-    notices = contents.carry_over(prefix, staging) if prefix.exists() else []
-    with replacement.swapped():
-        notices += link.run_post_link(entries, prefix)
-        add_pypi()
-        (prefix / activation.SCRIPT).write_text(activation.script(prefix))
-        stamp = [lock.digest, *(locked.package.name for locked in lock.pypi)]
-        (prefix / contents.STAMP).write_text("\n".join(stamp) + "\n")
-    for notice in notices:
-        progress.notice(notice)
+    def _replace(
+        self, contents: Contents, plan: Plan, state: State, copy: Path | None
+    ) -> Replacement:
+        order, prefix, progress = self.order, self.prefix, self.progress
+        old_activation = state.activation or activation.script(prefix)
+        replacement = Replacement(prefix)
+        if copy:
+            with progress.step(f"Keeping the environment as {copy}"):
+                copies.copy_environment(prefix, copy)
+        builder = Builder(replacement, contents, plan, progress)
+        messages = builder.build(self.db, self.host, offline=order.offline)
+        if order.bring_back:
+            builder.bring_back(order.bring_back)
+
+        self._check_lock_file_is_as_it_was()
+        for path, text in self._lock_writes().items():
+            replacement.write(path, text)
+        if state.lock_text != redact(order.text):  # a repair is not a step for `undo`
+            state = State(
+                lock_text=redact(order.text),
+                previous_lock_text=state.lock_text,
+                previous_copy=copy and copy.name,
+                saved_folder=str(replacement.saved_folder) if replacement.saved else None,
+                changed_at=time.time_ns(),
+            )
+        notes.write_notes(replacement, state, stamp_of(order.lock), old_activation)
+        replacement.finish()
+        upkeep.register(prefix, [order.lock, *filter(None, [state.previous_lock])])
+        for message in messages:
+            progress.notice(message)
+        telling.show_saved(progress, replacement, builder.users_packages_gone)
+        return replacement

@@ -1,9 +1,9 @@
-"""What rules an installation out, found before anything is downloaded or changed."""
+"""What rules an installation out, found before the environment is changed."""
 
-import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from envfix.advice.needs import glibc_lacking
 from envfix.errors import BadInput, Unavailable, Unfit
 from envfix.files import cache_dir
 from envfix.host.model import Host
-from envfix.install.cache import CachedPackage
 from envfix.lock.model import Lock
 from envfix.lock.needs import needs_of
 from envfix.text import size
@@ -22,6 +21,17 @@ from envfix.text import size
 # Unpacked size over download size. CUDA stacks come to about 2 and CPU stacks to about 5, so this
 # is a floor.
 _LEAST_EXPANSION = 1.8
+
+
+def resolved_prefix(prefix: Path) -> Path:
+    """Its real path, once it is known to be a place for an environment."""
+    real = Path(os.path.realpath(prefix))
+    if any(path.is_symlink() for path in (real, *real.parents)):
+        raise BadInput(
+            f"{prefix} leads into a loop of symbolic links", hint="choose another with -p"
+        )
+    check_prefix(real)
+    return real
 
 
 def check_prefix(prefix: Path) -> None:
@@ -38,10 +48,13 @@ def check_prefix(prefix: Path) -> None:
             f"{prefix} exists and is not a conda environment",
             hint="choose a new or empty folder with -p",
         )
-    if os.path.ismount(prefix) or Path.cwd() == prefix:
-        hint = f"choose a folder inside it, such as -p {prefix / 'env'}"
+
+
+def check_python_may_go(prefix: Path) -> None:
+    if Path(sys.base_prefix).resolve() == prefix:
         raise BadInput(
-            f"{prefix} is a mount point or the current folder, which cannot be replaced", hint=hint
+            f"envfix itself runs on the Python in {prefix}, which this would replace",
+            hint="install envfix outside that environment, or choose another folder with -p",
         )
 
 
@@ -55,28 +68,22 @@ def check_machine(db: Database, lock: Lock, host: Host) -> list[Finding]:
     return list(ranked([*assessment.misfits, *errors_among(assessment.findings)]))
 
 
-def check_fetched(db: Database, entries: Sequence[CachedPackage], host: Host, prefix: Path) -> None:
-    """With the packages at hand, what others' locks do not state can be checked too."""
-    for entry in entries:
-        depends = " ".join(
-            json.loads((entry.folder / "info/index.json").read_bytes()).get("depends", ())
-        )
-        for needed in re.findall(r"__glibc >=([0-9.]*[0-9])", depends):
-            _refuse(glibc_lacking(db, needed, host, entry.locked.file_name))
-    if not _same_filesystem(prefix, cache_dir()):  # no hard links: every file is copied
-        _check_space(
-            prefix, sum(file.get("size_in_bytes", 0) for entry in entries for file in entry.files())
-        )
+def check_glibc(db: Database, host: Host, file_name: str, depends: Sequence[str]) -> None:
+    """With a package at hand, what others' locks do not state can be checked too."""
+    for needed in re.findall(r"__glibc >=([0-9.]*[0-9])", " ".join(depends)):
+        _refuse(glibc_lacking(db, needed, host, file_name))
 
 
-def check_space(prefix: Path, to_download: int, in_all: int) -> None:
-    _check_space(
-        cache_dir(),
-        int(to_download * _LEAST_EXPANSION),
-        "set ENVFIX_CACHE_DIR to a larger file system",
-    )
-    if not _same_filesystem(prefix, cache_dir()):
-        _check_space(prefix, int(in_all * _LEAST_EXPANSION))
+def check_space(prefix: Path, to_download: int, to_unpack: int) -> None:
+    """Both sizes are those of archives."""
+    unpacked = int(to_unpack * _LEAST_EXPANSION)
+    move_cache = "set ENVFIX_CACHE_DIR to a larger file system"
+    move_prefix = "choose a larger file system with -p"
+    if _existing(prefix).stat().st_dev == _existing(cache_dir()).stat().st_dev:
+        _check_space(prefix, to_download + unpacked, f"{move_prefix}, and {move_cache}")
+    else:
+        _check_space(cache_dir(), to_download, move_cache)
+        _check_space(prefix, unpacked, move_prefix)
 
 
 def _refuse(findings: Sequence[Finding]) -> None:
@@ -84,9 +91,7 @@ def _refuse(findings: Sequence[Finding]) -> None:
         raise Unfit(findings[0].evidence[0], hint="lock again on this machine")
 
 
-def _check_space(
-    path: Path, needed: int, hint: str = "choose a larger file system with -p"
-) -> None:
+def _check_space(path: Path, needed: int, hint: str) -> None:
     free = shutil.disk_usage(_existing(path)).free
     if free < needed:
         message = (
@@ -96,9 +101,5 @@ def _check_space(
         raise Unavailable(message, hint=f"free some space, or {hint}")
 
 
-def _same_filesystem(first: Path, second: Path) -> bool:
-    return _existing(first).stat().st_dev == _existing(second).stat().st_dev
-
-
 def _existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if folder.exists())
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))

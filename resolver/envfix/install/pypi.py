@@ -1,4 +1,4 @@
-"""Installs a lock's PyPI packages, git requirements and local projects with uv."""
+"""Has uv install wheels, source archives, git requirements and local projects into a folder."""
 
 import re
 from collections.abc import Sequence
@@ -6,79 +6,72 @@ from pathlib import Path
 
 from envfix import sites, uv
 from envfix.errors import BadInput, Unavailable
-from envfix.install.cache import CachedFile
-from envfix.lock.model import Lock
-from envfix.progress import Progress
-from envfix.text import plural
+from envfix.install.cache import archive_of
+from envfix.lock.model import Lock, PypiPackage
 
 
-def local_projects(lock: Lock, base: Path) -> list[str]:
-    """As lines of a requirements file. `base` is the lock's folder."""
-    lines = []
-    for text in lock.local:
-        editable, place = (
-            text.startswith("-e "),
-            re.sub(r"\[[\w, -]*\]$", "", text.removeprefix("-e ")),
+def local_folders(lock: Lock, base: Path) -> dict[str, Path]:
+    """Where each of the lock's local projects is. `base` is the lock's folder."""
+    return {
+        text: (base / re.sub(r"\[[\w, -]*\]$", "", text.removeprefix("-e "))).resolve()
+        for text in lock.local
+    }
+
+
+def check_local_projects(lock: Lock, base: Path) -> None:
+    for folder in local_folders(lock, base).values():
+        if not folder.exists():
+            raise BadInput(f"the lock installs the local project {folder}, which does not exist")
+
+
+def local_addresses(lock: Lock | None, base: Path) -> dict[str, str]:
+    folders = local_folders(lock, base) if lock else {}
+    return {text: folder.as_uri() for text, folder in folders.items()}
+
+
+def stage_wheels(wheels: Sequence[PypiPackage], staging: Path, python: Path, scratch: Path) -> None:
+    """uv unpacks them in `scratch`, not in its own cache, whose files it would trust unchecked."""
+    options = ["--no-index", "--no-config", "--cache-dir", str(scratch), "--link-mode", "hardlink"]
+    options += [f"--find-links={archive_of(wheel).parent.as_uri()}" for wheel in wheels]
+    lines = [f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}" for wheel in wheels]
+    try:
+        _install("\n".join(lines), options, staging, python, offline=True)
+    except uv.Refusal as refusal:
+        raise Unavailable("cannot install the lock's wheels", details=_details(refusal)) from None
+
+
+def source_line(package: PypiPackage) -> str:
+    if package.is_git:
+        return f"{package.name} @ {package.url}"
+    return f"{package.name} @ {archive_of(package).as_uri()} --hash=sha256:{package.sha256}"
+
+
+def stage_source(name: str, line: str, staging: Path, python: Path, *, offline: bool) -> None:
+    """Builds one line of a requirements file, against the environment's torch if it needs that."""
+    options = ["--link-mode", "copy"]
+    try:
+        try:
+            _install(line, options, staging, python, offline=offline)
+        except uv.Refusal as refusal:
+            if not uv.wants_torch(refusal):
+                raise
+            _install(line, [*options, "--no-build-isolation"], staging, python, offline=offline)
+    except uv.Refusal as refusal:
+        hint = (
+            "a package without a wheel needs a compiler, and often CUDA's;"
+            " another version may have a wheel"
         )
-        if not (base / place).exists():
-            raise BadInput(
-                f"the lock installs the local project {base / place}, which does not exist"
-            )
-        address = (base / place).resolve().as_uri()
-        lines.append(f"-e {address}" if editable else address)
-    return lines
+        raise Unavailable(f"building {name} failed", details=_details(refusal), hint=hint) from None
 
 
-def install_pypi(
-    lock: Lock,
-    entries: Sequence[CachedFile],
-    local: Sequence[str],
-    prefix: Path,
-    progress: Progress,
-    *,
-    offline: bool,
+def _install(
+    lines: str, options: Sequence[str], staging: Path, python: Path, *, offline: bool
 ) -> None:
-    """Wheels first, so that what has to be built finds torch in place."""
+    arguments = ["install", "--python", str(python), "--prefix", str(staging), "--no-deps"]
+    uv.run([*arguments, *options, "-r", "-"], sites.Indexes(), offline=offline, stdin=lines)
+    (staging / ".lock").unlink(missing_ok=True)  # uv's own
 
-    def install(title: str, lines: Sequence[str]) -> None:
-        arguments = [
-            "install",
-            "--python",
-            str(prefix / "bin/python"),
-            "--no-deps",
-            "--compile-bytecode",
-            "-r",
-            "-",
-        ]
-        with progress.step(title):
-            try:
-                try:
-                    uv.run(arguments, sites.Indexes(), offline=offline, stdin="\n".join(lines))
-                except uv.Refusal as refusal:
-                    if not uv.wants_torch(refusal):
-                        raise
-                    uv.run(
-                        [*arguments, "--no-build-isolation"],
-                        sites.Indexes(),
-                        offline=offline,
-                        stdin="\n".join(lines),
-                    )
-            except uv.Refusal as refusal:
-                details = [str(refusal)[:200], f"... {str(refusal).partition(' hint: ')[0][-400:]}"]
-                hint = (
-                    "a package without a wheel needs a compiler, and often CUDA's;"
-                    " another version may have a wheel"
-                )
-                raise Unavailable(f"{title.lower()} failed", details=details, hint=hint) from None
 
-    files = {entry.locked.name: entry.file for entry in entries}
-    if wheels := [
-        f"{name} @ {file.as_uri()}" for name, file in files.items() if file.suffix == ".whl"
-    ]:
-        install(f"Installing {plural(len(wheels), 'wheel')}", wheels)
-    for package in lock.pypi:
-        if package.name not in files or files[package.name].suffix != ".whl":
-            url = files[package.name].as_uri() if package.name in files else package.url
-            install(f"Building {package.name}", [f"{package.name} @ {url}"])
-    for text, line in zip(lock.local, local, strict=True):
-        install(f"Installing {text}", [line])
+def _details(refusal: uv.Refusal) -> list[str]:
+    """How uv's report starts and ends. In between is a build's output."""
+    return [str(refusal)[:200], f"... {str(refusal).partition(' hint: ')[0][-400:]}"]

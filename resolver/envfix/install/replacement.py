@@ -1,90 +1,176 @@
-"""Puts a new environment in place so that a failure leaves what was there."""
+"""Replaces files of an environment in place, by steps that the journal can take back.
+
+Files that belong to no package are not touched, unless a package needs their path. Then they are
+moved to the folder of saved files, and never deleted.
+"""
 
 import contextlib
-import errno
-import fcntl
+import filecmp
+import itertools
 import os
-import shutil
-from collections.abc import Iterator
+import re
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from envfix.progress import Progress
-from envfix.stack.prefix import UNFINISHED
-
-_HISTORY = Path("conda-meta/history")  # conda takes a folder for an environment by this file
+from envfix.files import write_atomically
+from envfix.install import journal
 
 
 class Replacement:
-    """Works in a hidden folder beside the prefix, because a rename cannot cross file systems."""
+    """One change. It needs the lock of `exclusive`, which takes it back unless it is committed."""
 
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
-        self._work = prefix.with_name(f".{prefix.name}.envfix")
-        self.staging = self._work / "new"
-        self._old = self._work / "old"
+        self.saved_folder = journal.new_saved_folder(prefix)
+        self.saved: list[str] = []  # what was moved there
+        self.touched: set[str] = set()  # every file that came or went
+        self._brought: set[str] = set()
 
-    @contextlib.contextmanager
-    def exclusive(self, progress: Progress) -> Iterator[None]:
-        """Keeps other installs out. Tidies up after an earlier failure, and after our own."""
-        descriptor = self._acquire(progress)
-        try:
-            self._tidy()
-            yield
-        finally:
-            try:
-                self._tidy()
-                with contextlib.suppress(OSError):
-                    (self._work / "lock").unlink()
-            finally:
-                os.close(descriptor)
+    def new_folder(self) -> Path:
+        """An empty folder on the prefix's file system, which goes when the change is over."""
+        return Path(tempfile.mkdtemp(dir=self.prefix / journal.WORK))
+
+    def swap(
+        self,
+        staged: Iterable[Path],
+        outgoing: Collection[str] = (),
+        is_expendable: Callable[[str], bool] = lambda name: False,
+    ) -> None:
+        """Takes the `outgoing` files away, and brings in all that the `staged` folders hold."""
+        leaving = [
+            name for name in {*outgoing, *self._bytecode_of(outgoing)} if self._is_file(name)
+        ]
+        self._move_away({name: self._can_go(name, is_expendable) for name in leaving})
+        for staging in staged:
+            self._bring_in(staging, is_expendable)
+        self._remove_empty_folders(os.path.dirname(name) for name in leaving)
+
+    def write(self, path: Path, text: str) -> None:
+        """Writes a file outside the prefix, as a part of the change."""
+        path = path.resolve()
+        journal.note(
+            self.prefix,
+            "wrote",
+            path=str(path),
+            before=path.read_bytes().hex() if path.is_file() else None,
+            time=path.stat().st_mtime_ns if path.is_file() else None,
+            after=text.encode().hex(),
+        )
+        write_atomically(path, text)
+
+    def finish(self) -> None:
+        """The environment is whole again. The change can still be taken back."""
+        (self.prefix / journal.UNFINISHED).unlink(missing_ok=True)
+
+    def commit(self) -> None:
+        (self.prefix / journal.JOURNAL).unlink(missing_ok=True)
+        # A file that is newer than its package's record counts as edited. Not so by post-link.
+        for name in self._brought:
+            if re.fullmatch(r"conda-meta/[^/]*\.json", name):
+                os.utime(self.prefix / name)
+        self._brought.clear()
+
+    def _can_go(self, name: str, is_expendable: Callable[[str], bool]) -> bool:
+        return "__pycache__/" in name or name in self._brought or is_expendable(name)
+
+    def _is_file(self, name: str) -> bool:
+        path = f"{self.prefix}/{name}"
+        return os.path.islink(path) or (os.path.exists(path) and not os.path.isdir(path))
+
+    def _bytecode_of(self, names: Iterable[str]) -> Iterator[str]:
+        sources = {name for name in names if name.endswith(".py")}
+        for folder in set(map(os.path.dirname, sources)):
             with contextlib.suppress(OSError):
-                self._work.rmdir()
+                for compiled in os.listdir(self.prefix / folder / "__pycache__"):
+                    stem = compiled.rpartition(".cpython-")[0]
+                    if os.path.join(folder, f"{stem}.py") in sources:
+                        yield os.path.join(folder, "__pycache__", compiled)
 
-    @contextlib.contextmanager
-    def swapped(self) -> Iterator[None]:
-        """Inside, the new environment is in place but unfinished, and the old can come back."""
-        (self.staging / UNFINISHED).touch()
-        (self.staging / _HISTORY).unlink(missing_ok=True)
-        if self.prefix.exists():
-            shutil.copymode(self.prefix, self.staging)
-            self.prefix.rename(self._old)
-        self.staging.rename(self.prefix)
-        yield
-        (self.prefix / _HISTORY).touch()
-        (self.prefix / UNFINISHED).unlink()
+    def _move_away(self, can_go: dict[str, bool]) -> None:
+        if not can_go:
+            return
+        waste, numbers = self.new_folder().relative_to(self.prefix), itertools.count()
+        places = {}
+        for name, is_waste in can_go.items():
+            if is_waste:
+                places[name] = f"{waste}/{next(numbers)}"
+            else:
+                places[name] = f"{self.saved_folder}/{name}"
+                self.saved.append(name)
+        self._note("moved away", places=places)
+        for name, place in places.items():
+            if not can_go[name]:
+                (self.prefix / place).parent.mkdir(parents=True, exist_ok=True)
+            os.rename(f"{self.prefix}/{name}", f"{self.prefix}/{place}")
+        self.touched.update(places)
 
-    def _tidy(self) -> None:
-        shutil.rmtree(self.staging, ignore_errors=True)
-        if (self.prefix / UNFINISHED).exists():
-            self.prefix.rename(self.staging)
-        if self._old.exists():
-            # A superseded environment loses its name first, so that half of one is never taken
-            # back.
-            self._old.rename(
-                self._work / f"superseded-{os.getpid()}" if self.prefix.exists() else self.prefix
-            )
-        for folder in (self.staging, *self._work.glob("superseded-*")):
-            shutil.rmtree(folder, ignore_errors=True)
+    def _bring_in(self, staging: Path, is_expendable: Callable[[str], bool]) -> None:
+        moves = list(self._moves(staging, ""))
+        for name in moves:
+            if os.path.isdir(self.prefix / name) and not os.path.islink(self.prefix / name):
+                folders = (folder for folder, _, _ in os.walk(self.prefix / name))
+                self._remove_empty_folders(os.path.relpath(each, self.prefix) for each in folders)
+        self._move_away(
+            {
+                name: _are_alike(self.prefix / name, staging / name)
+                or (self._is_file(name) and self._can_go(name, is_expendable))
+                for name in moves
+                if os.path.lexists(self.prefix / name)
+            }
+        )
+        files, folders_made = _contents(staging, moves)
+        identities = {name: journal.identity(f"{staging}/{name}") for name in files}
+        self._note("brought in", files=identities, folders=folders_made)
+        for name in moves:
+            (self.prefix / name).parent.mkdir(parents=True, exist_ok=True)
+            os.rename(staging / name, self.prefix / name)
+        self._brought.update(files)
+        self.touched.update(files)
 
-    def _acquire(self, progress: Progress) -> int:
-        path = self._work / "lock"
-        while True:
-            self._work.mkdir(parents=True, exist_ok=True)
-            try:
-                descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-            except FileNotFoundError:
-                continue
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                progress.notice(f"Waiting for another envfix to finish with {self.prefix}")
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            except OSError as error:  # Lustre is often mounted without locks
-                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                    raise
-            with contextlib.suppress(
-                FileNotFoundError
-            ):  # the holder before us removes the file as it leaves
-                if os.path.samestat(os.fstat(descriptor), path.stat()):
-                    return descriptor
-            os.close(descriptor)
+    def _moves(self, staging: Path, folder: str) -> Iterator[str]:
+        """What to rename. A folder that the prefix lacks goes in as a whole."""
+        for entry in os.scandir(staging / folder):
+            name = os.path.join(folder, entry.name)
+            if entry.is_dir(follow_symlinks=False) and os.path.isdir(self.prefix / name):
+                yield from self._moves(staging, name)
+            else:
+                yield name
+
+    def _remove_empty_folders(self, folders: Iterable[str]) -> None:
+        """With their parents. Python would import an empty folder as a package."""
+        names = {str(each) for folder in set(folders) for each in Path(folder, "x").parents}
+        modes = {
+            name: os.lstat(self.prefix / name).st_mode
+            for name in names - {"."}
+            if os.path.isdir(self.prefix / name)
+        }
+        if modes:
+            self._note("removed folders", modes=modes)
+        for name in sorted(modes, reverse=True):
+            with contextlib.suppress(OSError):  # it is not empty
+                (self.prefix / name).rmdir()
+
+    def _note(self, kind: str, **details: object) -> None:
+        journal.note(self.prefix, kind, **details)
+        (self.prefix / journal.UNFINISHED).touch()
+
+
+def _contents(staging: Path, moves: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The files and the folders that these renames bring."""
+    files, folders, waiting = [], [], list(moves)
+    while waiting:
+        name = waiting.pop()
+        path = f"{staging}/{name}"
+        if os.path.isdir(path) and not os.path.islink(path):
+            folders.append(name)
+            waiting += (f"{name}/{inside}" for inside in os.listdir(path))
+        else:
+            files.append(name)
+    return files, folders
+
+
+def _are_alike(first: Path, second: Path) -> bool:
+    if first.is_symlink() or second.is_symlink():
+        return first.is_symlink() == second.is_symlink() and first.readlink() == second.readlink()
+    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)

@@ -27,12 +27,16 @@ def active_prefix(environ: Mapping[str, str]) -> Path:
     )
 
 
-def python_of(prefix: Path) -> Path:
+def _check_finished(prefix: Path) -> None:
     if (prefix / UNFINISHED).exists():
         raise BadInput(
-            f"the installation of {prefix} was interrupted",
+            f"the installation of {prefix} is under way, or was interrupted",
             hint="run the same envfix command again",
         )
+
+
+def python_of(prefix: Path) -> Path:
+    _check_finished(prefix)
     for name in ("python", "python3"):
         if (prefix / "bin" / name).is_file():
             return prefix / "bin" / name
@@ -42,6 +46,12 @@ def python_of(prefix: Path) -> Path:
 
 def read_prefix(prefix: Path) -> Stack:
     python_of(prefix)
+    return read_packages(prefix)
+
+
+def read_packages(prefix: Path) -> Stack:
+    """Also of an environment without Python."""
+    _check_finished(prefix)
     packages = [*_conda_packages(prefix), *_venv_python(prefix)]
     python = next((package.version for package in packages if package.name == "python"), None)
     series = ".".join(python.split(".")[:2]) if python else "3"

@@ -9,12 +9,13 @@ import json
 import os
 import signal
 import sys
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Set
 
 STATUS_BYTES = 400
 STACK_SIGNAL = signal.SIGUSR2
 FOLDER_VARIABLE = "ENVFIX_BURNIN"
 
+sought: Set[str] = set()  # the top-level modules that this process has looked for
 _state: Dict[str, Any] = {}
 _files: Dict[str, int] = {}
 
@@ -68,6 +69,7 @@ class _ImportBeat:
     """torch imports much of itself on first use: minutes, on a busy network file system."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        sought.add(name.partition(".")[0])
         beat()
 
 

@@ -40,7 +40,7 @@ def main() -> None:
             commands.read()  # leaving would make the other ranks fail too, and bury the cause
             os._exit(1)
         beacon.at("between stages", waits_for="work")
-        beacon.report("done", figures=figures)
+        beacon.report("done", figures=figures, sought=sorted(beacon.sought))
         if step["stage"] == "teardown":
             beacon.at("exiting")
             return

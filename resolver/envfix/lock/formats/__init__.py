@@ -12,7 +12,16 @@ from envfix.lock.meta import FORMAT_VERSION
 from envfix.lock.model import Lock
 from envfix.lock.naming import Format, format_for, misleads_micromamba
 
-__all__ = ["Format", "format_for", "is_lock", "misleads_micromamba", "parse", "read_lock", "render"]
+__all__ = [
+    "Format",
+    "format_for",
+    "format_of",
+    "is_lock",
+    "misleads_micromamba",
+    "parse",
+    "read_lock",
+    "render",
+]
 
 
 def render(lock: Lock, form: Format) -> str:
@@ -29,6 +38,10 @@ def is_lock(text: str) -> bool:
         explicit.MARKER.search(text)
         or re.search(r"^(metadata:|# envfix-lock:)", text, re.MULTILINE)
     )
+
+
+def format_of(text: str) -> Format:
+    return Format.CONDA_LOCK if re.search("^metadata:", text, re.MULTILINE) else Format.EXPLICIT
 
 
 def read_lock(path: Path) -> Lock:
@@ -48,7 +61,7 @@ def parse(text: str, source: str) -> Lock:
             hint=again,
         )
     try:
-        if re.search("^metadata:", text, re.MULTILINE):
+        if format_of(text) is Format.CONDA_LOCK:
             from envfix.lock.formats import conda_lock
 
             lock = conda_lock.parse(text, system.platform())

@@ -1,0 +1,47 @@
+"""cache info and cache clean"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envfix import records
+from envfix.api._results import SCHEMA, workflow
+from envfix.files import cache_dir
+from envfix.install import upkeep
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    """What the cache holds."""
+
+    folder: Path
+    used_bytes: int  # packages that `environments` need for a repair or an undo
+    unused_bytes: int
+    index_bytes: int  # this user's copies of package indexes, and what uv has built
+    environments: tuple[Path, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        """What the command prints with --json."""
+        return {"schema": SCHEMA, **records.plain(self)}
+
+
+@workflow
+def cache_info() -> CacheInfo:
+    """Where the cache is, its size, and the environments that were installed from it."""
+    usage = upkeep.usage()
+    return CacheInfo(
+        folder=cache_dir(),
+        used_bytes=usage.used,
+        unused_bytes=usage.unused,
+        index_bytes=usage.indexes,
+        environments=tuple(sorted(upkeep.environments())),
+    )
+
+
+@workflow
+def cache_clean(*, all: bool = False) -> int:
+    """Removes the packages that no known environment uses, or `all`. Returns the bytes freed.
+
+    Environments keep working either way.
+    """
+    return upkeep.clean(everything=all)

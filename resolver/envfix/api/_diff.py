@@ -1,0 +1,39 @@
+"""diff"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envfix import records
+from envfix.api._arguments import PathLike
+from envfix.api._results import SCHEMA, workflow
+from envfix.errors import BadInput
+from envfix.lock.formats import read_lock
+from envfix.stack.changes import Changes, changes
+from envfix.stack.model import Stack
+from envfix.stack.prefix import read_packages
+
+
+@dataclass(frozen=True)
+class DiffResult(Changes):
+    """`added` and `removed` are packages, and each of `moved` has an `old` and a `new` one."""
+
+    def to_json(self) -> dict[str, Any]:
+        """What the command prints with --json."""
+        return {"schema": SCHEMA, **records.plain(self)}
+
+
+@workflow
+def diff(old: PathLike, new: PathLike) -> DiffResult:
+    """How the packages of two locks or environments differ. The result is false if they do not."""
+    return DiffResult(**vars(changes(_stack_at(Path(old)), _stack_at(Path(new)))))
+
+
+def _stack_at(path: Path) -> Stack:
+    if not path.is_dir():
+        return read_lock(path).stack
+    if not (path / "conda-meta").is_dir() and not (path / "pyvenv.cfg").is_file():
+        raise BadInput(
+            f"the folder {path} is not an environment", hint="name a lock, a conda prefix or a venv"
+        )
+    return read_packages(path)

@@ -1,0 +1,89 @@
+"""undo"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from envfix.advice import database
+from envfix.api._arguments import PathLike
+from envfix.api._events import Callback, Confirm, Reporter
+from envfix.api._results import workflow
+from envfix.errors import BadInput
+from envfix.files import write_atomically
+from envfix.host.detect import detect
+from envfix.install import installer, preflight
+from envfix.install.exclusive import recover
+from envfix.install.handback import hand_back
+from envfix.install.state import read_state, was_installed
+from envfix.lock import announce, formats, on_disk
+from envfix.stack.changes import Changes, changes
+
+
+@dataclass(frozen=True)
+class UndoResult:
+    """`prefix` and `lock` are None where that one had no change to take back."""
+
+    prefix: Path | None
+    lock: Path | None
+    changes: Changes
+
+
+@workflow
+def undo(
+    *,
+    prefix: PathLike = "env",
+    output: PathLike = "env.lock",
+    offline: bool = False,
+    progress: Callback | None = None,
+    confirm: Confirm | None = None,
+) -> UndoResult:
+    """Brings back the lock file `output` and the environment as they were before the last change.
+
+    A second call takes the first one back.
+    """
+    folder, path = preflight.resolved_prefix(Path(prefix)), Path(output)
+    reporter = Reporter(progress, confirm)
+    recover(folder, reporter)
+    state, text = read_state(folder), on_disk.text_at(path)
+    lock = on_disk.lock_in(text)
+    # An environment that holds the lock goes on holding it. Otherwise, what changed last goes back.
+    go_together = lock is not None and was_installed(lock, folder)
+    previous_file = on_disk.previous_path(path)
+    environment_changed_last = bool(state.previous_lock_text or state.previous_copy) and (
+        not previous_file.is_file() or previous_file.stat().st_mtime_ns <= state.changed_at
+    )
+
+    if environment_changed_last and state.previous_copy:
+        copy = folder.with_name(state.previous_copy)
+        return UndoResult(folder, None, hand_back(folder, copy, state, reporter))
+    old_text = (
+        state.previous_lock_text if environment_changed_last else on_disk.text_at(previous_file)
+    )
+    if old_text is None:
+        raise BadInput(
+            f"there is no earlier state of {path} or {folder} to go back to",
+            hint="-o and -p name another lock and environment",
+        )
+    old_lock = formats.parse(old_text, str(previous_file))
+    if not environment_changed_last and not go_together:
+        difference = changes(lock.stack, old_lock.stack) if lock else Changes()
+        announce.show_changes(reporter, path, difference)
+        for place, content in on_disk.writes(path, old_text).items():
+            write_atomically(place, content)
+        return UndoResult(None, path, difference)
+
+    saved = state.saved_folder if environment_changed_last else None
+    order = installer.Order(
+        lock=old_lock,
+        text=old_text,
+        base=path.parent,
+        offline=offline,
+        lock_file=path if go_together else None,
+        old_text=text,
+        excused=frozenset(each.name for each in state.lock.stack.packages)
+        if state.lock
+        else frozenset(),
+        bring_back=folder / saved if saved else None,
+    )
+    with installer.changing(database.current(), order, folder, detect(), reporter) as change:
+        change.commit()
+    return UndoResult(folder, order.lock_file, change.changes)

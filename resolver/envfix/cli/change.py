@@ -1,0 +1,78 @@
+"""envfix add, envfix remove and envfix update"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from envfix import api
+from envfix.burnin.plan import Options
+from envfix.cli import options
+from envfix.cli.progress import ShowProgress, asking
+from envfix.cli.up import finish
+
+
+def _change_options(
+    prefix: options.ProjectPrefix = Path("env"),
+    output: options.ProjectLock = Path("env.lock"),
+    offline: options.Offline = False,
+    ranks: options.Ranks = Options.ranks,
+    stall_timeout: options.StallTimeout = Options.stall_timeout,
+    no_triage: options.NoTriage = False,
+    yes: options.Yes = False,
+    json: options.Json = False,
+    strict: options.Strict = False,
+) -> None:
+    """Only its signature is used."""
+
+
+@options.with_options_of(_change_options)
+def add(
+    specs: Annotated[
+        list[str],
+        typer.Argument(metavar="SPEC...", help="conda packages, or PyPI's as pypi:NAME."),
+    ],
+    **shared: Any,
+) -> None:
+    """Add packages to the lock and the environment. Others move only if they must.
+
+    Example: envfix add einops 'numpy<2' pypi:lovely-tensors
+    """
+    _run(api.add, specs, **shared)
+
+
+@options.with_options_of(_change_options)
+def remove(names: Annotated[list[str], typer.Argument(metavar="NAME...")], **shared: Any) -> None:
+    """Remove packages that you had asked for, and those that only they needed.
+
+    Example: envfix remove einops
+    """
+    _run(api.remove, names, **shared)
+
+
+@options.with_options_of(_change_options)
+def update(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME...]", help="Default: all.")
+    ] = None,
+    **shared: Any,
+) -> None:
+    """Move packages to the newest versions that fit.
+
+    Example: envfix update transformers
+    """
+    _run(api.update, names or (), **shared)
+
+
+def _run(
+    function: Callable[..., "api.UpResult"],
+    packages: Sequence[str],
+    *,
+    yes: bool,
+    json: bool,
+    strict: bool,
+    **keywords: Any,
+) -> None:
+    result = function(*packages, progress=ShowProgress(), confirm=asking(yes=yes), **keywords)
+    finish(result, json=json, strict=strict, is_first=False)

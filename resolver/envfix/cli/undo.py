@@ -1,0 +1,29 @@
+"""envfix undo"""
+
+from pathlib import Path
+
+from envfix import api
+from envfix.cli import options
+from envfix.cli.progress import ShowProgress, asking
+from envfix.cli.terminal import show
+
+
+def undo(
+    prefix: options.ProjectPrefix = Path("env"),
+    output: options.ProjectLock = Path("env.lock"),
+    offline: options.Offline = False,
+    yes: options.Yes = False,
+) -> None:
+    """Bring back the lock and the environment from before the last change.
+
+    Example: envfix undo
+    """
+    result = api.undo(
+        prefix=prefix,
+        output=output,
+        offline=offline,
+        progress=ShowProgress(),
+        confirm=asking(yes=yes),
+    )
+    places = " and ".join(str(place) for place in (result.lock, result.prefix) if place)
+    show(f"Brought back {places}. A second `envfix undo` takes this back.")

@@ -1,0 +1,110 @@
+"""Carries out a plan: builds the packages that come, and swaps them for those that go."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from envfix.advice.database import Database
+from envfix.host.model import Host
+from envfix.install import copies, link, preflight, pypi
+from envfix.install.bytecode import compile_bytecode
+from envfix.install.contents import Contents, Installed, distributions_in
+from envfix.install.plan import Plan
+from envfix.install.replacement import Replacement
+from envfix.progress import Progress
+from envfix.text import plural
+
+
+class Builder:
+    def __init__(
+        self, replacement: Replacement, contents: Contents, plan: Plan, progress: Progress
+    ) -> None:
+        self._replacement, self._contents = replacement, contents
+        self._plan, self._progress = plan, progress
+        self._prefix, self._python = replacement.prefix, replacement.prefix / "bin/python"
+        self._users_pip = plan.users_own & set(contents.pip)
+        self._users_files = {name for each in self._users_pip for name in each.files}
+        self._gone: set[Installed] = set()
+
+    @property
+    def users_packages_gone(self) -> set[Installed]:
+        return self._gone & self._users_pip
+
+    def build(self, db: Database, host: Host, *, offline: bool) -> list[str]:
+        """Returns what the packages' scripts want the user to read."""
+        plan = self._plan
+        # As much as possible is made ready while the environment is still as it was.
+        python_works = plan.python_stays and not any(
+            installed in plan.damaged for installed in self._contents.conda
+        )
+        staged = self._stage_conda(db, host)
+        if python_works:
+            self._compile(staged, self._python)
+            staged += self._stage_wheels()
+        elif not plan.python_stays:
+            self._compile(staged, None)
+        self.swap(staged, plan.outgoing)
+        messages = link.run_post_link(plan.conda, self._prefix)
+        if not python_works:
+            self.swap(self._stage_wheels())
+
+        # What has to be built comes last, and finds torch in place.
+        sources = {each.name: pypi.source_line(each) for each in plan.pypi if not each.is_wheel}
+        for text, address in plan.local.items():
+            sources[text] = f"-e {address}" if text.startswith("-e ") else address
+        for name, line in sources.items():
+            staging = self._replacement.new_folder()
+            with self._progress.step(f"Building {name}"):
+                pypi.stage_source(name, line, staging, self._python, offline=offline)
+                compile_bytecode(staging, self._python)
+            self.swap([staging])
+        return messages
+
+    def bring_back(self, folder: Path) -> None:
+        """Puts the files that an earlier change saved in `folder` where they were."""
+        staging = self._replacement.new_folder()
+        copies.copy_files(folder, copies.files_below(folder), staging)
+        self.swap([staging])
+
+    def swap(self, staged: Sequence[Path], outgoing: set[Installed] | None = None) -> None:
+        """A package of pip's also goes if one of its name comes."""
+        arriving = {name for staging in staged for name in distributions_in(staging)}
+        displaced = {each for each in self._contents.pip if each.package.name in arriving}
+        leaving = (displaced | (outgoing or set())) - self._gone
+        files = {name for installed in leaving for name in installed.files}
+        self._replacement.swap(staged, files, self._is_expendable)
+        self._gone |= leaving
+
+    def _is_expendable(self, name: str) -> bool:
+        """The user's own pip packages are kept: one may have taken hours to build."""
+        return name not in self._users_files and self._contents.is_unedited(name)
+
+    def _stage_conda(self, db: Database, host: Host) -> list[Path]:
+        packages = self._plan.conda
+        if not packages:
+            return []
+        python = self._contents.conda_named("python")
+        staying_record = None
+        if python and python not in self._plan.outgoing:
+            staying_record = self._prefix / python.record
+        staging = self._replacement.new_folder()
+        with self._progress.step(f"Unpacking {plural(len(packages), 'package')}"):
+            unpacked = link.unpack(packages, self._replacement.new_folder())
+            for each in unpacked:
+                preflight.check_glibc(db, host, each.locked.file_name, each.record.depends)
+            link.link(unpacked, staging, self._prefix, staying_record)
+        return [staging]
+
+    def _stage_wheels(self) -> list[Path]:
+        wheels = [locked for locked in self._plan.pypi if locked.is_wheel]
+        if not wheels:
+            return []
+        staging = self._replacement.new_folder()
+        with self._progress.step(f"Installing {plural(len(wheels), 'wheel')}"):
+            pypi.stage_wheels(wheels, staging, self._python, self._replacement.new_folder())
+        self._compile([staging], self._python)
+        return [staging]
+
+    def _compile(self, staged: Sequence[Path], python: Path | None) -> None:
+        for staging in staged:
+            with self._progress.step("Compiling bytecode"):
+                compile_bytecode(staging, python)

@@ -1,0 +1,93 @@
+"""Lets one envfix at a time change an environment, and sees to it that no change stays half made."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from envfix.install import journal
+from envfix.progress import Progress
+
+
+@contextlib.contextmanager
+def exclusive(prefix: Path, progress: Progress) -> Iterator[None]:
+    """On leaving, even by SIGKILL, whatever the journal still lists is taken back."""
+    _recover_first_release(prefix)
+    is_new = not prefix.exists()
+    descriptor = _acquire(prefix, progress)
+    guardian = None
+    try:
+        guardian = _start_guardian(prefix, descriptor, is_new=is_new)
+        if (prefix / journal.JOURNAL).exists():
+            progress.notice(f"Taking back an interrupted change to {prefix}")
+            journal.roll_back(prefix)
+        shutil.rmtree(prefix / journal.WORK, ignore_errors=True)
+        (prefix / journal.WORK).mkdir(exist_ok=True)
+        yield
+    finally:
+        try:
+            if guardian:
+                guardian.communicate()  # it does the tidying, so a second Ctrl-C cannot stop that
+            if guardian is None or guardian.returncode:
+                journal.leave(prefix, remove_prefix=is_new)
+        finally:
+            os.close(descriptor)
+
+
+def recover(prefix: Path, progress: Progress) -> None:
+    """Waits for a change that is under way, or takes back one that a crash cut short."""
+    _recover_first_release(prefix)
+    if (prefix / journal.JOURNAL).exists():
+        with exclusive(prefix, progress):
+            pass
+
+
+def _start_guardian(prefix: Path, descriptor: int, *, is_new: bool) -> "subprocess.Popen[bytes]":
+    """It shares the lock and envfix's output, so whoever waits for either waits for it too."""
+    program = [sys.executable, "-I", "-S", journal.__file__]
+    return subprocess.Popen(
+        [*program, prefix, "new" if is_new else "old"],
+        stdin=subprocess.PIPE,
+        pass_fds=[descriptor],
+        start_new_session=True,
+    )
+
+
+def _acquire(prefix: Path, progress: Progress) -> int:
+    path = prefix / journal.BUSY
+    while True:
+        # The holder before us removes the file, and perhaps its folder, as it leaves.
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        except FileNotFoundError:
+            continue
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress.notice(f"Waiting for another envfix to finish with {prefix}")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except OSError as error:  # Lustre is often mounted without locks
+            if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
+                raise
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                return descriptor
+        os.close(descriptor)
+
+
+def _recover_first_release(prefix: Path) -> None:
+    """That release swapped whole folders. Killed in the middle, it left the old one aside."""
+    old = prefix.with_name(f".{prefix.name}.envfix") / "old"
+    if not old.is_dir() or (prefix.exists() and not (prefix / journal.UNFINISHED).exists()):
+        return
+    if prefix.exists():
+        aside = old / journal.new_saved_folder(old)
+        aside.parent.mkdir(exist_ok=True)
+        prefix.rename(aside)  # the user may have saved files in it since
+    old.rename(prefix)

@@ -1,0 +1,63 @@
+"""Gives an environment back to the tool that made it, from the copy that was kept."""
+
+import time
+from pathlib import Path
+
+from envfix.errors import BadInput
+from envfix.install import copies, preflight, telling
+from envfix.install.build import Builder
+from envfix.install.contents import Contents
+from envfix.install.exclusive import exclusive
+from envfix.install.installer import explaining_failures
+from envfix.install.plan import Plan
+from envfix.install.proof import PROOF
+from envfix.install.replacement import Replacement
+from envfix.install.state import NOTES, STAMP, State, read_stamp
+from envfix.lock import announce
+from envfix.progress import Progress
+from envfix.stack import activation
+from envfix.stack.changes import Changes, changes
+from envfix.stack.model import Stack
+
+
+def hand_back(prefix: Path, copy: Path, state: State, progress: Progress) -> Changes:
+    kept = Contents(copy)
+    if not kept.conda:
+        raise BadInput(f"the environment that was kept as {copy} is gone")
+    preflight.check_python_may_go(prefix)
+    with explaining_failures(prefix), exclusive(prefix, progress):
+        contents, locked_names = Contents(prefix), read_stamp(prefix)[1:]
+        locked_pip = {each for each in contents.pip if each.package.name in locked_names}
+        plan = Plan(
+            outgoing={*contents.conda, *locked_pip}, users_own=set(contents.pip) - locked_pip
+        )
+        difference = changes(
+            Stack(tuple(each.package for each in plan.outgoing)),
+            Stack(tuple(each.package for each in kept.conda)),
+        )
+        announce.show_changes(progress, prefix, difference)
+        telling.ask_about_jobs(progress, prefix)
+
+        replacement = Replacement(prefix)
+        builder, staging = Builder(replacement, contents, plan, progress), replacement.new_folder()
+        copies.copy_files(copy, (name for each in kept.conda for name in each.files), staging)
+        builder.swap([staging], plan.outgoing)
+        if state.saved_folder:
+            builder.bring_back(prefix / state.saved_folder)
+        _remove_our_files(replacement, state)
+        replacement.finish()
+        replacement.commit()
+    telling.show_saved(progress, replacement, builder.users_packages_gone)
+    return difference
+
+
+def _remove_our_files(replacement: Replacement, state: State) -> None:
+    """All but the note by which a second `undo` installs the lock again."""
+    ours, script = [STAMP, PROOF], replacement.prefix / activation.SCRIPT
+    if script.is_file() and script.read_text(errors="surrogateescape") == state.activation:
+        ours.append(activation.SCRIPT)
+    staging = replacement.new_folder()
+    (staging / NOTES).parent.mkdir(parents=True)
+    after = State(previous_lock_text=state.lock_text, changed_at=time.time_ns())
+    (staging / NOTES).write_text(after.as_text())
+    replacement.swap([staging], set(map(str, ours)), is_expendable=lambda name: True)

@@ -1,0 +1,143 @@
+"""The record of a change to an environment, and how to take the change back.
+
+Each step is written down before it is made. Taking steps back does no harm where they were never
+made, or have been taken back already, so it may itself be interrupted.
+
+Run as a program, this file waits for envfix to end, and takes back what envfix left unfinished.
+It therefore imports nothing but the standard library.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import stat
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+STATE = Path("conda-meta/envfix")
+WORK = STATE / "work"  # holds nothing that is needed once the journal is gone
+JOURNAL = STATE / "journal"
+BUSY = STATE / "busy"  # locked by whoever is changing the environment
+SAVED = Path("envfix-saved")  # the user's files that had to make way
+UNFINISHED = Path("conda-meta/envfix-unfinished")
+
+
+def note(prefix: Path, kind: str, **details: object) -> None:
+    with (prefix / JOURNAL).open("a") as journal:
+        journal.write(json.dumps({"kind": kind, **details}) + "\n")
+        journal.flush()
+        os.fsync(journal.fileno())
+
+
+def identity(path: Path | str) -> list[int] | None:
+    """Tells a file from any other that is later put at its path, and from itself once edited."""
+    try:
+        found = os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return [found.st_ino, found.st_mtime_ns]
+
+
+def new_saved_folder(prefix: Path) -> Path:
+    """A name for it, relative to the prefix. It is made when it gets its first file."""
+    name, number = time.strftime("%Y-%m-%d-%H%M%S"), 1
+    while (prefix / SAVED / f"{name}-{number}").exists():
+        number += 1
+    return SAVED / f"{name}-{number}"
+
+
+def roll_back(prefix: Path) -> None:
+    """Takes back all that the journal lists, if there is one."""
+    if not (prefix / JOURNAL).exists():
+        return
+    # What follows the last line end was cut short, so that step was never made.
+    lines = (prefix / JOURNAL).read_text().split("\n")[:-1]
+    (prefix / UNFINISHED).touch()
+    for step in map(json.loads, reversed(lines)):
+        _TAKE_BACK[step["kind"]](prefix, step)
+    (prefix / UNFINISHED).unlink()
+    (prefix / JOURNAL).unlink()
+
+
+def _take_out(prefix: Path, step: dict[str, Any]) -> None:
+    for name, known in step["files"].items():
+        if identity(f"{prefix}/{name}") == known:
+            os.unlink(f"{prefix}/{name}")
+    for name in sorted(step["folders"], reverse=True):
+        shutil.rmtree(prefix / name / "__pycache__", ignore_errors=True)
+        with contextlib.suppress(OSError):  # it holds something of the user's
+            (prefix / name).rmdir()
+
+
+def _put_back(prefix: Path, step: dict[str, Any]) -> None:
+    saved = prefix / new_saved_folder(prefix)
+    for name, place in step["places"].items():
+        if not os.path.lexists(prefix / place):
+            continue
+        if os.path.lexists(prefix / name) and "__pycache__" not in name:
+            (saved / name).parent.mkdir(parents=True, exist_ok=True)
+            (prefix / name).rename(saved / name)
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / place).rename(prefix / name)
+        if Path(place).is_relative_to(SAVED):
+            with contextlib.suppress(OSError):
+                os.removedirs((prefix / place).parent)
+
+
+def _make_folders_again(prefix: Path, step: dict[str, Any]) -> None:
+    for name, mode in sorted(step["modes"].items()):
+        if not os.path.lexists(prefix / name):
+            (prefix / name).mkdir(parents=True)
+            (prefix / name).chmod(stat.S_IMODE(mode))
+
+
+def _write_back(prefix: Path, step: dict[str, Any]) -> None:
+    path = Path(step["path"])
+    if not path.is_file() or path.read_bytes().hex() != step["after"]:
+        return
+    if step["before"] is None:
+        path.unlink()
+        return
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(bytes.fromhex(step["before"]))
+    shutil.copymode(path, draft)
+    os.utime(draft, ns=(step["time"], step["time"]))
+    draft.replace(path)
+
+
+def _discard_copy(prefix: Path, step: dict[str, Any]) -> None:
+    shutil.rmtree(prefix.with_name(step["name"]), ignore_errors=True)
+
+
+_TAKE_BACK = {
+    "brought in": _take_out,
+    "moved away": _put_back,
+    "removed folders": _make_folders_again,
+    "wrote": _write_back,
+    "copied the environment": _discard_copy,
+}
+
+
+def leave(prefix: Path, *, remove_prefix: bool) -> None:
+    """Takes back what is unfinished, and removes the folders that were only made for it."""
+    roll_back(prefix)
+    shutil.rmtree(prefix / WORK, ignore_errors=True)
+    (prefix / BUSY).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        (prefix / STATE).rmdir()
+        # Beside files that the user saved meanwhile, conda-meta keeps the folder an environment.
+        if os.listdir(prefix) == ["conda-meta"]:
+            (prefix / "conda-meta").rmdir()
+            if remove_prefix:
+                prefix.rmdir()
+
+
+if __name__ == "__main__":
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    sys.stdin.read()  # returns when envfix is gone
+    leave(Path(sys.argv[1]), remove_prefix=sys.argv[2] == "new")

@@ -1,0 +1,161 @@
+"""Which packages have to go and to come, for an environment to hold a lock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from envfix.install.contents import Contents, Installed
+from envfix.install.state import read_stamp
+from envfix.lock.model import Lock, LockedPackage, PypiPackage
+from envfix.stack.changes import Changes, changes
+from envfix.stack.model import Package, Stack
+from envfix.versions import major_minor, version
+
+_BUILT_AGAINST = ("pytorch", "torch")
+_FROM_GIT = "0"  # the version that a lock gives a package which it knows by its commit
+
+
+@dataclass
+class Plan:
+    conda: list[LockedPackage] = field(default_factory=list)
+    pypi: list[PypiPackage] = field(default_factory=list)
+    local: dict[str, str] = field(default_factory=dict)  # each project's entry, and its address
+    outgoing: set[Installed] = field(default_factory=set)
+    users_own: set[Installed] = field(default_factory=set)  # packages that envfix did not install
+    stranded: set[Installed] = field(default_factory=set)  # the user's, for a Python that goes
+    python_stays: bool = False  # in its minor version, on which other packages' paths depend
+    damaged: dict[Installed, list[str]] = field(default_factory=dict)  # with the files at fault
+    left_alone: list[Package] = field(default_factory=list)  # as the user has changed them
+
+    def __bool__(self) -> bool:
+        return bool(self.conda or self.pypi or self.local or self.outgoing)
+
+    def changes(self) -> Changes:
+        incoming = (*(each.package for each in self.conda), *(each.package for each in self.pypi))
+        built_again = self.local.values()
+        outgoing = (each.package for each in self.outgoing if each.address not in built_again)
+        return changes(Stack(tuple(outgoing)), Stack(incoming))
+
+
+class Planner:
+    """With `exact`, the user's edits and replacements of locked packages are undone too."""
+
+    def __init__(self, contents: Contents, lock: Lock, held: Lock | None, *, exact: bool) -> None:
+        """`held` is the lock that was installed last, where that is known."""
+        self._contents, self._lock, self._held, self._exact = contents, lock, held, exact
+        self._known = {each.digest for each in held.packages} if held else set()
+        self._known |= {each.digest for each in held.pypi} if held else set()
+        self._plan = Plan()
+
+    def plan(self, local: Mapping[str, str], held_local: Mapping[str, str]) -> Plan:
+        """The two tables give the address of each local project of the two locks."""
+        plan, contents = self._plan, self._contents
+        old, new = contents.conda_named("python"), self._lock.stack.named("python")
+        series = {major_minor(each.version) for each in ([old.package] if old else []) + new}
+        plan.python_stays = bool(old and new) and len(series) == 1
+        starts_afresh = bool(old) and not plan.python_stays
+        plan.users_own = self._users_own(set(held_local.values()))
+
+        self._plan_conda(starts_afresh)
+        self._plan_pypi(local, starts_afresh)
+        if starts_afresh:
+            plan.stranded = plan.users_own & set(contents.pip)
+            plan.outgoing |= plan.stranded
+        return plan
+
+    def _users_own(self, held_local: set[str]) -> set[Installed]:
+        contents, held = self._contents, self._held
+        names = read_stamp(contents.prefix)[1:]
+        versions = {each.package.name: each.version for each in held.pypi} if held else {}
+        found = set()
+        for each in contents.pip:
+            name = each.package.name
+            locked = versions.get(name, _FROM_GIT)
+            is_same = locked == _FROM_GIT or version(locked) == version(each.package.version)
+            is_locked = name in names and is_same
+            if not is_locked and each.address not in held_local:
+                found.add(each)
+        if held:
+            ours = {each.package.name for each in held.packages}
+            found.update(each for each in contents.conda if each.package.name not in ours)
+        return found
+
+    def _plan_conda(self, starts_afresh: bool) -> None:
+        plan, contents = self._plan, self._contents
+        staying: dict[Installed, LockedPackage] = {}
+        for locked in self._lock.packages:
+            installed = contents.conda_named(locked.package.name)
+            is_same = installed is not None and locked.digest in installed.digests
+            if installed and not starts_afresh and self._can_stay(installed, locked, is_same):
+                staying[installed] = locked
+        wanted = {locked.package.name for locked in self._lock.packages}
+        for installed in contents.conda:
+            is_added_by_user = installed in plan.users_own and installed.package.name not in wanted
+            if installed not in staying and not is_added_by_user:
+                plan.outgoing.add(installed)
+        # Where two packages have the same file, the one that stays must bring its own again.
+        for installed in list(plan.outgoing):
+            for other in contents.sharing_files_with(installed) & staying.keys():
+                plan.outgoing.add(other)
+                del staying[other]
+        kept = set(staying.values())
+        plan.conda = [locked for locked in self._lock.packages if locked not in kept]
+
+    def _plan_pypi(self, local: Mapping[str, str], starts_afresh: bool) -> None:
+        plan, contents = self._plan, self._contents
+        # What was built from source was compiled against one Python and one torch.
+        builds_again = starts_afresh or self._torch_changes()
+        staying = set()
+        by_name = {each.package.name: each for each in contents.pip}
+        for locked in self._lock.pypi:
+            installed = by_name.get(locked.package.name)
+            is_same = locked.digest in self._known and installed not in plan.users_own
+            is_outdated = starts_afresh or (builds_again and not locked.is_wheel)
+            if installed and not is_outdated and self._can_stay(installed, locked, is_same):
+                staying.add(installed)
+            else:
+                plan.pypi.append(locked)
+        by_address = {each.address: each for each in contents.pip}
+        is_new_lock = self._held is None or self._held.digest != self._lock.digest
+        for text, address in local.items():
+            installed = by_address.get(address)
+            # An editable project follows its source. The copy of another may be behind it.
+            is_outdated = builds_again or (is_new_lock and not text.startswith("-e "))
+            is_known = self._held is not None and text in self._held.local
+            if installed and is_known and not is_outdated and self._is_sound(installed):
+                staying.add(installed)
+            else:
+                plan.local[text] = address
+        replaced = {locked.package.name for locked in plan.pypi}
+        for installed in set(contents.pip) - staying:
+            if installed not in plan.users_own or installed.package.name in replaced:
+                plan.outgoing.add(installed)
+
+    def _torch_changes(self) -> bool:
+        old = self._held.stack.named(*_BUILT_AGAINST) if self._held else None
+        return old != self._lock.stack.named(*_BUILT_AGAINST)
+
+    def _can_stay(
+        self, installed: Installed, locked: LockedPackage | PypiPackage, is_same: bool
+    ) -> bool:
+        if is_same:
+            return self._is_sound(installed)
+        is_users_choice = locked.digest in self._known and bool(
+            installed.digests or installed in self._plan.users_own
+        )
+        if is_users_choice and not self._exact:
+            self._plan.left_alone.append(installed.package)
+            return True
+        return False
+
+    def _is_sound(self, installed: Installed) -> bool:
+        plan = self._plan
+        lost, edited = self._contents.examine(installed)
+        if not lost and not edited:
+            return True
+        # pip removes a package's files when it installs another version in its place.
+        is_replaced = bool(self._contents.sharing_files_with(installed) & plan.users_own)
+        if self._exact or (lost and not is_replaced):
+            plan.damaged[installed] = [*lost, *edited]
+            return False
+        plan.left_alone.append(installed.package)
+        return True

@@ -1,0 +1,70 @@
+"""Which stages of the burn-in an environment has passed, and which of them a change leaves valid.
+
+A stage stays valid only if every file that came or went is known not to matter to it.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from envfix import records
+from envfix.errors import Unavailable
+from envfix.files import write_atomically
+from envfix.install.journal import STATE
+
+PROOF = STATE / "proof.json"
+
+_NEVER_LOADED = re.compile(
+    r"(conda-meta|include|man|share/(man|doc|licenses)|etc/(?!conda/)[^/]+|bin/(?!python)[^/]+)(/|$)"
+    r"|CACHEDIR.TAG"
+)
+_IN_SITE_PACKAGES = re.compile(r"lib/python[^/]+/site-packages/(?:__pycache__/)?([^/.]+)(.*)")
+_SHARED_LIBRARY = re.compile(r"/lib[^/]*\.so[.0-9]*$")
+_START_UP_MODULES = ("sitecustomize", "usercustomize")
+
+
+@dataclass(frozen=True)
+class Proof:
+    machine: str = ""  # the GPUs, driver and ranks that it holds for
+    # For each stage that passed, the modules that its ranks had looked for, found or not.
+    stages: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def after(self, prefix: Path, touched: Iterable[str]) -> "Proof":
+        """What is left of it once these files have come or gone."""
+        modules = set()
+        for name in touched:
+            if _NEVER_LOADED.match(name):
+                continue
+            found = _IN_SITE_PACKAGES.fullmatch(name)
+            if not found or found[1] in _START_UP_MODULES or _loads_unasked(prefix, name):
+                return Proof()
+            modules.add(found[1])
+        stages = {
+            name: sought for name, sought in self.stages.items() if modules.isdisjoint(sought)
+        }
+        return Proof(self.machine, stages)
+
+    def as_text(self) -> str:
+        return json.dumps(asdict(self)) + "\n"
+
+
+def _loads_unasked(prefix: Path, name: str) -> bool:
+    """Whether the file can take effect without an `import` of its package."""
+    if name.endswith("-info/entry_points.txt") and (prefix / name).is_file():
+        return b"[torch" in (prefix / name).read_bytes()  # torch loads its plug-ins by itself
+    return name.endswith(".pth") or _SHARED_LIBRARY.search(name) is not None
+
+
+def read_proof(prefix: Path) -> Proof:
+    try:
+        return records.load(Proof, json.loads((prefix / PROOF).read_bytes()))
+    except (OSError, ValueError):
+        return Proof()
+
+
+def write_proof(prefix: Path, proof: Proof) -> None:
+    with contextlib.suppress(Unavailable):  # the environment may be a colleague's
+        write_atomically(prefix / PROOF, proof.as_text())

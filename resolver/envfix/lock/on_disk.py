@@ -1,0 +1,65 @@
+"""Replacing a lock file so that what it held is kept."""
+
+import os
+from pathlib import Path
+
+from envfix.errors import BadInput
+from envfix.files import read_input
+from envfix.lock import formats
+from envfix.lock.model import Lock
+
+
+def previous_path(path: Path) -> Path:
+    """Where `undo` finds the lock that `path` held before."""
+    return path.with_name(f".{path.name}.previous")
+
+
+def unused_name(path: Path) -> Path:
+    """For what envfix keeps when it replaces another tool's work at `path`."""
+    candidate, number = path.with_name(f"{path.name}.before-envfix"), 1
+    while os.path.lexists(candidate):
+        number += 1
+        candidate = path.with_name(f"{path.name}.before-envfix-{number}")
+    return candidate
+
+
+def text_at(path: Path) -> str | None:
+    """None where there is nothing to lose: no file, an empty one, or a pipe."""
+    text = read_input(path, "lock") if path.is_file() else ""
+    return text if text.strip() else None
+
+
+def is_ours(text: str) -> bool:
+    return "envfix-lock" in text and formats.is_lock(text)
+
+
+def lock_in(text: str | None) -> Lock | None:
+    """None also for a damaged lock, such as one with the marks of a merge conflict."""
+    try:
+        return formats.parse(text, "") if text else None
+    except BadInput:
+        return None
+
+
+def check_replaceable(path: Path) -> None:
+    try:
+        text = text_at(path)
+        is_something_else = text is not None and not formats.is_lock(text)
+    except BadInput:
+        is_something_else = True
+    if is_something_else:
+        raise BadInput(
+            f"{path} is not a lock, and would be overwritten",
+            hint="name another file with -o, such as env.lock or conda-lock.yml",
+        )
+
+
+def writes(path: Path, text: str) -> dict[Path, str]:
+    """The files to write, in this order, for `path` to hold `text`."""
+    old = text_at(path)
+    if old == text:
+        return {}
+    if old is None:
+        return {path: text}
+    foreign = {} if is_ours(old) else {unused_name(path): old}
+    return {**foreign, previous_path(path): old, path: text}
