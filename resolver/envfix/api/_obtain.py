@@ -1,20 +1,24 @@
 """From the options of `lock` and `up` to a request, and from that to a new lock."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envfix.advice.database import Database
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import Hosts, PathLike, Paths, Texts
 from envfix.api._events import Reporter
+from envfix.errors import Unavailable
 from envfix.host import system
 from envfix.host.model import Host
 from envfix.lock.assemble import Locked
 from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog
+from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import NoBuild
+from envfix.lock.kept import Kept
 from envfix.lock.model import Lock
+from envfix.lock.recorded import named_packages
 from envfix.lock.request import Request
 from envfix.stack.model import Package
 from envfix.text import plural, size
@@ -67,6 +71,8 @@ def request_of(specs: Sequence[str], options: LockOptions) -> Request:
         project=project,
         torch_from=arguments.choice("torch_from", options.torch_from, ("conda-forge", "wheels")),
         relax=options.relax,
+        files=tuple(files),
+        extras=extras,
     )
 
 
@@ -78,31 +84,31 @@ def obtain(
     options: LockOptions,
     reporter: Reporter,
     failed: Sequence[Package] = (),
+    kept: Kept | None = None,
 ) -> Locked:
-    """A lock for the folder `base`, from the catalog or the solver, without what `failed`."""
-    catalog = [] if options.latest else store.current()
-    locked = from_catalog(db, catalog, request, hosts) if catalog and not failed else None
-    if locked is None:
-        from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
+    """A lock for the folder `base`, from the catalog or the solver, without what `failed`.
 
+    It keeps the packages of `kept` wherever they still fit, unless the options ask for the latest.
+    """
+    catalog = [] if options.latest else store.current()
+    if options.latest:
+        kept = None
+    listed = None
+    if catalog and not failed and not (kept and kept.moving):
+        listed = from_catalog(db, catalog, request, hosts)
+    if listed and kept:
+        listed = replace(listed, lock=kept.carried_into(listed.lock))
+
+    if listed and (kept is None or _disturbs_nothing(listed.lock, kept)):
+        locked = listed
+    else:
         try:
-            with reporter.step("Solving"):
-                locked = make_lock(
-                    db,
-                    request,
-                    hosts,
-                    offline=options.offline,
-                    failed=failed,
-                    base=base,
-                    progress=reporter,
-                    catalog=catalog,
-                    explain=options.explain,
-                )
-        except NoBuild as failure:
-            if options.explain:
-                for rejection in failure.losers:
-                    reporter.notice(f"passed over: {rejection}")
-            raise
+            locked = _solve(db, request, hosts, base, options, reporter, failed, kept, catalog)
+        except Unavailable as error:
+            if listed is None:
+                raise
+            reporter.warning(f"{error.message}, so the catalog's stack replaces the lock's")
+            locked = listed
     if options.explain:
         _explain(db, locked, reporter)
     for notice in locked.notices:
@@ -111,6 +117,46 @@ def obtain(
         reporter.finding(finding)
     reporter.notice(f"Locked {locked.lock.meta.stack}: {_contents(locked.lock)}")
     return locked
+
+
+def _disturbs_nothing(new: Lock, kept: Kept) -> bool:
+    """Whether `new` moves no kept package, and lacks those that are no longer asked for."""
+    dropped = named_packages(kept.lock) - named_packages(new)
+    return not kept.moved_in(new.stack) and not new.stack.named(*dropped)
+
+
+def _solve(
+    db: Database,
+    request: Request,
+    hosts: Sequence[Host],
+    base: Path,
+    options: LockOptions,
+    reporter: Reporter,
+    failed: Sequence[Package],
+    kept: Kept | None,
+    catalog: Sequence[Entry],
+) -> Locked:
+    from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
+
+    try:
+        with reporter.step("Solving"):
+            return make_lock(
+                db,
+                request,
+                hosts,
+                offline=options.offline,
+                failed=failed,
+                base=base,
+                progress=reporter,
+                catalog=catalog,
+                explain=options.explain,
+                kept=kept,
+            )
+    except NoBuild as failure:
+        if options.explain:
+            for rejection in failure.losers:
+                reporter.notice(f"passed over: {rejection}")
+        raise
 
 
 def _explain(db: Database, locked: Locked, reporter: Reporter) -> None:
@@ -122,10 +168,13 @@ def _explain(db: Database, locked: Locked, reporter: Reporter) -> None:
 
 
 def _contents(lock: Lock) -> str:
-    download = size(lock.meta.download_bytes or 0)
+    download = size((lock.meta.download_bytes or 0) + (lock.meta.pypi_download_bytes or 0))
     if not lock.pypi:
         return f"{plural(len(lock.packages), 'package')}, {download}"
-    return (
-        f"{plural(len(lock.packages), 'conda package')} ({download}), and"
-        f" {plural(len(lock.pypi), 'PyPI package')} whose size is not counted"
+    conda, pypi = (
+        plural(len(lock.packages), "conda package"),
+        plural(len(lock.pypi), "PyPI package"),
     )
+    if unknown := sum(file.size is None for file in lock.pypi):
+        download += f" without {plural(unknown, 'PyPI package')} whose size is not known"
+    return f"{conda} and {pypi}, {download}"

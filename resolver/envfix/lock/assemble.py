@@ -1,6 +1,7 @@
 """Turns a chosen stack into a lock, with a header that says what it is for and what it needs."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from envfix.advice.builds import TorchBuild
@@ -11,9 +12,11 @@ from envfix.advice.machines import describe
 from envfix.host.model import Gpu, Host
 from envfix.lock.candidates import Candidate
 from envfix.lock.choice import Choice
+from envfix.lock.kept import plain_name
 from envfix.lock.meta import FORMAT_VERSION, CpuReason, LockMeta
 from envfix.lock.model import Lock, Solution
-from envfix.lock.request import Request
+from envfix.lock.recorded_hosts import hosts_as_text, target_as_text
+from envfix.lock.request import Request, name_in
 from envfix.lock.target import Target
 from envfix.stack.model import Stack
 from envfix.versions import version
@@ -57,6 +60,10 @@ def assemble_lock(
         origin,
         format_version=FORMAT_VERSION,
         request=request.as_text(),
+        profiles=hosts_as_text(request.target.profiles),
+        relax=request.relax,
+        named=_names_in(db, stack, [*origin.named, *map(name_in, request.match_specs())]),
+        made_for=target_as_text(target),
         target=_target_in_words(request, target, cpu_reason),
         cpu_reason=cpu_reason,
         stack=", ".join(map(str, [build, *stack.named("python")])),
@@ -67,11 +74,23 @@ def assemble_lock(
         advisories_met=tuple(finding.id for finding in findings),
         packages=len(stack.packages),
         download_bytes=solution.download_bytes,
+        pypi_download_bytes=sum(file.size or 0 for file in solution.pypi) or None,
     )
     meta = replace(meta, notes=(*_notes(db, target, build, meta), *origin.notes))
     lock = Lock(target.platform, solution.packages, meta.to_header(), channels, solution.pypi)
     notices = (*target.notices, *_borrowed_glibc(request, meta), *meta.notes)
     return Locked(lock, notices, findings, choice)
+
+
+def _names_in(db: Database, stack: Stack, asked: Iterable[str]) -> tuple[str, ...]:
+    """The stack's names for these packages. conda may supply one that was asked of PyPI."""
+    wanted = set(map(plain_name, asked))
+    names = {package.name for package in stack.packages}
+    return tuple(
+        name
+        for name in sorted(names)
+        if plain_name(name) in wanted or db.names.pypi_names.get(name) in wanted
+    )
 
 
 def _oldest_glibc(solution: Solution) -> str | None:

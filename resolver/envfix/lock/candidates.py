@@ -27,6 +27,7 @@ class Candidate:
     findings: tuple[Finding, ...]
     on_pypi: bool = False  # a wheel of the variant that PyPI has
     is_near: bool = False  # it holds the torch of the stack to stay close to
+    is_kept: bool = False  # it holds the torch of an earlier lock, which is to stay
 
     def __str__(self) -> str:
         return f"{self.build} wheel" if self.is_wheel else str(self.build)
@@ -53,11 +54,17 @@ class Preference(NamedTuple):
     """The one order of candidates. Greater is better, and an earlier field outweighs all later."""
 
     has_kernels: bool  # and does not rely on PTX
+    is_kept: bool
+    is_from_kept_source: bool  # conda or a wheel, as in the earlier lock
     pins_with_wheels: int  # 0, less the project's pins that would have to be built from source
     is_from_conda: bool
     gpus_covered: int  # differs only where the target's GPUs are not known
     is_wanted_accelerator: bool  # the one that the project's file names
     is_wanted_major_cuda: bool
+    # These three choose the closest to an earlier lock whose torch cannot stay.
+    has_kept_python: bool
+    closeness_to_kept: tuple[int, ...]
+    has_kept_accelerator: bool
     is_near: bool
     torch: Version
     # These three are about an entry of the catalog.
@@ -86,11 +93,16 @@ def preference(
         closeness = (major, minor) if is_known else (-major, -minor)
     return Preference(
         has_kernels=not candidate.needs_ptx,
+        is_kept=candidate.is_kept,
+        is_from_kept_source=False,
         pins_with_wheels=-pins_without_wheels,
         is_from_conda=not candidate.is_wheel,
         gpus_covered=len(candidate.target.capabilities),
         is_wanted_accelerator=build.accelerator == wanted,
         is_wanted_major_cuda=_same_major_cuda(build.accelerator, wanted),
+        has_kept_python=False,
+        closeness_to_kept=(),
+        has_kept_accelerator=False,
         is_near=candidate.is_near,
         torch=version(build.version),
         was_tried_on_these_gpus=False,

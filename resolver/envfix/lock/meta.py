@@ -24,6 +24,14 @@ class LockMeta:
 
     format_version: int | None = None
     request: str | None = None  # see Request.as_text
+    # These four are JSON, which is left as text here: lock/recorded.py reads and checks it.
+    project_files: str | None = None  # relative to the lock's folder
+    project_extras: str | None = None
+    profiles: str | None = None  # those given with --host
+    made_for: str | None = None  # the target's hosts
+    relax: bool = False
+    named: tuple[str, ...] = ()  # the packages that the user asked for by name
+    git_sources: tuple[str, ...] = ()  # fingerprints of the repositories and refs asked for
     target: str = ""  # in words, for people only
     cpu_reason: CpuReason | None = None  # None in a lock for GPUs
     stack: str = ""  # in words, for people only
@@ -38,12 +46,20 @@ class LockMeta:
     local: tuple[str, ...] = ()  # projects, relative to the lock's folder; they have no hash
     notes: tuple[str, ...] = ()
     packages: int | None = None
-    download_bytes: int | None = None
+    download_bytes: int | None = None  # of the conda packages
+    pypi_download_bytes: int | None = None  # of those PyPI files whose size is known
 
     def to_header(self) -> dict[str, str]:
         values = {
             "envfix-lock": self.format_version,
             "request": self.request,
+            "project-files": self.project_files,
+            "project-extras": self.project_extras,
+            "profiles": self.profiles,
+            "relax": "true" if self.relax else None,
+            "named": " ".join(self.named),
+            "git-sources": " ".join(self.git_sources),
+            "made-for": self.made_for,
             "target": self.target,
             "cpu-reason": self.cpu_reason and self.cpu_reason.value,
             "stack": self.stack,
@@ -59,6 +75,7 @@ class LockMeta:
             **{f"note-{number}": note for number, note in enumerate(self.notes, 1)},
             "packages": self.packages,
             "download-bytes": self.download_bytes,
+            "pypi-download-bytes": self.pypi_download_bytes,
         }
         return {
             key: one_line(str(value)) for key, value in values.items() if value not in (None, "")
@@ -69,6 +86,13 @@ class LockMeta:
         return cls(
             format_version=_number(header.get("envfix-lock")),
             request=header.get("request"),
+            project_files=header.get("project-files"),
+            project_extras=header.get("project-extras"),
+            profiles=header.get("profiles"),
+            made_for=header.get("made-for"),
+            relax=header.get("relax") == "true",
+            named=tuple(header.get("named", "").split()),
+            git_sources=tuple(header.get("git-sources", "").split()),
             target=header.get("target", ""),
             cpu_reason=_cpu_reason(header),
             stack=header.get("stack", ""),
@@ -84,6 +108,7 @@ class LockMeta:
             notes=tuple(text for key, text in header.items() if key.startswith("note-")),
             packages=_number(header.get("packages")),
             download_bytes=_number(header.get("download-bytes")),
+            pypi_download_bytes=_number(header.get("pypi-download-bytes")),
         )
 
 

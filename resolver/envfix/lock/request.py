@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from envfix.advice.machines import TargetOptions, describe
 from envfix.errors import BadInput
@@ -27,6 +28,8 @@ class Request:
         None  # "conda-forge" or "wheels"; None for the first, and then the second
     )
     relax: bool = False
+    files: tuple[Path, ...] = ()  # those that `project` was read from
+    extras: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for text in (*self.specs, *self.channels, self.python, self.torch):
@@ -78,3 +81,12 @@ class Request:
             "glibc": target.glibc,
         }
         return json.dumps({name: value for name, value in parts.items() if value or value == 0})
+
+
+def name_in(spec: str) -> str:
+    """The package that a conda spec or a PyPI requirement is about; empty for a bare address."""
+    text = spec.strip().removeprefix(PYPI_MARK)
+    if not spec.strip().startswith(PYPI_MARK):
+        text = text.rpartition("::")[2]  # after any channel
+    found = re.match(r"\s*([\w.-]+)(?![\w.+:/-])", text)
+    return found[1].lower() if found else ""

@@ -1,6 +1,7 @@
 """When the lock on disk still serves, and what to lock around after a failed burn-in."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from envfix.advice.assess import assess
@@ -13,6 +14,7 @@ from envfix.lock import formats
 from envfix.lock.meta import CpuReason
 from envfix.lock.model import Lock
 from envfix.lock.needs import needs_of
+from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
 from envfix.stack.model import Package
 
@@ -30,7 +32,10 @@ _AT_FAULT = {
 def reusable(
     db: Database, path: Path, request: Request, hosts: Sequence[Host], *, latest: bool
 ) -> Lock | None:
-    """The lock at `path`, if it answers the request on these hosts. Refuses another tool's."""
+    """The lock at `path`, if it answers the request on these hosts. Refuses another tool's.
+
+    Its header names the request's files, also where the one on disk names none or others.
+    """
     text = read_input(path, "lock") if path.exists() else ""
     if not text.strip():
         return None
@@ -42,7 +47,9 @@ def reusable(
     lock = formats.parse(text, str(path))
     if lock.meta.request != request.as_text() or objections(db, lock, request, hosts):
         return None
-    return lock
+    if not request.files:
+        return lock
+    return replace(lock, header=with_files(lock.meta, request, path.parent).to_header())
 
 
 def objections(db: Database, lock: Lock, request: Request, hosts: Sequence[Host]) -> list[Finding]:

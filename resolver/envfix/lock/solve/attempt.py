@@ -11,6 +11,7 @@ from envfix.lock.candidates import candidates
 from envfix.lock.choice import Choice
 from envfix.lock.model import AvailableBuild
 from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.explain import pypi_hint
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.lock.solve.search import Search
 from envfix.stack.accelerator import CPU, as_text
@@ -105,4 +106,4 @@ def _versions_hint(index: Index, name: str) -> str:
     versions = {build.package.version for build in index.available(name)}
     if numbered := sorted(filter(is_version, versions), key=version, reverse=True):
         return f"its newest versions are {join_names(numbered)}"
-    return "check the name: conda's can differ from PyPI's"
+    return f"check the name: conda's can differ from PyPI's. {pypi_hint(name)}"

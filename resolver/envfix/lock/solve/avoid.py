@@ -37,12 +37,22 @@ def solve_avoiding(
     """Errors must be avoided, unless they are `allowed`. Warnings are, where that solves."""
     avoider = _Avoider(reconciler, allowed)
     *preferred, required = constraint_sets(reconciler.context.db, candidate)
+    choices = []
     for specs in preferred:
         try:
-            return avoider.solve(candidate, constraints.adding(conda=specs))
+            choice = avoider.solve(candidate, constraints.adding(conda=specs))
         except Unsolvable:
             continue
-    return avoider.solve(candidate, constraints.adding(conda=required))
+        # What is only preferred is no reason to move the libraries of a torch that stays.
+        if not candidate.is_kept or not avoider.count_moved(choice.solution):
+            return choice
+        choices.append(choice)
+    try:
+        choices.append(avoider.solve(candidate, constraints.adding(conda=required)))
+    except Unsolvable:
+        if not choices:
+            raise
+    return min(choices, key=lambda choice: avoider.count_moved(choice.solution))
 
 
 class _Avoider:
@@ -56,11 +66,17 @@ class _Avoider:
         while pending := [match for match in best.to_avoid if match not in accepted]:
             # What is sure to strike goes before what depends on the user's code.
             match = min(pending, key=lambda match: match.advisory.needs_evidence)
-            if better := self._escape(best, match):
+            better = self._escape(best, match)
+            # A mere warning is no reason to move a package of an earlier lock.
+            if better and self.count_moved(better.solution) <= self.count_moved(best.solution):
                 best = better
             else:
                 accepted.append(match)
         return Choice(candidate, best.solution, best.avoided)
+
+    def count_moved(self, solution: Solution) -> int:
+        kept = self._reconciler.context.kept
+        return len(kept.moved_in(solution.stack)) if kept else 0
 
     def _try(
         self, candidate: Candidate, constraints: Constraints, avoided: tuple[str, ...]

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from envfix.errors import Unfit
 from envfix.lock.backends.conda import Index, Unsolvable
+from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.candidates import Candidate
 from envfix.lock.choice import NoBuild, Reason, Rejection
+from envfix.lock.request import PYPI_MARK
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.constraints import (
     Constraints,
@@ -53,7 +55,8 @@ def _first_demand_that_fails(
             return f"no {title} that it accepts has kernels for every GPU"
     for package in requirements.packages:
         if package.conda or package.name.startswith("torch"):
-            alone = Reconciler(context, replace(requirements, packages=(package,), local=()))
+            only_this = replace(requirements, packages=(package,), local=())
+            alone = Reconciler(replace(context, kept=None), only_this)
             try:
                 solve_avoiding(alone, candidate, Constraints(), allowed=context.db.advisories)
             except Unsolvable:
@@ -84,9 +87,20 @@ def refuse_clashing_specs(reconciler: Reconciler, target: Target) -> None:
         if rest and (remaining := _problem(index, rest, (), any_machine)):
             clashing, problem = rest, remaining
     if len(clashing) == 1:
-        raise Unfit(f"{clashing[0]} does not solve, whichever torch is used", details=[problem])
+        message = f"{clashing[0]} does not solve, whichever torch is used"
+        hint = pypi_hint(spec_name(clashing[0])) if _lacks_a_package(problem) else None
+        raise Unfit(message, details=[problem], hint=hint)
     message = f"{' and '.join(clashing)} do not solve together, whichever torch is used"
     raise Unfit(message, hint="loosen one")
+
+
+def pypi_hint(name: str) -> str:
+    return f"{PYPI_MARK}{name} takes it from PyPI instead"
+
+
+def _lacks_a_package(problem: str) -> bool:
+    """A name with two underscores is a part of the machine, which PyPI would not supply either."""
+    return problem.startswith("nothing provides") and not problem.startswith("nothing provides __")
 
 
 def no_build(target: Target, rejections: Sequence[Rejection]) -> NoBuild:
@@ -127,6 +141,8 @@ def _why_below(winner: Candidate, other: Candidate) -> str:
         return (other.objection or other.findings[0]).evidence[0]
     if len(other.target.capabilities) < len(winner.target.capabilities):
         return "covers fewer current GPUs"
+    if winner.is_kept:
+        return f"{winner} is in the lock already"
     if winner.is_near:
         return f"{winner} is in the catalog"
     return f"{winner} suits the driver or the project's pins better"

@@ -19,13 +19,9 @@ class PythonOption(NamedTuple):
 def python_options(
     context: SolveContext, requirements: Requirements, candidate: Candidate
 ) -> list[PythonOption]:
-    """Best first: one that the pins have wheels for, then the near stack's, then the newest."""
-    python_specs = tuple(
-        package.text
-        for package in requirements.packages
-        if package.conda and package.name == "python"
-    )
-    minors = context.index.python_minors(python_specs) & _minors_of(context, candidate)
+    """Best first: the kept one, one that the pins have wheels for, the near one, the newest."""
+    minors = possible_minors(context, requirements, candidate)
+    kept_series = f"3.{context.kept.python_minor}" if context.kept else None
     near_minor = None
     if context.near and candidate.is_near:
         near_minor = major_minor(context.near.named("python")[0].version)[1]
@@ -38,7 +34,21 @@ def python_options(
         PythonOption(f"3.{minor}", len(context.pypi.without_wheels(f"3.{minor}", pins)))
         for minor in sorted(minors, key=lambda minor: (minor != near_minor, -minor))
     ]
-    return sorted(options, key=lambda option: option.pins_without_wheels)
+    return sorted(
+        options, key=lambda option: (option.series != kept_series, option.pins_without_wheels)
+    )
+
+
+def possible_minors(
+    context: SolveContext, requirements: Requirements, candidate: Candidate
+) -> set[int]:
+    """The minor versions of Python 3 that both the request and the candidate allow."""
+    python_specs = tuple(
+        package.text
+        for package in requirements.packages
+        if package.conda and package.name == "python"
+    )
+    return context.index.python_minors(python_specs) & _minors_of(context, candidate)
 
 
 def _minors_of(context: SolveContext, candidate: Candidate) -> set[int]:

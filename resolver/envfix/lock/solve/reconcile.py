@@ -8,12 +8,14 @@ from packaging.version import InvalidVersion, Version
 
 from envfix.advice.database import CONDA_TORCH, Database
 from envfix.advice.translations import among
-from envfix.lock.backends.conda import Index, Unsolvable
+from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv import PypiUnsolvable, Resolution, UvRequest
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage, Solution
 from envfix.lock.solve.constraints import Constraints, torch_spec, virtual_packages
 from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.keep_conda import solve_keeping
+from envfix.lock.solve.keep_pypi import resolve_keeping
 from envfix.lock.solve.pythons import python_options
 from envfix.lock.solve.requirements import Requirements
 from envfix.stack.accelerator import CPU, UNKNOWN, Cpu, Cuda, accelerator_in, wheel_tag
@@ -25,7 +27,7 @@ _PYTHONS_TRIED = 3
 
 @dataclass(frozen=True)
 class _CondaRequest:
-    index: Index
+    context: SolveContext
     specs: tuple[str, ...]
     constraints: tuple[str, ...]
     virtual: dict[str, str]
@@ -34,7 +36,11 @@ class _CondaRequest:
 
     def solve(self) -> Solution:
         held = [f"{name} {versions}" for name, versions in self.follows_uv]
-        return self.index.solve(self.specs, [*self.constraints, *held], self.virtual, self.near)
+        constraints = [*self.constraints, *held]
+        db, index, kept = self.context.db, self.context.index, self.context.kept
+        if kept:
+            return solve_keeping(db, index, kept, self.specs, constraints, self.virtual)
+        return index.solve(self.specs, constraints, self.virtual, self.near)
 
     def adding(self, *specs: str) -> "_CondaRequest":
         return replace(self, specs=(*self.specs, *specs))
@@ -110,7 +116,7 @@ class Reconciler:
             specs = [*self.conda_specs(with_companions=True), torch_spec(candidate.packages)]
             virtual = virtual_packages(candidate.target, candidate.build.accelerator)
         near = self.context.near if candidate.is_near else None
-        return _CondaRequest(self.context.index, tuple(specs), constraints.conda, virtual, near)
+        return _CondaRequest(self.context, tuple(specs), constraints.conda, virtual, near)
 
     def _uv_request(self, candidate: Candidate, python: str, constraints: Constraints) -> UvRequest:
         request = UvRequest(
@@ -144,7 +150,7 @@ class Reconciler:
         for number in range(_MOST_ROUNDS):
             shared = _python_packages(self._db, state.solution)
             try:
-                resolution = self._ask_uv(state, shared)
+                resolution = self._ask_uv(candidate, state, shared)
             except PypiUnsolvable as problem:
                 if number == 0 and problem.whatever_the_torch:
                     self._hopeless_pythons[state.uv.python] = problem
@@ -176,7 +182,9 @@ class Reconciler:
                 return replace(state.solution, pypi=self._files(candidate, resolution, set(shared)))
         raise PypiUnsolvable("its conda and PyPI packages do not settle on common versions")
 
-    def _ask_uv(self, state: _Round, shared: dict[str, Package]) -> Resolution:
+    def _ask_uv(
+        self, candidate: Candidate, state: _Round, shared: dict[str, Package]
+    ) -> Resolution:
         """uv is to prefer conda's versions, and to take conda's torch as given."""
         versions = {name: package.version for name, package in shared.items()}
         request = replace(
@@ -185,6 +193,8 @@ class Reconciler:
             provided={name: versions[name] for name in versions if name in self._db.torch_family},
             preferred=versions,
         )
+        if kept := self.context.kept:
+            return resolve_keeping(self.context, kept, candidate, request, shared)
         return self.context.pypi.resolve(request)
 
     def _settle(self, state: _Round, name: str, ours: Package, uv_version: str) -> _Round:
@@ -217,7 +227,10 @@ class Reconciler:
                 raise PypiUnsolvable(f"{name} would come both from conda and from its address")
         files = self.context.pypi.files(resolution, without=shared)
         # uv takes the newest release even if only an older one has a wheel for the target.
+        staying = self.context.kept.staying if self.context.kept else ()
         for source in [file for file in files if not file.is_git and not file.is_wheel]:
+            if source.package in staying:
+                continue
             if better := self._with_wheel_of(source.name, resolution, shared):
                 resolution = better
                 files = self.context.pypi.files(resolution, without=shared)

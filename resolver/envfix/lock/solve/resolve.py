@@ -15,12 +15,15 @@ from envfix.lock.backends.uv import Pypi
 from envfix.lock.catalog import match
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
+from envfix.lock.kept import Kept
 from envfix.lock.meta import CpuReason, LockMeta
+from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
 from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import explained
 from envfix.lock.solve.hashes import hash_notes
+from envfix.lock.solve.keep_commits import git_sources, with_kept_commits
 from envfix.lock.solve.relax import Relaxed, Relaxer
 from envfix.lock.solve.requirements import Requirement, Requirements, local_text
 from envfix.lock.solve.translate import translate
@@ -51,11 +54,12 @@ def make_lock(
     progress: Progress = QUIET,
     catalog: Sequence[Entry] = (),
     explain: bool = True,
+    kept: Kept | None = None,
 ) -> Locked:
     """Solves the request, without the `failed` packages and close to the best entry of `catalog`.
 
     `base` is the folder that the lock will be in. `explain` spends further solves on finding the
-    true reason for each rejected build.
+    true reason for each rejected build. With `kept`, it stays close to that lock instead.
     """
     requirements = translate(db, request, hosts[0].platform)
     for change in requirements.changes:
@@ -64,7 +68,10 @@ def make_lock(
     target = reduce_target(db, hosts, 0 if is_cpu_project else request.gpus)
     _refuse_hopeless(db, request, requirements, target)
 
-    near = _nearest_entry(db, catalog, request, requirements, target)
+    sources = git_sources(requirements)
+    if kept:
+        requirements = with_kept_commits(requirements, kept, request.as_text())
+    near = None if kept else _nearest_entry(db, catalog, request, requirements, target)
     glibc = target.oldest("glibc") or _OLDEST_GLIBC
     context = SolveContext(
         db=db,
@@ -80,6 +87,7 @@ def make_lock(
         target=target,
         failed=tuple(failed),
         near=near.stack if near else None,
+        kept=kept,
     )
     attempts = Attempts(context)
     answer = _answer(context, attempts, requirements, explain=explain)
@@ -102,8 +110,12 @@ def make_lock(
         failed_burn_in=", ".join(map(str, failed)),
         local=tuple(local_text(local, base) for local in requirements.local),
         notes=tuple(notes),
+        named=tuple(package.name for package in requirements.packages),
+        git_sources=sources,
     )
-    return assemble_lock(db, request, target, choice, context.index.channels, origin)
+    origin = with_files(origin, request, base)
+    locked = assemble_lock(db, request, target, choice, context.index.channels, origin)
+    return replace(locked, lock=kept.carried_into(locked.lock)) if kept else locked
 
 
 def _refuse_hopeless(

@@ -14,6 +14,7 @@ from envfix.lock.solve import explain
 from envfix.lock.solve.avoid import Inescapable, solve_avoiding
 from envfix.lock.solve.constraints import excluding
 from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.keep_torch import KeptTorch
 from envfix.lock.solve.pythons import python_options
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import Requirements
@@ -35,6 +36,7 @@ class Search:
         self._context, self._requirements, self._available = context, requirements, available
         self._accepts_ptx = accepts_ptx
         self._reconciler = Reconciler(context, requirements)
+        self._kept_torch = KeptTorch.of(context, requirements)
 
     def choose(self) -> Choice:
         """The best candidate that solves. If none does, NoBuild names the GPUs in the way."""
@@ -62,9 +64,20 @@ class Search:
     def _try_all(self, target: Target) -> Choice | list[Rejection]:
         context = self._context
         found = candidates(context.db, self._available, target, context.near)
-        ranked = sorted(found, key=self._preference, reverse=True)
         rejections: list[Rejection] = []
-        dead_ends = None  # until a solve has failed, nothing is spent on foreseeing failures
+        if self._kept_torch:
+            found = list(map(self._kept_torch.marked, found))
+        # Ranking costs queries of both indexes, which are spared if the kept torch still serves.
+        for candidate in [each for each in found if each.is_kept and not each.findings]:
+            outcome = self._foreseen(candidate, target, None) or self._solve(candidate)
+            if isinstance(outcome, Choice):
+                found.sort(key=lambda other: version(other.build.version), reverse=True)
+                return replace(outcome, rejections=tuple(explain.outranked(candidate, found)))
+            rejections.append(outcome)
+            found.remove(candidate)
+        ranked = sorted(found, key=self._preference, reverse=True)
+        # Until a solve has failed, nothing is spent on foreseeing failures.
+        dead_ends = self._after_failure(rejections[0], target) if rejections else None
         for position, candidate in enumerate(ranked):
             outcome = self._foreseen(candidate, target, dead_ends) or self._solve(candidate)
             if isinstance(outcome, Choice):
@@ -75,19 +88,24 @@ class Search:
                     newer_of_other_kind=self._newer_of_other_kind(candidate, ranked),
                 )
             rejections.append(outcome)
-            is_unsolvable = outcome.reason in (Reason.CONDA_UNSOLVABLE, Reason.PYPI_UNSOLVABLE)
-            if is_unsolvable and dead_ends is None:
-                explain.refuse_clashing_specs(self._reconciler, target)
-                dead_ends = DeadEnds(context.index, target.oldest("glibc") or "0")
+            dead_ends = dead_ends or self._after_failure(outcome, target)
         return rejections
+
+    def _after_failure(self, rejection: Rejection, target: Target) -> DeadEnds | None:
+        """Raises if no torch could solve. Otherwise gives a way to foresee further failures."""
+        if rejection.reason not in (Reason.CONDA_UNSOLVABLE, Reason.PYPI_UNSOLVABLE):
+            return None
+        explain.refuse_clashing_specs(self._reconciler, target)
+        return DeadEnds(self._context.index, target.oldest("glibc") or "0")
 
     def _preference(self, candidate: Candidate) -> Preference:
         pins_without_wheels = 0
         if self._requirements.pip_lines() and not candidate.objection:
             pythons = python_options(self._context, self._requirements, candidate)
-            pins_without_wheels = pythons[0].pins_without_wheels if pythons else 0
+            pins_without_wheels = min((each.pins_without_wheels for each in pythons), default=0)
         wanted = self._requirements.accelerator
-        return preference(self._context.db, candidate, wanted, pins_without_wheels)
+        usual = preference(self._context.db, candidate, wanted, pins_without_wheels)
+        return self._kept_torch.preference(candidate, usual) if self._kept_torch else usual
 
     def _foreseen(
         self, candidate: Candidate, target: Target, dead_ends: DeadEnds | None
@@ -117,7 +135,8 @@ class Search:
         except Unsolvable as error:
             return Rejection(candidate, Reason.CONDA_UNSOLVABLE, str(error))
         except Unavailable:
-            if not candidate.needs_torch_index:
+            # An index that is down for a while is no reason to replace a lock's torch.
+            if not candidate.needs_torch_index or candidate.is_kept:
                 raise
             return Rejection(candidate, Reason.INDEX_UNREACHABLE, _INDEX_UNREACHABLE)
 

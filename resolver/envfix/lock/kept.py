@@ -1,0 +1,97 @@
+"""An earlier lock, whose packages a new one keeps wherever they still fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from envfix.advice.database import CONDA_TORCH
+from envfix.lock.model import Lock
+from envfix.stack.model import PYPI, Package, Stack, normalised
+from envfix.versions import major_minor
+
+
+@dataclass(frozen=True)
+class Kept:
+    lock: Lock
+    moving: frozenset[str] = frozenset()  # the names that `envfix update NAME` asks to move
+
+    def moves(self, name: str) -> bool:
+        """Whether this package is to go to its newest version."""
+        return plain_name(name) in self._moving
+
+    @cached_property
+    def _moving(self) -> frozenset[str]:
+        return frozenset(map(plain_name, self.moving))
+
+    @cached_property
+    def staying(self) -> tuple[Package, ...]:
+        packages = self.lock.stack.packages
+        return tuple(package for package in packages if not self.moves(package.name))
+
+    @cached_property
+    def torch(self) -> Package | None:
+        return next(iter(self.lock.stack.named("torch", CONDA_TORCH)), None)
+
+    @cached_property
+    def python_minor(self) -> int | None:
+        """Of the Python 3 series that is to stay."""
+        pythons = Stack(self.staying).named("python")
+        return major_minor(pythons[0].version)[1] if pythons else None
+
+    def moved_in(self, stack: Stack) -> list[Package]:
+        """Those that were to stay, and of which `stack` has another version, build or source."""
+        names = {plain_name(package.name) for package in stack.packages}
+        present = set(map(_identity, stack.packages))
+        return [
+            package
+            for package in self.staying
+            if plain_name(package.name) in names and _identity(package) not in present
+        ]
+
+    def carried_into(self, new: Lock) -> Lock:
+        """`new`, with what the old header says that is still true and that no solve can tell."""
+        old, meta = self.lock.meta, new.meta
+        has_same_files = new.digest == self.lock.digest
+        if has_same_files and (old.request, old.target) == (meta.request, meta.target):
+            # It is the same lock. An earlier release did not write these keys, and files can move.
+            meta = replace(
+                old,
+                project_files=meta.project_files,
+                project_extras=meta.project_extras,
+                relax=meta.relax,
+                profiles=meta.profiles,
+                made_for=meta.made_for,
+                named=meta.named,
+                git_sources=meta.git_sources,
+                pypi_download_bytes=meta.pypi_download_bytes or old.pypi_download_bytes,
+                failed_burn_in=meta.failed_burn_in or old.failed_burn_in,
+            )
+        elif has_same_files or not (self.moving or self.moved_in(new.stack)):
+            meta = replace(
+                meta,
+                advisories_avoided=_union(old.advisories_avoided, meta.advisories_avoided),
+                failed_burn_in=meta.failed_burn_in or old.failed_burn_in,
+            )
+        if not has_same_files:
+            return replace(new, header=meta.to_header())
+        if not meta.catalog:
+            meta = replace(meta, catalog=old.catalog, verified=old.verified)
+        # The catalog and the solver may list the same packages in different orders.
+        places = {locked.digest: place for place, locked in enumerate(self.lock.packages)}
+        packages = sorted(new.packages, key=lambda locked: places.get(locked.digest, 0))
+        return replace(new, header=meta.to_header(), packages=tuple(packages))
+
+
+def plain_name(name: str) -> str:
+    """One spelling for a package, whether conda or PyPI has it."""
+    name = normalised(name)
+    return "torch" if name == CONDA_TORCH else name
+
+
+def _identity(package: Package) -> tuple[str, str, str | None, bool]:
+    """Without the channel's name, which differs from mirror to mirror."""
+    return package.name, package.version, package.build, package.origin == PYPI
+
+
+def _union(first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
+    return tuple(sorted({*first, *second}))

@@ -1,0 +1,83 @@
+"""Which candidate holds an earlier lock's torch, and which come closest to it."""
+
+from dataclasses import dataclass, replace
+
+from envfix.advice.builds import TorchBuild
+from envfix.advice.fit import build_in
+from envfix.lock.candidates import Candidate, Preference
+from envfix.lock.kept import Kept
+from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.pythons import possible_minors
+from envfix.lock.solve.requirements import Requirements
+from envfix.stack.accelerator import CPU, UNKNOWN
+from envfix.stack.model import PYPI, Package
+from envfix.versions import major_minor
+
+
+@dataclass(frozen=True)
+class KeptTorch:
+    context: SolveContext
+    requirements: Requirements
+    kept: Kept
+    package: Package
+    build: TorchBuild
+
+    @classmethod
+    def of(cls, context: SolveContext, requirements: Requirements) -> "KeptTorch | None":
+        kept = context.kept
+        if kept is None or kept.torch is None:
+            return None
+        build = build_in(context.db, kept.lock.stack, kept.lock.platform)
+        return cls(context, requirements, kept, kept.torch, build) if build else None
+
+    def marked(self, candidate: Candidate) -> Candidate:
+        return replace(candidate, is_kept=self._is_in(candidate) and self._may_stay())
+
+    def preference(self, candidate: Candidate, usual: Preference) -> Preference:
+        minors = possible_minors(self.context, self.requirements, candidate)
+        preference = usual._replace(
+            is_from_kept_source=self._has_same_source(candidate),
+            has_kept_python=self.kept.python_minor in minors,
+        )
+        if self.kept.moves("torch"):
+            return preference
+        is_same_accelerator = candidate.build.accelerator == self.build.accelerator
+        return preference._replace(
+            closeness_to_kept=self._closeness(candidate),
+            has_kept_accelerator=is_same_accelerator and self._may_stay(),
+        )
+
+    def _may_stay(self) -> bool:
+        """Not if the user now asks for something else, even though this build would still run."""
+        meta, accelerator = self.kept.lock.meta, self.build.accelerator
+        if self.kept.moves("torch"):
+            return False
+        if meta.request == self.context.request.as_text():
+            return True
+        is_now_for_cpu = not self.context.target.gpus and meta.needs_driver is not None
+        wanted = CPU if is_now_for_cpu else self.requirements.accelerator
+        return wanted in (UNKNOWN, accelerator)
+
+    def _is_in(self, candidate: Candidate) -> bool:
+        if not self._has_same_source(candidate):
+            return False
+        if candidate.is_wheel:  # such a candidate stands for all patch releases of its series
+            is_same_series = major_minor(candidate.build.version) == major_minor(self.build.version)
+            return is_same_series and candidate.build.accelerator == self.build.accelerator
+        wanted = (self.package.version, self.package.build)
+        return any((each.version, each.build) == wanted for each in candidate.packages)
+
+    def _has_same_source(self, candidate: Candidate) -> bool:
+        return candidate.is_wheel == (self.package.origin == PYPI)
+
+    def _closeness(self, candidate: Candidate) -> tuple[int, ...]:
+        """Greater is closer. Of two that are as close, the usual order takes the newer."""
+        ours, theirs = major_minor(self.build.version), major_minor(candidate.build.version)
+        is_same = candidate.build.version == self.build.version
+        return -abs(_position(ours) - _position(theirs)), is_same
+
+
+def _position(series: tuple[int, int]) -> int:
+    """Counts releases. 2.0 came after 1.13."""
+    major, minor = series
+    return minor if major == 1 else 14 + 100 * (major - 2) + minor
