@@ -13,6 +13,7 @@ from envfix.errors import Unavailable, Unfit
 from envfix.host.model import Gpu, Host
 from envfix.lock import formats
 from envfix.lock.backends.conda import Index
+from envfix.lock.backends.uv import Pypi
 from envfix.lock.catalog import store
 from envfix.lock.formats import Format
 from envfix.lock.kept import Kept
@@ -336,6 +337,32 @@ def test_a_lock_from_the_catalog_is_verified_only_while_it_is_unchanged(site, mo
     assert site.lock("numpy", old=old).meta.verified == meta.verified
     new = site.lock("tqdm", old=old)
     assert (new.meta.catalog, new.meta.verified, new.meta.notes) == (None, None, ())
+
+
+def test_a_relaxed_lock_is_made_again(site):
+    old = site.lock("tqdm=9", relax=True)
+    release_newer(site)
+    assert site.again(old) == text_of(old)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "ending"),
+    [
+        ({"large": 2**30, "tool": 2**30}, "2 PyPI packages, 2.0 GiB"),
+        ({"large": 2**31}, "2.0 GiB without 1 PyPI package whose size is not known"),
+    ],
+)
+def test_the_size_counts_wheels(site, monkeypatch, sizes, ending):
+    site.pypi.add("large", "1.0")
+    site.pypi.add("tool", "1.0")
+    files = Pypi.files
+
+    def with_sizes(*given, **named):
+        return [replace(file, size=sizes.get(file.name)) for file in files(*given, **named)]
+
+    monkeypatch.setattr(Pypi, "files", with_sizes)
+    assert site.lock(pip=["large", "tool"]).meta.pypi_download_bytes == 2**31
+    assert site.said[-1].text.endswith(ending)
 
 
 @pytest.mark.parametrize("name", ["absent", "broken"])
