@@ -23,14 +23,22 @@ NOT_RUN = {
     "envfix up --gpus 2": "downloads gigabytes; see cli/test_up.py",
     "envfix up --host nodes.json --gpus 4": "downloads gigabytes; see cli/test_up.py",
     "envfix burnin -p ./env --gpus 2 --workers 8 --batch-size 256": "needs GPUs",
-    "envfix burnin -p ./env --workers 8 --batch-size 256 --sample-shape 3x224x224": "needs 5 GiB of /dev/shm",
+    "envfix burnin -p ./env --workers 8 --batch-size 256 --sample-shape 3x224x224": (
+        "needs 5 GiB of /dev/shm"
+    ),
     "envfix burnin -p ./env --workers 8": "16 workers on two cores; see burnin/test_healthy.py",
-    "envfix burnin --node-health --gpus 8 -p /opt/envs/torch": "needs GPUs; see burnin/test_health.py",
+    "envfix burnin --node-health --gpus 8 -p /opt/envs/torch": (
+        "needs GPUs; see burnin/test_health.py"
+    ),
     "srun envfix burnin": "see burnin/test_cluster.py",
-    "srun --nodes 4 --gpus-per-node 1 envfix detect --json > nodes.json": "see burnin/test_cluster.py",
+    "srun --nodes 4 --gpus-per-node 1 envfix detect --json > nodes.json": (
+        "see burnin/test_cluster.py"
+    ),
     "envfix catalog build lockfiles": "downloads gigabytes; see curate/test_build.py",
     "envfix catalog build /shared/envfix --add a100 torchvision": "see curate/test_build.py",
-    "envfix catalog build /shared/envfix --add a100 torchvision --gpus 4": "see curate/test_build.py",
+    "envfix catalog build /shared/envfix --add a100 torchvision --gpus 4": (
+        "see curate/test_build.py"
+    ),
     "envfix db update https://mirror.example/envfix/compat.tar.gz": "see advice/test_database.py",
 }
 
@@ -104,10 +112,15 @@ def project(tmp_path_factory, no_driver):
     log = (REPOSITORY / "tests/advice/logs/size-mismatch.log").read_text()
     files = {
         "environment.yml": "dependencies: [python=3.12, pytorch]",
-        "pyproject.toml": '[project]\nname = "a"\nversion = "1"\noptional-dependencies.train = ["torch"]',
+        "pyproject.toml": (
+            '[project]\nname = "a"\nversion = "1"\noptional-dependencies.train = ["torch"]'
+        ),
         "requirements-dev.txt": "tqdm",
         "train.py": "import torch",
-        "data.py": "import torch\ndef make_dataset(): return torch.utils.data.TensorDataset(torch.ones(512, 3))",
+        "data.py": (
+            "import torch\n"
+            "def make_dataset(): return torch.utils.data.TensorDataset(torch.ones(512, 3))"
+        ),
         "bin/nvidia-smi": "#!/bin/sh\necho No devices were found",
         **dict.fromkeys(("slurm-4711.out", "rank0.log", "rank1.log"), log),
     }

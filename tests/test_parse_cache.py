@@ -1,3 +1,4 @@
+import json
 import os
 
 import pytest
@@ -32,6 +33,20 @@ def test_a_value_is_kept_until_its_inputs_change(kept):
 def test_a_damaged_file_or_one_that_others_may_write_is_not_used(kept, spoil):
     spoil(kept)
     assert cached("sum", (1, 2), lambda: "second") == "second"
+
+
+def test_the_file_holds_json_below_its_checksum(kept):
+    value = {"a": [1, 2.5, None, True]}
+    assert cached("sum", (3,), lambda: value) == value
+    _checksum, text = kept.read_text().splitlines()
+    assert json.loads(text) == cached("sum", (3,), lambda: "again") == value
+
+
+@pytest.mark.parametrize("value", [{1, 2}, (1, 2), {1: "a number as a key"}, [object()]])
+def test_what_is_not_plain_data_is_returned_but_not_kept(kept, value):
+    assert cached("odd", (), lambda: value) is value
+    assert list(kept.parent.iterdir()) == [kept]
+    assert cached("odd", (), lambda: "again") == "again"
 
 
 def test_commands_work_without_a_cache():

@@ -1,4 +1,7 @@
-"""`check`. The texts in listings/ are trimmed from the public reports named in labels.json, and model-labelled."""
+"""`check`.
+
+The texts in listings/ are trimmed from the public reports named in labels.json, and model-labelled.
+"""
 
 import json
 from pathlib import Path
@@ -123,7 +126,8 @@ def test_a_driver_mismatch_here_or_in_the_text(check, nvml):
         (
             "torch==2.3.1\nnvidia-nccl-cu11==2.14.3\nnvidia-nccl-cu12==2.20.5",
             "cuda-wheels-mixed",
-            "pip uninstall -y nvidia-nccl-cu11 && pip install --force-reinstall --no-deps nvidia-nccl-cu12==2.20.5",
+            "pip uninstall -y nvidia-nccl-cu11"
+            " && pip install --force-reinstall --no-deps nvidia-nccl-cu12==2.20.5",
         ),
         (
             "pytorch 2.1.0 py3.10_cuda11.8_cudnn8.7.0_0 pytorch\ntorch 2.4.0 pypi_0 pypi",

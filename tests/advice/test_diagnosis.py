@@ -1,4 +1,7 @@
-"""`diagnose`. The logs in logs/ are re-created from the public reports named in labels.json, and model-labelled."""
+"""`diagnose`.
+
+The logs in logs/ are re-created from the public reports named in labels.json, and model-labelled.
+"""
 
 import gzip
 import io
@@ -9,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.logs.diagnosis import diagnose
+from envfix.advice.causes import name_cause
 from envfix.advice.logs.excerpts import excerpts
 from support.cli import envfix
 
@@ -31,7 +34,7 @@ def traceback(error, file="/home/user/fit.py", prefix=""):
 
 def read(db, *logs):
     data = (log if isinstance(log, bytes) else log.encode() for log in logs)
-    return diagnose(
+    return name_cause(
         db, [(f"log{number}", excerpts(db, io.BytesIO(one))) for number, one in enumerate(data)]
     )
 
@@ -71,7 +74,11 @@ LAUNCHER = traceback(
     "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: ",
     f"{SITE}/distributed/run.py",
 )
-WATCHDOG = "[rank0]:[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=91)\n"
+WATCHDOG = (
+    "[rank0]:[E ProcessGroupNCCL.cpp:563] Watchdog caught collective operation timeout:"
+    " WorkNCCL(SeqNum=91)\n"
+)
+TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO TIME LIMIT ***\n"
 OWN = traceback("ZeroDivisionError: division by zero", prefix="[rank2]: ")
 
 
@@ -85,13 +92,11 @@ OWN = traceback("ZeroDivisionError: division by zero", prefix="[rank2]: ")
             "host-oom",
         ),
         (
-            WATCHDOG
-            + "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO TIME LIMIT ***\n",
+            WATCHDOG + TIME_LIMIT,
             "collective-mismatch",
         ),
         (
-            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02 DUE TO TIME LIMIT ***\nKilled\n"
-            + OWN,
+            TIME_LIMIT + "Killed\n" + OWN,
             "killed",
         ),
         (PEER + LAUNCHER, "unknown"),
@@ -140,16 +145,22 @@ def test_versions_in_paths_narrow_the_candidates(db):
 
 
 HEALTHY = f"""\
-W0102 torch/distributed/run.py:793] Setting OMP_NUM_THREADS environment variable for each process to be 1 in default
-[W socket.cpp:436] [c10d] The server socket has failed to bind to [::]:29400 (errno: 98 - Address already in use).
+W0102 torch/distributed/run.py:793] Setting OMP_NUM_THREADS environment variable \
+for each process to be 1 in default
+[W socket.cpp:436] [c10d] The server socket has failed to bind to [::]:29400 \
+(errno: 98 - Address already in use).
 [E socket.cpp:472] [c10d] The server socket has failed to listen on any local network address.
-[W socket.cpp:697] [c10d] The IPv6 network addresses of (n1, 29500) cannot be retrieved (gai error: -2).
-n1:77:77 [0] NCCL INFO NET/Plugin : dlerror=libnccl-net.so: cannot open shared object file: No such file or directory
-DeprecationWarning: This process (pid=7) is multi-threaded, use of fork() may lead to deadlocks in the child.
+[W socket.cpp:697] [c10d] The IPv6 network addresses of (n1, 29500) cannot be retrieved \
+(gai error: -2).
+n1:77:77 [0] NCCL INFO NET/Plugin : dlerror=libnccl-net.so: cannot open shared object file: \
+No such file or directory
+DeprecationWarning: This process (pid=7) is multi-threaded, use of fork() \
+may lead to deadlocks in the child.
 {STEPS}validation MeanAbsoluteError: 0.31
 Exception ignored in: <function _MultiProcessingDataLoaderIter.__del__ at 0x7f>
 {traceback("AssertionError: can only test a child process")}\
-[rank0]:[W102 ProcessGroupNCCL.cpp:1250] Warning: destroy_process_group() was not called before program exit
+[rank0]:[W102 ProcessGroupNCCL.cpp:1250] Warning: destroy_process_group() was not called \
+before program exit
 """
 
 

@@ -2,13 +2,13 @@ from contextlib import closing
 
 import pytest
 
-from envfix.advice.builds import variant_of
 from envfix.advice.events import event_findings
 from envfix.advice.hardware import ArchList
 from envfix.advice.machines import described_gpu
 from envfix.errors import BadInput
 from envfix.host.detect import detect
 from envfix.host.watch import Watch
+from envfix.stack.accelerator import CPU, UNKNOWN, Cuda, accelerator_of
 from envfix.stack.model import Package
 from support.waiting import wait_for
 
@@ -59,18 +59,18 @@ def test_a_model_is_never_guessed(db, name, message):
 
 
 @pytest.mark.parametrize(
-    ("version", "build", "variant"),
+    ("version", "build", "accelerator"),
     [
-        ("1.6.0", "cuda92py36h7ecc001_1", "9.2"),
-        ("2.10.0", "cuda129_mkl_py313_h623d66f_303", "12.9"),
-        ("0.10.1", "py37h9e046cd_0_cpu", "cpu"),
-        ("1.1.0", "py3.5_cuda10.0.130_cudnn7.5.1_0", "10.0"),
-        ("2.1.0+cu118", None, "11.8"),
-        ("2.1.0", None, None),
+        ("1.6.0", "cuda92py36h7ecc001_1", Cuda("9.2")),
+        ("2.10.0", "cuda129_mkl_py313_h623d66f_303", Cuda("12.9")),
+        ("0.10.1", "py37h9e046cd_0_cpu", CPU),
+        ("1.1.0", "py3.5_cuda10.0.130_cudnn7.5.1_0", Cuda("10.0")),
+        ("2.1.0+cu118", None, Cuda("11.8")),
+        ("2.1.0", None, UNKNOWN),
     ],
 )
-def test_variants(version, build, variant):
-    assert variant_of(Package("torch", version, build)) == variant
+def test_accelerators(version, build, accelerator):
+    assert accelerator_of(Package("torch", version, build)) == accelerator
 
 
 @pytest.mark.parametrize(

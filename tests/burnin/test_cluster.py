@@ -31,7 +31,7 @@ def network(needs):
 
 
 def on_nodes(bench, network, prefixes, *arguments):
-    """Starts a task on each node that has a prefix, with the variables of srun. Returns the one report."""
+    """Starts a task, as srun would, on each node that has a prefix. Returns the one report."""
     step = {
         "SLURM_JOB_ID": 7,
         "SLURM_STEP_ID": 0,

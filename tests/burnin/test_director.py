@@ -2,12 +2,12 @@
 
 import json
 import math
-from dataclasses import asdict
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from envfix import records
 from envfix.advice.finding import Finding
 from envfix.burnin.cluster import pairs
 from envfix.burnin.cluster.director import Director, Part, Task
@@ -37,13 +37,16 @@ class Simulation:
         if kind == "alone":
             self.asked_gpus = {number: order["gpus"] for number, order in orders.items()}
             return dict.fromkeys(
-                orders, asdict(Report("nccl", ("A100",), (StageReport("ddp", "pass", 1.0),), ()))
+                orders,
+                records.plain(Report("nccl", ("A100",), (StageReport("ddp", "pass", 1.0),), ())),
             )
         self.rounds += 1
         groups = {}
         for number, order in orders.items():
             groups.setdefault(order["port"], set()).add(number)
-        return {number: asdict(self.part(group)) for group in groups.values() for number in group}
+        return {
+            number: records.plain(self.part(group)) for group in groups.values() for number in group
+        }
 
     def part(self, group):
         if self.broken and self.broken <= group:
@@ -65,7 +68,8 @@ def test_1024_nodes(fault, evidence, exclude, rounds):
     assert (run.report.findings[0].evidence, run.report.exclude) == ((evidence,), exclude)
     assert run.rounds <= rounds
     assert (
-        len(json.dumps([asdict(one) for one in (*run.report.findings, *run.report.stages)])) < 2000
+        len(json.dumps([records.plain(one) for one in (*run.report.findings, *run.report.stages)]))
+        < 2000
     )
 
 

@@ -1,4 +1,4 @@
-"""Real faults, caused from outside the product. The bench also fails any test that leaves something behind."""
+"""Real faults, caused from outside the product. The bench fails a test that leaves litter."""
 
 import os
 import signal

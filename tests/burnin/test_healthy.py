@@ -84,7 +84,10 @@ def test_a_slow_first_import_is_not_a_stall(bench, oldest):
 
 def test_the_copy_stage_as_far_as_it_runs_without_gpus(modern, oldest, tmp_path):
     (tmp_path / "workload").symlink_to(Path(envfix.burnin.__file__).with_name("workload"))
-    code = "from workload import beacon, copies; beacon.start(''); print(copies.exercise(['cpu'] * 3, False))"
+    code = (
+        "from workload import beacon, copies; beacon.start('');"
+        " print(copies.exercise(['cpu'] * 3, False))"
+    )
     for prefix in (modern, oldest):
         env = {"ENVFIX_BURNIN": str(tmp_path), "LOCAL_RANK": "0"}
         assert "'pairs': 6" in subprocess.check_output(

@@ -9,6 +9,7 @@ from envfix.advice.builds import TorchBuild
 from envfix.curate.binary import confirmed_archs
 from envfix.errors import Unfit
 from envfix.lock import formats
+from envfix.stack.accelerator import CPU, Cuda
 from support.cli import REPOSITORY, envfix
 
 SMALL = ["--gpus", "0", "--python", "3.6", "--torch", "1.6"]
@@ -29,7 +30,7 @@ def test_an_entry_is_added_serves_a_lock_and_survives_a_failed_rebuild(tmp_path,
         )
         for more in ([], ["--latest"])
     )
-    assert (ours.header["catalog"], ours.packages) == ("small", solved.packages)
+    assert (ours.meta.catalog, ours.packages) == ("small", solved.packages)
     fault = {"PYTHONPATH": REPOSITORY / "tests/burnin/faults", "FAULT": "wrong_product"}
     rebuilt = envfix("catalog", "build", folder, env=no_driver | fault)
     assert (rebuilt.code, (folder / "small.json").read_text()) == (1, text)
@@ -38,9 +39,9 @@ def test_an_entry_is_added_serves_a_lock_and_survives_a_failed_rebuild(tmp_path,
 
 @pytest.mark.network
 def test_a_binary_that_is_not_what_its_name_says(oldest):
-    assert confirmed_archs(oldest, TorchBuild("1.6.0", "cpu")) is None
+    assert confirmed_archs(oldest, TorchBuild("1.6.0", accelerator=CPU)) is None
     with pytest.raises(Unfit, match="built for the CPU"):
-        confirmed_archs(oldest, TorchBuild("1.6.0", "10.1"))
+        confirmed_archs(oldest, TorchBuild("1.6.0", accelerator=Cuda("10.1")))
 
 
 def test_a_proof_on_gpus_is_not_traded_for_one_on_the_cpu(tmp_path, likeness, no_driver):

@@ -18,10 +18,8 @@ def library(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize(
-    ("text", "later"), [("print(1)", 0), ("print(1)", 1), ("print(22)", 1), ("print(2)", 60)]
-)
-def test_shipped_bytecode_is_kept_only_if_it_is_that_of_the_source(tmp_path, library, text, later):
+@pytest.mark.parametrize(("text", "later"), [("print(1)", 0), ("print(1)", 1), ("print(2)", 1)])
+def test_shipped_bytecode_is_kept_only_if_it_is_up_to_date(tmp_path, library, text, later):
     source = library / "shipped.py"
     source.write_text("print(1)")
     os.utime(source, (1e9, 1e9))
@@ -40,6 +38,8 @@ def test_shipped_bytecode_is_kept_only_if_it_is_that_of_the_source(tmp_path, lib
     assert f"print({done.stdout.strip()})" == text
     assert f"matches {source}" in done.stderr
     assert cached.read_bytes() == before
+    (compiled,) = library.glob("__pycache__/*")
+    assert compiled.samefile(cached) == (later == 0)
 
 
 def test_test_suites_are_left_out_and_a_file_that_does_not_compile_stops_nothing(tmp_path, library):

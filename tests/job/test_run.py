@@ -27,7 +27,10 @@ def run(job, *options, env=None, **more):
 @pytest.mark.parametrize("ending", ["pass", "sys.exit(42)", "os.kill(os.getpid(), 11)"])
 @pytest.mark.parametrize("to_file", [False, True])
 def test_input_output_variables_and_exit_code_are_the_same_as_without_it(tmp_path, ending, to_file):
-    job = f"import os, sys; os.write(1, repr(sorted(os.environ.items())).encode()); sys.stdout.buffer.write(sys.stdin.buffer.read() * 9); sys.stdout.flush(); {ending}"
+    job = (
+        "import os, sys; os.write(1, repr(sorted(os.environ.items())).encode());"
+        f" sys.stdout.buffer.write(sys.stdin.buffer.read() * 9); sys.stdout.flush(); {ending}"
+    )
     data, outcomes = random.Random(0).randbytes(300000), []
     for arguments in ([sys.executable, "-c", job], command(job)):
         with (tmp_path / "out").open("wb") as file:
@@ -43,7 +46,10 @@ def test_input_output_variables_and_exit_code_are_the_same_as_without_it(tmp_pat
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 def test_signals_reach_the_job(number):
-    job = f"import signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(7)); print(flush=True); time.sleep(60)"
+    job = (
+        f"import signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(7));"
+        " print(flush=True); time.sleep(60)"
+    )
     process = subprocess.Popen(command(job), stdout=subprocess.PIPE, env=environment())
     process.stdout.readline()
     process.send_signal(number)
@@ -51,7 +57,10 @@ def test_signals_reach_the_job(number):
 
 
 def test_on_a_terminal_the_job_has_one_and_gets_one_ctrl_c():
-    job = "import os, signal, time; signal.signal(2, lambda *_: print('caught')); print('ready', os.isatty(1), os.isatty(2)); time.sleep(2)"
+    job = (
+        "import os, signal, time; signal.signal(2, lambda *_: print('caught'));"
+        " print('ready', os.isatty(1), os.isatty(2)); time.sleep(2)"
+    )
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
         ["setsid", "--ctty", *command(job)],
@@ -106,7 +115,10 @@ def test_a_failure_is_diagnosed_with_what_was_measured(job, megabytes, causes):
 
 
 def test_open_files_and_gpus_are_watched(nvml):
-    job = "import resource, time; resource.setrlimit(7, (50, 50)); kept = [open('/dev/null') for _ in range(44)]; time.sleep(3)"
+    job = (
+        "import resource, time; resource.setrlimit(7, (50, 50));"
+        " kept = [open('/dev/null') for _ in range(44)]; time.sleep(3)"
+    )
     done = run(job, env=nvml("535.104.05", "A100", gpu0_xid=79))
     assert (done.returncode, done.stdout) == (0, b"")
     assert b"of 50 files open [fd-limit]" in done.stderr

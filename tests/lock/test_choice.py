@@ -70,7 +70,7 @@ def test_the_family_matches_in_version_and_variant(db):
     torch, vision = locked.lock.stack.named("pytorch", "torchvision")
     assert (torch.version, vision.version, vision.build) == ("2.10.0", "0.25.0", torch.build)
     assert "torch 2.11.0 (CUDA 12.9): no matching build of torchvision solves beside it" in map(
-        str, locked.choice.losers
+        str, locked.choice.rejections
     )
 
 
@@ -98,15 +98,15 @@ def test_a_build_newer_than_the_database_is_judged_by_its_toolkit(db, tmp_path, 
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", channel.env["CONDA_CHANNEL_ALIAS"])
     locked = lock(db, ["H100"], "580")
     assert versions(locked)["pytorch"] == "3.0.0"
-    assert locked.lock.header["note-1"].startswith("Unverified")
+    assert locked.lock.meta.notes[0].startswith("Unverified")
     assert versions(lock(db, ["V100"], "580"))["pytorch"] == "2.11.0"
 
 
 def test_an_advisory_is_steered_around_and_named(db):
     locked = lock(db, ["A100"], "535", gpus=0, torch="2.1")
-    assert (versions(locked)["numpy"], locked.lock.header["advisories-avoided"]) == (
+    assert (versions(locked)["numpy"], locked.lock.meta.advisories_avoided) == (
         "1.26.4",
-        "torch-numpy2-abi",
+        ("torch-numpy2-abi",),
     )
 
 
@@ -119,7 +119,7 @@ def test_a_pin_that_forces_a_known_bug_is_refused_unless_allowed(db):
         == "3.6.5"
     )
     allowed = lock(db, ["A100"], "535", gpus=0, python="3.6.5", allow=("python-signal-32-glibc",))
-    assert allowed.lock.header["advisories-met"] == "python-signal-32-glibc"
+    assert allowed.lock.meta.advisories_met == ("python-signal-32-glibc",)
 
 
 @settings(max_examples=60)

@@ -1,4 +1,7 @@
-"""Locks from the catalog and from the real conda-forge, judged by rules written out here and not by the database."""
+"""Locks from the catalog and from the real conda-forge.
+
+They are judged by rules written out here, and not by the database.
+"""
 
 import re
 
@@ -75,8 +78,8 @@ def test_detected_and_described_hosts_get_one_fitting_stack(
     ]
     for actual, (lowest, beyond) in zip(found, (cuda, cuda, cudnn, nccl), strict=True):
         assert version(lowest) <= version(actual) < version(beyond)
-    assert version(lock.header["needs-glibc"]) <= version(glibc or "9")
-    assert "advisories-met" not in lock.header
+    assert version(lock.meta.needs_glibc) <= version(glibc or "9")
+    assert lock.meta.advisories_met == ()
 
 
 def test_h100_on_470_is_refused_with_the_reason(nvml):

@@ -4,19 +4,36 @@ from hypothesis import strategies as st
 
 from envfix.advice.fit import build_in
 from envfix.host.pasted import parse_host
+from envfix.stack.accelerator import UNKNOWN, Cuda
 from envfix.stack.listing import parse_listing
 
 BUILD = "py3.10_cuda11.8_cudnn8.7.0_0"
 TEXTS = {
-    "conda list": f"# Name Version Build Channel\nnumpy 1.26.4 pypi_0 pypi\npytorch   2.1.0   {BUILD}    pytorch\n",
-    "micromamba list": f"  Name Version Build Channel\n──────\n  numpy 1.26.4 py310h0_0 conda-forge\n  pytorch 2.1.0 {BUILD} pytorch\n",
+    "conda list": (
+        "# Name Version Build Channel\nnumpy 1.26.4 pypi_0 pypi\n"
+        f"pytorch   2.1.0   {BUILD}    pytorch\n"
+    ),
+    "micromamba list": (
+        "  Name Version Build Channel\n──────\n  numpy 1.26.4 py310h0_0 conda-forge\n"
+        f"  pytorch 2.1.0 {BUILD} pytorch\n"
+    ),
     "conda list --export": f"# platform: linux-64\nnumpy=1.26.4=pypi_0\npytorch=2.1.0={BUILD}\n",
-    "conda env export": f"name: x\nchannels:\n  - pytorch\ndependencies:\n  - pytorch=2.1.0={BUILD}\n  - pip:\n      - numpy==1.26.4\nprefix: /x\n",
+    "conda env export": (
+        f"name: x\nchannels:\n  - pytorch\ndependencies:\n  - pytorch=2.1.0={BUILD}\n"
+        "  - pip:\n      - numpy==1.26.4\nprefix: /x\n"
+    ),
     "pip freeze": "-e git+https://example.org/x.git#egg=x\nNumPy==1.26.4\ntorch==2.1.0+cu118\n",
-    "pip freeze of a wheel": "numpy==1.26.4\ntorch @ https://example.org/torch-2.1.0%2Bcu118-cp310-cp310-linux_x86_64.whl\n",
-    "pip list": "Package Version     Editable project location\n------- -------\nnumpy   1.26.4\ntorch   2.1.0+cu118 /src\n",
+    "pip freeze of a wheel": (
+        "numpy==1.26.4\n"
+        "torch @ https://example.org/torch-2.1.0%2Bcu118-cp310-cp310-linux_x86_64.whl\n"
+    ),
+    "pip list": (
+        "Package Version     Editable project location\n------- -------\n"
+        "numpy   1.26.4\ntorch   2.1.0+cu118 /src\n"
+    ),
     "collect_env": (
-        "PyTorch version: 2.1.0\nCUDA used to build PyTorch: 11.8\nROCM used to build PyTorch: N/A\n"
+        "PyTorch version: 2.1.0\nCUDA used to build PyTorch: 11.8\n"
+        "ROCM used to build PyTorch: N/A\n"
         f"[pip3] numpy==1.26.4\n[pip3] torch==2.1.0\n[conda] pytorch 2.1.0 {BUILD} pytorch\n"
     ),
 }
@@ -44,7 +61,7 @@ def test_every_format_as_people_paste_it(db, name, saved):
     assert len(stack.packages) == 2
     assert stack.named("numpy")[0].version == "1.26.4"
     build = build_in(db, stack, "linux-64")
-    assert (build.version, build.cuda, build.verified) == ("2.1.0", "11.8", True)
+    assert (build.version, build.accelerator, build.verified) == ("2.1.0", Cuda("11.8"), True)
 
 
 @pytest.mark.parametrize("saved", SAVED[:4])
@@ -62,7 +79,7 @@ def test_pip_freeze_inside_conda_does_not_show_whose_torch_it_is(db):
     stack = parse_listing(
         "six @ file:///home/conda/feedstock_root/build_artifacts/six_1/work\ntorch==2.1.0\n"
     )
-    assert build_in(db, stack, "linux-64").cuda is None
+    assert build_in(db, stack, "linux-64").accelerator == UNKNOWN
 
 
 @given(

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from envfix.errors import BadInput
 from envfix.lock.request import Request
-from envfix.lock.solve.requirements import translate
+from envfix.lock.solve.translate import translate
 from envfix.stack.project.files import read_project
 
 
@@ -23,7 +23,10 @@ def texts(pins):
 
 
 def test_requirements(read, tmp_path):
-    main = "-r more.txt\n--constraint=limits.txt\n-i https://index.example/simple\nA[b]>=1 \\\n  --hash=sha256:00\n-e .[dev]\n"
+    main = (
+        "-r more.txt\n--constraint=limits.txt\n-i https://index.example/simple\n"
+        "A[b]>=1 \\\n  --hash=sha256:00\n-e .[dev]\n"
+    )
     project = read(
         {
             "requirements.txt": main,
@@ -135,8 +138,8 @@ PIECES = [
 def test_any_file_is_read_or_refused_by_name(db, read, name, pieces):
     text = ("dependencies:\n  - " if name == "a.yml" else "") + "".join(pieces)
     try:
-        wishes = translate(db, Request(project=read({name: text})), "linux-64")
+        requirements = translate(db, Request(project=read({name: text})), "linux-64")
     except BadInput as error:
         assert name in error.message
     else:
-        assert all("\n" not in wish.text for wish in wishes.wishes)
+        assert all("\n" not in package.text for package in requirements.packages)

@@ -27,7 +27,7 @@ class Channel:
             (self.folder / subdir / "repodata.json").write_text('{"packages": {}}')
 
     def add(self, name, version, build="0", depends=(), files=None):
-        """Returns the package's line in an explicit lock. PLACEHOLDER in a file becomes the prefix."""
+        """Returns the package's line in an explicit lock. Installing replaces PLACEHOLDER."""
         files = {
             path: text.encode() for path, text in (files or {f"share/{name}": version}).items()
         }
@@ -75,7 +75,7 @@ def _hash(kind, data):
 
 
 def torch_channel(root):
-    """A likeness of conda-forge, with the CUDA 13 and newer-than-known builds that a mirror may lack."""
+    """A likeness of conda-forge, with CUDA 13 and other new builds that a mirror may lack."""
     channel = Channel(root)
     for python in ("3.6.5", "3.6.15", "3.11.9", "3.13.16"):
         channel.add("python", python)
@@ -188,9 +188,10 @@ import zipfile
 def build_wheel(wheel_directory, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(wheel_directory + "/{name}-1.0-py3-none-any.whl", "w") as wheel:
         wheel.writestr("{name}.py", "VERSION = '1.0'")
-        wheel.writestr("{name}-1.0.dist-info/METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n")
-        wheel.writestr("{name}-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
-        wheel.writestr("{name}-1.0.dist-info/RECORD", "")
+        info = "{name}-1.0.dist-info/"
+        wheel.writestr(info + "METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n")
+        wheel.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+        wheel.writestr(info + "RECORD", "")
     return "{name}-1.0-py3-none-any.whl"
 
 build_editable = build_wheel

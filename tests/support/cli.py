@@ -57,7 +57,7 @@ def envfix(*arguments, env=None, cwd=None, input="", before=(), timeout=900):
 
 
 def with_tmpfs(folder, size):
-    """A prefix for a command, which runs it with a small file system at `folder`, in a mount namespace of its own."""
+    """A prefix for a command, which runs it with a file system of its own at `folder`."""
     mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
     return [
         "unshare",

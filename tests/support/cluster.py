@@ -48,7 +48,8 @@ class Network:
         return ["ip", "netns", "exec", self._names[number]]
 
     def cut(self, first, second):
-        rules = f"table inet cut {{ chain c {{ type filter hook input priority 0; ip saddr 10.77.0.{second} drop; }}; }}"
+        chain = f"type filter hook input priority 0; ip saddr 10.77.0.{second} drop;"
+        rules = f"table inet cut {{ chain c {{ {chain} }}; }}"
         subprocess.run([*self.on(first), "nft", rules], check=True)
 
     def close(self):

@@ -38,7 +38,10 @@ class StandIn:
             )
 
     def __call__(self, driver, *models, **settings):
-        """The variables of a machine with these GPUs. A setting such as gpu1_ecc="!15" overrides a key of GPU 1."""
+        """The variables of a machine with these GPUs.
+
+        A setting such as gpu1_ecc="!15" overrides a key of GPU 1.
+        """
         branch = int(driver.partition(".")[0])
         keys = {"init": "", "driver": driver, "cuda": CUDA_OF_BRANCH[branch], "count": len(models)}
         for index, model in enumerate(models):

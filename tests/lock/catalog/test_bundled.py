@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.assess import check
+from envfix.advice.assess import assess
 from envfix.advice.fit import torch_build
 from envfix.advice.machines import TargetOptions, target_hosts
 from envfix.lock import formats
@@ -63,7 +63,7 @@ def test_an_entry_breaks_no_advisory_and_agrees_with_the_tables(db, entry):
         assert fit.objection is None
         assert [
             str(one)
-            for one in check(db, entry.stack, hosts, gpus, {}).findings
+            for one in assess(db, entry.stack, hosts, gpus, {}).findings
             if one.severity != "info"
         ] == []
 
@@ -93,7 +93,7 @@ def test_an_answer_is_never_one_that_check_would_fail(db, capabilities, driver, 
         hosts = target_hosts(db, TargetOptions((), tuple(capabilities), driver, glibc), None)
         lock = written.lock
         findings = [
-            *check(db, lock.stack, hosts, gpus, {}).findings,
+            *assess(db, lock.stack, hosts, gpus, {}).findings,
             *unmet_needs(db, lock, hosts[0]),
         ]
         assert [
@@ -127,7 +127,7 @@ def test_an_answer_is_never_one_that_check_would_fail(db, capabilities, driver, 
 )
 def test_the_newest_entry_that_satisfies_the_request(db, model, driver, specs, more, name):
     written = answer(db, [model], driver, *specs, **more)
-    assert (written and written.lock.header["catalog"]) == name
+    assert (written and written.lock.meta.catalog) == name
 
 
 def test_latest_is_mentioned_only_where_a_newer_torch_fits(db):
@@ -179,7 +179,7 @@ def test_the_address_is_the_sites_and_without_its_credentials(form, tmp_path):
     assert {one.url.rsplit("/", 2)[0] for one in lock.packages} == {
         "https://mirror.example/conda/conda-forge"
     }
-    assert "on the CPU only" in lock.header["verified"]
+    assert "on the CPU only" in lock.meta.verified
     kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()).decode(
         "latin-1"
     )

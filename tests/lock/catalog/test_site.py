@@ -64,7 +64,7 @@ def site(db, tmp_path, monkeypatch):
 
 def test_its_proof_is_repeated_and_the_lock_installs(site):
     result = site.lock()
-    assert result.lock.header["verified"] == "2026-01-02 on 2 GPUs (A100) with driver 535.104.05"
+    assert result.lock.meta.verified == "2026-01-02 on 2 GPUs (A100) with driver 535.104.05"
     assert envfix("install", "-", "-p", site.root / "env", input=result.out, env=site.env).code == 0
     assert (site.root / "env/share/pytorch").read_text() == "2.5.1"
 
@@ -72,7 +72,7 @@ def test_its_proof_is_repeated_and_the_lock_installs(site):
 def test_of_equal_torches_the_one_tried_on_these_gpus_wins(site):
     for name, gpus in (("a", ()), ("z", ("V100",))):
         site.write(replace(site.entry, name=name, proofs=(replace(ON_GPUS, gpus=gpus),)))
-    assert site.lock().lock.header["catalog"] == "ours"
+    assert site.lock().lock.meta.catalog == "ours"
 
 
 def test_an_entry_replaces_the_bundled_one_of_its_name(site):
@@ -111,7 +111,7 @@ def test_a_solve_moves_only_what_it_must_and_claims_no_proof(site, arguments, to
     result = site.lock(*arguments)
     assert (result.versions["pytorch"], result.versions["jinja2"]) == (torch, jinja2)
     assert ("is not itself verified" in result.err) == near
-    assert not {"catalog", "verified"} & result.lock.header.keys()
+    assert (result.lock.meta.catalog, result.lock.meta.verified) == (None, None)
 
 
 def test_a_project_stays_near_too(site):
