@@ -214,7 +214,8 @@ def test_a_venvs_torch_states_its_own_cuda(tmp_path, nvml):
 
 @pytest.mark.parametrize(("others", "code"), [("", 2), ("setuptools==84.0.0", 0)])
 def test_pip_freeze_of_a_conda_environment_is_told_why_it_shows_no_torch(others, code):
-    frozen = f"torch @ file:///home/conda/feedstock_root/build_artifacts/libtorch_1791585345187/work\n{others}"
+    built = "file:///home/conda/feedstock_root/build_artifacts/libtorch_1791585345187/work"
+    frozen = f"torch @ {built}\n{others}"
     result = envfix("check", "-", input=frozen)
     assert (result.code, "PASS" in result.out) == (code, False)
     assert "a torch that conda installed" in result.out + result.err

@@ -85,6 +85,16 @@ def test_a_sites_advisory_serves_every_command(tmp_path, likeness, no_driver):
         envfix("diagnose", "-", "--json", input="the site's own error text", env=env).first["id"]
         == "site-bad-numpy"
     )
+    job = envfix("run", "--", "sh", "-c", 'echo "the site\'s own error text"; exit 1', env=env)
+    assert "This NumPy is slow on our file system." in job.err
+
+
+@pytest.mark.network
+def test_a_sites_advisory_serves_burnin_too(tmp_path, oldest, no_driver):
+    (tmp_path / "site-bad-numpy.toml").write_text(SITE.replace('">=2"', '"<2"'))
+    env = no_driver | {"ENVFIX_ADVISORIES": tmp_path, "TMPDIR": tmp_path}
+    result = envfix("burnin", "-p", oldest, "--stages=import", "--json", env=env)
+    assert (result.code, result.first["id"]) == (1, "site-bad-numpy")
 
 
 def test_a_sites_advisory_with_a_wrong_name_is_not_passed_over(tmp_path):
@@ -114,6 +124,7 @@ def archive(edition="2099-01-01", **changes):
     return packed.getvalue()
 
 
+@pytest.mark.slow
 class TestUpdate:
     @pytest.fixture
     def site(self, tmp_path):

@@ -174,6 +174,7 @@ def test_an_exception_that_the_run_outlived_is_a_warning():
     assert (result.code, result.json["verdict"]) == (0, "warn")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shift", [-40, -20, -1, 0, 5000])
 @pytest.mark.parametrize("filler", [b"loading shard 17 of 100000 from the archive\n", b"x"])
 def test_a_cause_deep_in_a_large_log_is_found_wherever_the_blocks_end(db, shift, filler):

@@ -2,14 +2,16 @@
 
 import os
 import resource
+import time
 
 import pytest
 
+from envfix.host.nvml import DEADLINE
 from support.cli import envfix
 
 
 def detect(env):
-    return envfix("detect", "--json", env=env, timeout=15)
+    return envfix("detect", "--json", env=env, timeout=4 * DEADLINE)
 
 
 def test_a_healthy_node(nvml):
@@ -120,8 +122,12 @@ def test_a_fault_is_a_finding_and_the_rest_is_still_reported(nvml, setting, caus
     assert verdict.upper() in strict.out.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_call_that_never_returns_hides_neither_that_gpu_nor_the_next(nvml):
+    started = time.monotonic()
     result = detect(nvml("535.104.05", "A100", "A100", gpu0_ecc="!hang"))
+    assert time.monotonic() - started < 2 * DEADLINE  # it is waited for once
+    assert DEADLINE <= 12
     stuck, healthy = result.json["gpus"]
     assert (result.code, result.first["id"]) == (1, "nvml-unresponsive")
     assert (stuck["fault"], stuck["compute_capability"]) == ("unresponsive", "8.0")

@@ -9,9 +9,12 @@ import sys
 
 import pytest
 
+from envfix.host import cgroup
 from envfix.job.forecast import forecast
 from support.cli import ENVFIX, envfix, environment
 from support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def command(job, *options):
@@ -93,25 +96,25 @@ def test_a_missing_command():
     assert envfix("run", "--", "no-such-command").code == 127
 
 
+# A kernel that counts OOM kills can rule one out. Without the count, it stays possible.
+UNEXPLAINED_KILL = "host-oom (possible)" if cgroup.oom_kills() is None else "killed"
+
+
 @pytest.mark.parametrize(
-    ("job", "megabytes", "causes"),
+    ("job", "megabytes", "cause"),
     [
-        ("raise KeyError(3)", 4000, ["user-code"]),
-        (
-            "import os, time; time.sleep(1); os.kill(os.getpid(), 9)",
-            4000,
-            ["killed", "host-oom (possible)"],
-        ),
+        ("raise KeyError(3)", 4000, "user-code"),
+        ("import os, time; time.sleep(1); os.kill(os.getpid(), 9)", 4000, UNEXPLAINED_KILL),
         (
             "import os, time; kept = b'x' * (95 << 20); time.sleep(3); os.kill(os.getpid(), 9)",
             110,
-            ["host-oom (likely)"],
+            "host-oom (likely)",
         ),
     ],
 )
-def test_a_failure_is_diagnosed_with_what_was_measured(job, megabytes, causes):
+def test_a_failure_is_diagnosed_with_what_was_measured(job, megabytes, cause):
     err = run(job, env={"SLURM_MEM_PER_NODE": megabytes}).stderr.decode()
-    assert any(f"envfix:   cause: {cause}" in err for cause in causes), err
+    assert f"envfix:   cause: {cause}" in err, err
 
 
 def test_open_files_and_gpus_are_watched(nvml):
@@ -125,16 +128,25 @@ def test_open_files_and_gpus_are_watched(nvml):
     assert b"GPU 0: Xid 79" in done.stderr
 
 
-def test_a_quiet_job_that_moves_is_not_stalled():
-    job = "import time\n" + "time.sleep(0.1)\n" * 50
-    assert b"stuck" not in run(job, "--stall-timeout", 1, "--kill-on-stall").stderr
+def test_a_quiet_job_that_moves_is_not_stalled(needs, may_trace, no_driver):
+    needs(may_trace, "leave to trace processes")
+    job = "import time\n" + "time.sleep(0.1)\n" * 50 + "print('finished')"
+    done = run(job, "--stall-timeout", 1, "--kill-on-stall", env=no_driver)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"finished\n", b"")
+
+
+def test_a_quiet_job_that_stands_still_is_stalled(needs, may_trace, no_driver):
+    needs(may_trace, "leave to trace processes")
+    job = "import time\ntime.sleep(60)"
+    done = run(job, "--stall-timeout", 1, "--kill-on-stall", env=no_driver)
+    assert done.returncode == -signal.SIGTERM
+    assert b"The job is stuck." in done.stderr
+    assert b"<module> (<string>:2)" in done.stderr
 
 
 @pytest.mark.network
-def test_the_rank_that_skips_a_collective_is_named(modern, tmp_path, needs, no_driver):
-    needs(
-        os.geteuid() == 0 or not os.path.exists("/proc/sys/kernel/yama"), "leave to trace processes"
-    )
+def test_the_rank_that_skips_a_collective_is_named(modern, tmp_path, needs, may_trace, no_driver):
+    needs(may_trace, "leave to trace processes")
     (tmp_path / "job.py").write_text("""\
 import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")

@@ -3,16 +3,26 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from envfix.advice.fit import stack_fit
 from envfix.advice.machines import TargetOptions, target_hosts
 from envfix.errors import Unfit
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
 from support.channel import Channel, torch_channel
 from support.cli import envfix
+from support.rules import Offer
+
+# The CUDA stacks that the likeness holds.
+OFFERS = [
+    Offer("11.2", "8.4.1.50", "2.14.3.1"),
+    Offer("11.8", "8.9.7.29", "2.14.3.1"),
+    Offer("12.0", "9.10.2.21", "2.22.3.1"),
+    Offer("12.9", "9.10.2.21", "2.22.3.1", glibc="2.28"),
+    Offer("12.9", "9.10.2.21", "2.29.2.1", glibc="2.28"),
+    Offer("13.0", "9.20.0.48", "2.29.3.1", glibc="2.28"),
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -144,25 +154,27 @@ def test_a_pin_that_forces_a_known_bug_is_refused_unless_allowed(db):
     st.sampled_from(["2.17", "2.28"]),
     st.integers(1, 8),
 )
-def test_a_lock_is_never_cpu_and_never_misfits(db, capabilities, driver, glibc, gpus):
+@example(["3.7"], "470.82.01", "2.17", 2)
+@example(["5.2", "9.0"], "535.54.03", "2.17", 2)
+@example(["6.1", "12.0"], "570.26", "2.28", 2)
+@example(["10.0"], "610.43", "2.28", 1)
+def test_a_lock_fits_and_is_refused_only_if_no_build_would(db, capabilities, driver, glibc, gpus):
+    machine = (capabilities, driver, glibc, gpus)
+    fitting = [offer for offer in OFFERS if not offer.faults(*machine)]
     try:
         locked = lock(db, capabilities, driver, gpus=gpus, glibc=glibc)
     except Unfit as refusal:
-        assert refusal.details
+        assert (fitting, bool(refusal.details)) == ([], True)
         return
-    (host,) = target_hosts(db, TargetOptions((), tuple(capabilities), driver, glibc), None)
-    assert locked.lock.stack.named("pytorch")[0].build.startswith("cuda")
-    assert not [
-        found
-        for found in stack_fit(db, host, locked.lock.stack, gpus)[0]
-        if found.severity == "error"
-    ]
+    needed = "2.28" if versions(locked)["pytorch"] in ("2.10.0", "2.11.0") else "2.17"
+    assert Offer.of(locked.lock.stack, needed).faults(*machine, ptx=not fitting) == []
     assert (
         lock(db, capabilities[::-1], driver, gpus=gpus, glibc=glibc).lock.packages
         == locked.lock.packages
     )
 
 
+@pytest.mark.slow
 class TestCommand:
     @pytest.fixture
     def run(self, likeness, no_driver):

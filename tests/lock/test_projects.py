@@ -9,6 +9,8 @@ from envfix.lock import formats
 from support.channel import WheelIndex, serving, source_tree, torch_channel
 from support.cli import envfix
 
+pytestmark = pytest.mark.slow
+
 A100 = ("--gpu-model", "A100", "--driver", "535")
 
 
@@ -103,7 +105,8 @@ dependencies:
     assert "skip such packages silently" in result.out
     hopper = lock(text, name="environment.yml", target=("--gpu-model", "H100", "--driver", "535"))
     assert (hopper.conda["pytorch"], hopper.conda["cuda-version"]) == ("2.5.1", "12.0")
-    assert "asks for CUDA 11.8, which gives way" in hopper.err
+    assert "asks for a CUDA 11.8 build, which cannot be used (" in hopper.err
+    assert "so torch 2.5.1 (CUDA 12.0) is." in hopper.err
 
 
 def test_cpuonly_holds_unless_gpus_are_asked_for(lock):

@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from envfix.advice.assess import assess
@@ -23,6 +23,7 @@ from envfix.lock.needs import unmet_needs
 from envfix.lock.request import Request
 from envfix.lock.target import reduce_target
 from support.cli import ENVFIX, envfix, environment
+from support.rules import Offer, numbers
 
 PATHS = store.paths_in(store.BUNDLED)
 ENTRIES = [store.read(path) for path in PATHS]
@@ -88,8 +89,25 @@ def test_an_entry_is_as_it_was_written_and_holds_no_address(path):
     st.integers(1, 8),
     st.sampled_from([(), ("torchvision",)]),
 )
-def test_an_answer_is_never_one_that_check_would_fail(db, capabilities, driver, glibc, gpus, specs):
-    if written := answer(db, capabilities, driver, *specs, gpus=gpus, glibc=glibc):
+@example(["3.7"], "418.39", "2.17", 2, ())
+@example(["8.0"], "470.82.01", "2.17", 2, ("torchvision",))
+@example(["6.1", "12.0"], "575.57", "2.28", 8, ())
+def test_it_answers_exactly_where_an_entry_fits(db, capabilities, driver, glibc, gpus, specs):
+    fitting = [
+        entry.name
+        for entry in ENTRIES
+        if entry.recipe.gpus
+        and all(map(entry.stack.named, specs))
+        # These builds need an executable stack, which glibc 2.41 refuses.
+        and not (glibc == "2.41" and (1, 10) <= numbers(entry.torch.version) < (2, 6))
+        and not Offer.of(entry.stack, entry.floors["glibc"]).faults(
+            capabilities, driver, glibc, gpus
+        )
+    ]
+    written = answer(db, capabilities, driver, *specs, gpus=gpus, glibc=glibc)
+    assert bool(written) == bool(fitting)
+    if written:
+        assert written.lock.meta.catalog in fitting
         hosts = target_hosts(db, TargetOptions((), tuple(capabilities), driver, glibc), None)
         lock = written.lock
         findings = [

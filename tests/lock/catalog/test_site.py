@@ -14,6 +14,8 @@ from envfix.lock.solve.resolve import make_lock
 from support.channel import serving, torch_channel
 from support.cli import envfix
 
+pytestmark = pytest.mark.slow
+
 A100 = ["--gpus", "2", "--gpu-model", "A100", "--driver", "535", "--glibc", "2.28"]
 ON_GPUS = Proof("2026-01-02", "2.28", 2, ("A100", "A100"), "535.104.05")
 
