@@ -1,13 +1,26 @@
 PYTHON ?= python3
 VENV := .venv
+OLDEST := $(VENV)/python3.10
+# tests/conftest.py chooses the order.
+PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: up test lint reference reproduce catalog benchmark
+.PHONY: up test quick test-3.10 lint reference reproduce catalog benchmark
 
 up: $(VENV)/installed
 	$(VENV)/bin/envfix up $(ARGS)
 
 test: lint
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(VENV)/bin/pytest $(PARALLEL) $(ARGS)
+	$(MAKE) --no-print-directory test-3.10
+
+quick: $(VENV)/installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/pytest $(PARALLEL) --quiet -m 'not (network or slow)' $(ARGS)
+
+test-3.10: $(OLDEST)/installed
+	$(OLDEST)/bin/pytest $(PARALLEL) -m 'smoke or not (network or slow)' \
+		tests/test_smoke.py $(wildcard tests/api)
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .
@@ -33,4 +46,11 @@ $(VENV)/installed: pyproject.toml
 
 $(VENV)/installed-dev: $(VENV)/installed
 	$(VENV)/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(OLDEST)/installed: $(VENV)/installed
+	ENVFIX_CACHE_DIR=$(CURDIR)/.cache/envfix \
+		$(VENV)/bin/python tests/support/conda_env.py $(OLDEST) python=3.10
+	$(VENV)/bin/uv pip install --quiet --python $(OLDEST)/bin/python \
+		--editable . hypothesis pytest pytest-xdist
 	touch $@

@@ -1,6 +1,8 @@
+import hashlib
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -9,6 +11,7 @@ from envfix.advice import database
 from support.channel import torch_channel
 from support.cli import REPOSITORY, envfix, with_tmpfs
 from support.nvml import StandIn
+from support.sharing import locked, turn
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
@@ -19,14 +22,51 @@ os.environ["ENVFIX_CACHE_DIR"] = str(REPOSITORY / ".cache" / "envfix")
 os.environ["XDG_DATA_HOME"] = os.environ["XDG_CONFIG_HOME"] = str(
     REPOSITORY / ".cache" / "no-settings"
 )
+NO_WHEELS = REPOSITORY / ".cache" / "no-wheels"
+os.environ["ENVFIX_TORCH_INDEX"] = NO_WHEELS.as_uri()
+
+# The tests of a group run on one worker, because they share something that is dear to make. The
+# first two start at once, and between them download nearly all that the others need.
+GROUPS = ["up", "docs", "installers", "slurm"]
 
 
-@pytest.hookimpl(tryfirst=True)
+def pytest_configure():
+    NO_WHEELS.mkdir(parents=True, exist_ok=True)
+
+
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
-    """Tests with real environments share one worker: they share the environments, /dev/shm and the package cache."""
-    for item in items:
-        if item.get_closest_marker("network") and item.path.name != "test_conda_forge.py":
-            item.add_marker(pytest.mark.xdist_group("environments"))
+    """The long tests go first, so that the short ones even out the workers' shares."""
+
+    def place(item):
+        group = item.get_closest_marker("xdist_group")
+        return (
+            bool(item.get_closest_marker("alone")),
+            GROUPS.index(group.args[0]) if group and group.args[0] in GROUPS else len(GROUPS),
+            not item.get_closest_marker("network"),
+        )
+
+    items.sort(key=place)
+
+
+def is_worker(config):
+    return hasattr(config, "workerinput")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    if not is_worker(item.config):
+        return (yield)
+    run_folder = Path(item.config.option.basetemp).parent
+    with turn(run_folder, alone=bool(item.get_closest_marker("alone"))):
+        return (yield)
+
+
+def pytest_sessionfinish(session):
+    """The environments take gigabytes, and pytest keeps the folders of the last three runs."""
+    if not is_worker(session.config):
+        run_folder = session.config._tmp_path_factory.getbasetemp()
+        shutil.rmtree(run_folder / "envs", ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -51,29 +91,33 @@ def likeness(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def real_env(tmp_path_factory):
-    """Makes a CPU environment from conda-forge, once for each set of arguments to `lock`."""
-    folder, made = tmp_path_factory.mktemp("envs"), {}
+def real_env(tmp_path_factory, pytestconfig):
+    """Makes a CPU environment from conda-forge, once a run for each set of arguments to `lock`."""
+    own_folder = tmp_path_factory.getbasetemp()
+    folder = (own_folder.parent if is_worker(pytestconfig) else own_folder) / "envs"
+    folder.mkdir(exist_ok=True)
 
     def make(*arguments):
-        if arguments not in made:
-            prefix = folder / f"env{len(made)}"
-            for command in (
-                ["lock", "--gpus", "0", *arguments, "-o", f"{prefix}.lock"],
-                ["install", f"{prefix}.lock", "-p", prefix],
-            ):
-                result = envfix(*command)
-                assert result.code == 0, result.err
-            made[arguments] = prefix
-        return made[arguments]
+        prefix = folder / hashlib.sha256(repr(arguments).encode()).hexdigest()[:8]
+        lock, made = prefix.with_suffix(".lock"), prefix.with_suffix(".made")
+        with locked(prefix.with_suffix(".turn")):
+            if not made.exists():
+                for command in (
+                    ["lock", "--gpus", "0", *arguments, "-o", lock],
+                    ["install", lock, "-p", prefix],
+                ):
+                    result = envfix(*command)
+                    assert result.code == 0, result.err
+                made.touch()
+        return prefix
 
-    yield make
-    shutil.rmtree(folder)
+    return make
 
 
 @pytest.fixture(scope="session")
 def modern(real_env):
-    return real_env("--python", "3.12")
+    """The catalog's CPU stack, whose packages the tests of `up` and of the docs need too."""
+    return real_env()
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +134,13 @@ def needs():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
     return require
+
+
+@pytest.fixture(scope="session")
+def may_trace():
+    """Whether py-spy may read a process that is not its child."""
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    return os.geteuid() == 0 or not scope.exists() or scope.read_text().strip() == "0"
 
 
 @pytest.fixture(scope="session")

@@ -111,7 +111,7 @@ def project(tmp_path_factory, no_driver):
     folder = tmp_path_factory.mktemp("project")
     log = (REPOSITORY / "tests/advice/logs/size-mismatch.log").read_text()
     files = {
-        "environment.yml": "dependencies: [python=3.12, pytorch]",
+        "environment.yml": "dependencies: [python=3.13, pytorch]",
         "pyproject.toml": (
             '[project]\nname = "a"\nversion = "1"\noptional-dependencies.train = ["torch"]'
         ),
@@ -144,6 +144,7 @@ def project(tmp_path_factory, no_driver):
 
 
 @pytest.mark.network
+@pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize(
     "line", [line for line in shown() if line not in NOT_RUN and "envfix up -f" not in line]
 )

@@ -35,8 +35,8 @@ def on_nodes(bench, network, prefixes, *arguments):
     step = {
         "SLURM_JOB_ID": 7,
         "SLURM_STEP_ID": 0,
-        "SLURM_STEP_NUM_TASKS": 4,
-        "SLURM_STEP_NODELIST": "10.77.0.[1-4]",
+        "SLURM_STEP_NUM_TASKS": len(prefixes),
+        "SLURM_STEP_NODELIST": f"10.77.0.[1-{len(prefixes)}]",
     }
     tasks = []
     for index, prefix in enumerate(prefixes):
@@ -46,7 +46,8 @@ def on_nodes(bench, network, prefixes, *arguments):
             "SLURMD_NODENAME": f"10.77.0.{index + 1}",
         }
         env = environment(bench.env | step | own | {"GLOO_SOCKET_IFNAME": "eth0"})
-        command = [*network.on(index + 1), ENVFIX, "burnin", "-p", prefix, *QUICK, *arguments]
+        node = [*bench.inside, *network.on(index + 1)]
+        command = [*node, ENVFIX, "burnin", "-p", prefix, *QUICK, *arguments]
         tasks += (
             [subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)]
             if prefix
@@ -71,9 +72,25 @@ def test_four_healthy_nodes(bench, network, oldest):
     ]
 
 
+@pytest.mark.parametrize(
+    ("stage", "together"),
+    [("compute", []), ("collectives", ["collectives"]), ("ddp", ["collectives", "ddp"])],
+)
+def test_nodes_run_together_only_for_collectives_or_ddp(bench, network, oldest, stage, together):
+    result = on_nodes(bench, network, [oldest] * 2, "--stages", stage)
+    assert (result.code, len(result.json["nodes"])) == (0, 2)
+    names = [report["name"] for report in result.json["stages"]]
+    assert names[names.index("import") :] == [
+        "import",
+        stage,
+        *(f"{name} (all nodes)" for name in together),
+    ]
+
+
 def test_a_cut_link(bench, network, oldest):
     network.cut(2, 3)
-    result = on_nodes(bench, network, [oldest] * 4, "--stall-timeout", "4", "--join-timeout", "60")
+    patience = ["--stall-timeout", "4", "--join-timeout", "60"]
+    result = on_nodes(bench, network, [oldest] * 4, "--stages=collectives", *patience)
     assert (result.code, result.first["evidence"]) == (
         1,
         ["the link between 10.77.0.2 and 10.77.0.3 fails"],
@@ -111,6 +128,7 @@ def test_under_torchrun_two_tasks_on_each_of_two_nodes(bench, network, oldest, m
     agents = [
         subprocess.Popen(
             [
+                *bench.inside,
                 *network.on(rank + 1),
                 modern / "bin/torchrun",
                 f"--node-rank={rank}",
@@ -131,6 +149,7 @@ def test_under_torchrun_two_tasks_on_each_of_two_nodes(bench, network, oldest, m
     assert report["stages"][-1]["name"] == "ddp (all nodes)"
 
 
+@pytest.mark.xdist_group("slurm")
 class TestSlurm:
     @pytest.fixture(scope="class")
     @staticmethod

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from support.cli import with_tmpfs
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.network
 
-QUICK = ("--workers", "0", "--sample-shape", "4")  # for faults that come after the loader stage
+LOADER = "--stages=dataloader"
+QUICK = ("--workers", "0", "--sample-shape", "4")  # for faults that are not the loader's
 
 
 def assert_fails(result, cause):
@@ -23,23 +23,25 @@ def assert_fails(result, cause):
 
 def test_signal_32(bench, real_env):
     prefix = real_env("--python", "3.6.5", "--torch", "1.6", "--allow", "python-signal-32-glibc")
-    result = bench.run(prefix, "--no-triage")
+    result = bench.run(prefix, LOADER, "--no-triage")
     assert_fails(result, "python-bug")
     assert "signal number 32 out of range" in result.evidence
     assert "signal number 32" in (Path(result.json["logs"]) / "launch1/rank0.log").read_text()
 
 
-def test_dockers_default_shm(bench, modern, mount_namespaces):
-    result = bench.run(modern, before=with_tmpfs("/dev/shm", "64m"))
+def test_dockers_default_shm(bench, modern):
+    bench.shm_size = "64m"
+    result = bench.run(modern, LOADER)
     assert_fails(result, "shm-exhausted")
     assert "need 220 MiB of /dev/shm, and 64 MiB is free" in result.evidence
     assert result.first["workaround"] == "DataLoader(..., num_workers=0)"
 
 
-def test_open_file_limit(bench, modern):
+def test_open_file_limit(bench, oldest):
     limited = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh"]
     result = bench.run(
-        modern,
+        oldest,
+        LOADER,
         "--dataset",
         "datasets:ManyTensors",
         "--batch-size",
@@ -52,32 +54,33 @@ def test_open_file_limit(bench, modern):
     assert result.first["workaround"] == 'torch.multiprocessing.set_sharing_strategy("file_system")'
 
 
-def test_long_tmpdir(bench, modern):
+def test_long_tmpdir(bench, oldest):
+    """The newest Pythons avoid such a folder by themselves."""
     tmpdir = Path(f"{bench.tmpdir}/".ljust(110, "x"))
     tmpdir.mkdir()
-    result = bench.run(modern, "--ranks", "1", env={"TMPDIR": tmpdir})
+    result = bench.run(oldest, LOADER, "--ranks", "1", env={"TMPDIR": tmpdir})
     assert_fails(result, "tmpdir")
     assert result.first["workaround"] == "export TMPDIR=/tmp"
-    assert [trial["passed"] for trial in result.json["stages"][2]["triage"]] == [False, True]
+    assert [trial["passed"] for trial in result.json["stages"][1]["triage"]] == [False, True]
 
 
 @pytest.mark.parametrize("victim", ["rank 1", "worker 1 of rank 1"])
 @pytest.mark.parametrize(
     ("number", "cause"), [(signal.SIGSTOP, "hang"), (signal.SIGKILL, "killed")]
 )
-def test_a_signal_from_outside(bench, oldest, victim, number, cause):
+def test_a_signal_from_outside(bench, oldest, needs, may_trace, victim, number, cause):
     process, rank, worker = bench.start_reading(oldest, "--stall-timeout", "3")
     pid = rank if victim == "rank 1" else worker
     os.kill(pid, number)
     result = bench.finish(process)
     assert_fails(result, cause)
     assert f"{victim} (pid {pid})" in result.first["evidence"][0]
-    assert (
-        cause == "killed" or os.geteuid() != 0 or ".py:" in result.first["evidence"][1]
-    )  # its stack, from py-spy
     assert "rank 0" not in result.evidence
     assert "intermittent" in result.evidence
     assert result.first["workaround"] is None
+    if cause == "hang":
+        needs(may_trace, "leave to trace processes")
+        assert ".py:" in result.first["evidence"][1]  # its stack, from py-spy
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -91,7 +94,7 @@ def test_ending_envfix_ends_the_ranks_even_a_stopped_worker(bench, oldest, numbe
 
 def test_a_lock_held_at_fork(bench, oldest):
     result = bench.run(
-        oldest, "--dataset", "datasets:HoldsLock", "--stall-timeout", "2", "--ranks", "1"
+        oldest, LOADER, "--dataset", "datasets:HoldsLock", "--stall-timeout", "2", "--ranks", "1"
     )
     assert_fails(result, "fork-deadlock")
     assert result.first["workaround"] == 'DataLoader(..., multiprocessing_context="spawn")'
@@ -102,6 +105,7 @@ def test_a_lock_held_at_fork(bench, oldest):
 def test_a_leak_under_a_slurm_limit(bench, request, stack):
     result = bench.run(
         request.getfixturevalue(stack),
+        LOADER,
         "--dataset",
         "datasets:Leaking",
         env={"SLURM_MEM_PER_NODE": "4096"},
@@ -114,14 +118,14 @@ def test_a_leak_under_a_slurm_limit(bench, request, stack):
 
 
 def test_a_job_that_does_not_fit_its_memory(bench, oldest):
-    assert_fails(bench.run(oldest, env={"SLURM_MEM_PER_NODE": "100"}), "host-oom")
+    assert_fails(bench.run(oldest, LOADER, env={"SLURM_MEM_PER_NODE": "100"}), "host-oom")
 
 
 @pytest.mark.parametrize(
     ("dataset", "shown"), [("datasets:Raising", "is not in the index"), ("missing:x", "No module")]
 )
 def test_a_dataset_that_raises(bench, oldest, dataset, shown):
-    result = bench.run(oldest, "--dataset", dataset)
+    result = bench.run(oldest, LOADER, "--dataset", dataset)
     assert_fails(result, "user-code")
     assert shown in result.evidence
 
@@ -132,21 +136,29 @@ def test_failing_under_another_start_method_and_leaving_a_process_are_warnings(b
     assert [stage["status"] for stage in result.json["stages"]] == ["pass"] * 3 + ["warn"] * 2 + [
         "pass"
     ] * 3
-    result = bench.run(oldest, "--dataset", "datasets:StartsServer", "--ranks", "1", *QUICK)
+    result = bench.run(
+        oldest,
+        "--dataset",
+        "datasets:StartsServer",
+        "--stages=dataloader,teardown",
+        "--ranks",
+        "1",
+        *QUICK,
+    )
     assert (result.code, result.causes) == (0, ["leak"])
     assert "sleep 600" in result.evidence
 
 
 @pytest.mark.parametrize(
-    ("fault", "shown"),
+    ("fault", "stage", "shown"),
     [
-        ("one_wrong_element", "with 1 wrong: element 7777"),
-        ("wrong_product", "float64 matrix product"),
-        ("drifting", "differ from rank 0's"),
+        ("one_wrong_element", "collectives", "with 1 wrong: element 7777"),
+        ("wrong_product", "compute", "float64 matrix product"),
+        ("drifting", "ddp", "differ from rank 0's"),
     ],
 )
-def test_wrong_results(bench, oldest, fault, shown):
-    result = bench.run(oldest, *QUICK, "--no-triage", fault=fault)
+def test_wrong_results(bench, oldest, fault, stage, shown):
+    result = bench.run(oldest, *QUICK, "--stages", stage, "--no-triage", fault=fault)
     assert_fails(result, "wrong-result")
     assert result.evidence.startswith("rank 1: ")
     assert shown in result.evidence
@@ -154,7 +166,12 @@ def test_wrong_results(bench, oldest, fault, shown):
 
 def test_the_rank_that_stays_out_of_a_collective_is_named_and_not_the_one_waiting(bench, oldest):
     result = bench.run(
-        oldest, *QUICK, "--no-triage", "--stall-timeout", "2", fault="skips_collective"
+        oldest,
+        "--stages=collectives",
+        "--no-triage",
+        "--stall-timeout",
+        "2",
+        fault="skips_collective",
     )
     assert_fails(result, "hang")
     assert "rank 1 " in result.evidence
@@ -162,25 +179,32 @@ def test_the_rank_that_stays_out_of_a_collective_is_named_and_not_the_one_waitin
 
 
 def test_one_slowed_rank(bench, oldest):
-    result = bench.run(oldest, *QUICK, fault="slow")
+    result = bench.run(oldest, *QUICK, "--stages=ddp", fault="slow")
     assert (result.code, result.json["verdict"], result.causes) == (0, "warn", ["straggler"])
     assert result.evidence.startswith("rank 1 computes")
 
 
 def test_workers_confined_to_one_core_and_numpy_2_from_pip(bench, real_env, needs):
     needs(len(os.sched_getaffinity(0)) > 1, "two cores")
-    prefix = real_env("--torch", "2.1", "--python", "3.11", "llvm-openmp=17")
-    result = bench.run(prefix, "--ranks", "1", "--sample-shape", "4")
+    openmp = ("llvm-openmp=17", "_openmp_mutex=*=*_llvm", "nomkl")  # MKL would double the download
+    prefix = real_env("--torch", "2.1", "--python", "3.11", *openmp)
+    result = bench.run(prefix, LOADER, "--ranks", "1", "--sample-shape", "4")
     assert (result.code, result.first["id"]) == (0, "llvm-openmp-fork-affinity")
     assert "may only run on CPU" in result.evidence
     subprocess.run([prefix / "bin/python", "-m", "pip", "install", "-q", "numpy>=2"], check=True)
-    result = bench.run(prefix, "--no-triage")
+    result = bench.run(prefix, "--stages=import", "--no-triage")
     assert_fails(result, "library-mismatch")
     assert (result.first["id"], result.json["stages"][0]["status"]) == ("torch-numpy2-abi", "fail")
 
 
 def test_a_torch_that_fails_to_import(bench, oldest):
-    result = bench.run(oldest, "--no-triage", fault="broken_release", env={"BROKEN_RELEASE": "1.6"})
+    result = bench.run(
+        oldest,
+        "--stages=compute",
+        "--no-triage",
+        fault="broken_release",
+        env={"BROKEN_RELEASE": "1.6"},
+    )
     assert_fails(result, "library-mismatch")
     assert [stage["status"] for stage in result.json["stages"][:2]] == ["fail", "not run"]
 
@@ -188,7 +212,7 @@ def test_a_torch_that_fails_to_import(bench, oldest):
 def test_a_library_from_outside_the_environment(bench, oldest):
     library = next(oldest.glob("lib/libstdc++.so.6.*[0-9]"))
     (bench.folder / library.name).write_bytes(library.read_bytes())
-    result = bench.run(oldest, *QUICK, env={"LD_PRELOAD": bench.folder / library.name})
+    result = bench.run(oldest, "--stages=import", env={"LD_PRELOAD": bench.folder / library.name})
     assert (result.code, result.first["id"]) == (0, "library-shadowed")
 
 

@@ -24,6 +24,7 @@ STAGES = [
 ]
 
 
+@pytest.mark.alone
 def test_the_default_run_passes_every_stage_with_all_cores_busy(bench, modern):
     hogs = [
         subprocess.Popen([sys.executable, "-c", "while True: pass"])
@@ -58,6 +59,7 @@ def test_the_oldest_stack_as_the_active_environment_with_three_ranks_and_a_soak(
         "--sample-shape",
         "3,8,8",
         env=env,
+        before=bench.inside,
     )
     assert result.code == 0
     assert result.out.startswith("Burn-in: 3 ranks on cpu, gloo\n")
@@ -68,18 +70,13 @@ def test_the_oldest_stack_as_the_active_environment_with_three_ranks_and_a_soak(
 
 @pytest.mark.parametrize("dataset", ["Caching", "Stream", "ragged"])
 def test_users_datasets(bench, oldest, dataset):
-    assert (
-        bench.run(oldest, "--ranks", "1", "--dataset", f"datasets:{dataset}").json["findings"] == []
-    )
+    arguments = ["--stages=dataloader,ddp,teardown", "--dataset", f"datasets:{dataset}"]
+    assert bench.run(oldest, "--ranks", "1", *arguments).json["findings"] == []
 
 
 def test_a_slow_first_import_is_not_a_stall(bench, oldest):
-    assert (
-        bench.run(oldest, "--stall-timeout", "3", "--workers", "0", fault="slow_import").json[
-            "findings"
-        ]
-        == []
-    )
+    result = bench.run(oldest, "--stages=collectives", "--stall-timeout", "3", fault="slow_import")
+    assert result.json["findings"] == []
 
 
 def test_the_copy_stage_as_far_as_it_runs_without_gpus(modern, oldest, tmp_path):

@@ -14,15 +14,50 @@ from envfix.errors import Unfit
 from envfix.stack.prefix import read_prefix
 from support.cli import REPOSITORY, envfix, environment
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.xdist_group("up")]
 
-SMALL = ("--python", "3.7", "--torch", "<1.8", "--ranks", "1")
+SMALL = ("--python", "3.6", "--torch", "<1.8", "--ranks", "1")
 
 
 @pytest.fixture
 def folder(tmp_path):
     yield tmp_path
     shutil.rmtree(tmp_path / "env", ignore_errors=True)
+
+
+def test_on_a_login_node_it_is_not_proven_on_gpus(db, folder, no_driver, nvml):
+    target = ["--gpus", "2", "--gpu-model", "TITAN V", "--driver", "418"]
+    result = envfix("up", "--json", "--ranks", "1", *target, cwd=folder, env=no_driver)
+    assert (result.code, result.json["verdict"], result.json["backend"]) == (0, "warn", "gloo")
+    assert "not proven on GPUs" in result.json["skipped"][0]["reason"]
+    assert result.json["next"] == f"envfix burnin -p {folder}/env --gpus 2"
+    build = build_in(db, read_prefix(folder / "env"), "linux-64")
+    assert str(confirmed_archs(folder / "env", build)) == "3.5 5.0+PTX 6.0 6.1 7.0 7.5"
+    with pytest.raises(Unfit, match="does not have the true architecture list"):
+        confirmed_archs(
+            folder / "env", replace(build, archs=ArchList.parse("3.5 5.0 6.0 6.1 7.0 7.5+PTX"))
+        )
+    quick = [
+        "burnin",
+        "-p",
+        folder / "env",
+        "--json",
+        "--workers",
+        "0",
+        "--ranks",
+        "1",
+        "--no-triage",
+    ]
+    assert envfix(*quick, env=no_driver).json["verdict"] == "warn"
+    # NVML shows GPUs that CUDA cannot open.
+    result = envfix(
+        *quick, env=nvml("418.87.00", "TITANV", "TITANV") | {"CUDA_VISIBLE_DEVICES": "0,1"}
+    )
+    assert (result.code, result.json["backend"], result.json["stages"][0]["status"]) == (
+        1,
+        "nccl",
+        "fail",
+    )
 
 
 def test_a_built_wheel_takes_a_bare_folder_to_a_proven_environment(folder, no_driver):
@@ -74,41 +109,6 @@ def test_it_locks_around_a_broken_stack_and_then_reuses_what_it_made(folder, no_
     assert [path.stat().st_mtime_ns for path in (folder / "env.lock", folder / "env")] == stamps
     for change in (["--latest"], ["numpy"]):
         assert envfix(*arguments, *change, cwd=folder, env=no_driver | unreachable).code == 3
-
-
-def test_on_a_login_node_it_is_not_proven_on_gpus(db, folder, no_driver, nvml):
-    target = ["--gpus", "2", "--gpu-model", "TITAN V", "--driver", "418"]
-    result = envfix("up", "--json", "--ranks", "1", *target, cwd=folder, env=no_driver)
-    assert (result.code, result.json["verdict"], result.json["backend"]) == (0, "warn", "gloo")
-    assert "not proven on GPUs" in result.json["skipped"][0]["reason"]
-    assert result.json["next"] == f"envfix burnin -p {folder}/env --gpus 2"
-    build = build_in(db, read_prefix(folder / "env"), "linux-64")
-    assert str(confirmed_archs(folder / "env", build)) == "3.5 5.0+PTX 6.0 6.1 7.0 7.5"
-    with pytest.raises(Unfit, match="does not have the true architecture list"):
-        confirmed_archs(
-            folder / "env", replace(build, archs=ArchList.parse("3.5 5.0 6.0 6.1 7.0 7.5+PTX"))
-        )
-    quick = [
-        "burnin",
-        "-p",
-        folder / "env",
-        "--json",
-        "--workers",
-        "0",
-        "--ranks",
-        "1",
-        "--no-triage",
-    ]
-    assert envfix(*quick, env=no_driver).json["verdict"] == "warn"
-    # NVML shows GPUs that CUDA cannot open.
-    result = envfix(
-        *quick, env=nvml("418.87.00", "TITANV", "TITANV") | {"CUDA_VISIBLE_DEVICES": "0,1"}
-    )
-    assert (result.code, result.json["backend"], result.json["stages"][0]["status"]) == (
-        1,
-        "nccl",
-        "fail",
-    )
 
 
 def test_another_tools_lock_is_not_overwritten(folder):

@@ -10,6 +10,8 @@ from support.channel import PLACEHOLDER, Channel, serving
 from support.cli import ENVFIX, envfix, environment, with_tmpfs
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 SITE = "lib/python3.11/site-packages"
 
 

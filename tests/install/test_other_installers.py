@@ -1,27 +1,35 @@
 """Our locks in other people's tools, and theirs in ours."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from envfix.files import cache_dir
 from envfix.lock.formats import read_lock
+from support import conda_env
 from support.cli import REPOSITORY, envfix, environment
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.xdist_group("installers")]
 
 CONDA_LOCK = Path(sys.executable).with_name("conda-lock")
+CONDA_CACHE = REPOSITORY / ".cache/conda"
 
 
 @pytest.fixture(scope="module")
-def tools(real_env):
-    return real_env("--python", "3.12", "micromamba", "conda>=26.7") / "bin"
+def tools(tmp_path_factory):
+    prefix = tmp_path_factory.mktemp("tools") / "env"
+    conda_env.make(prefix, "micromamba", "conda>=26.7")
+    yield prefix / "bin"
+    shutil.rmtree(prefix)
 
 
 @pytest.fixture(scope="module")
-def locks(tmp_path_factory):
+def locks(tmp_path_factory, oldest):
     folder = tmp_path_factory.mktemp("locks")
     for name in ("env.lock", "conda-lock.yml"):  # the smallest real stack
         assert (
@@ -30,14 +38,30 @@ def locks(tmp_path_factory):
             ).code
             == 0
         )
+    lend(oldest, "mkl")
     return folder
 
 
+def lend(prefix, name):
+    """Puts a package that envfix has unpacked into conda's cache.
+
+    MKL is two thirds of the download, and bzip2. conda fetches and checks all the others itself.
+    """
+    (record,) = prefix.glob(f"conda-meta/{name}-[0-9]*.json")
+    (unpacked,) = cache_dir().glob(f"packages/*/{record.stem}")
+    lent = CONDA_CACHE / record.stem
+    if not lent.exists():
+        shutil.copytree(unpacked, lent, symlinks=True, copy_function=os.link)
+        known = json.loads(record.read_text())
+        wanted = {key: known[key] for key in ("url", "fn", "channel", "size", "sha256", "md5")}
+        index = json.loads((lent / "info/index.json").read_text())
+        (lent / "info/repodata_record.json").write_text(json.dumps(index | wanted))
+
+
 def run(*command):
-    cache = REPOSITORY / ".cache"
     places = {
-        "CONDA_PKGS_DIRS": cache / "conda",
-        "MAMBA_ROOT_PREFIX": cache / "mamba",
+        "CONDA_PKGS_DIRS": CONDA_CACHE,
+        "MAMBA_ROOT_PREFIX": CONDA_CACHE.with_name("mamba"),
         "CONDA_REGISTER_ENVS": "false",
     }
     if bundle := os.environ.get("SSL_CERT_FILE"):  # conda and micromamba bring their own
@@ -47,8 +71,9 @@ def run(*command):
     return done.stdout
 
 
+# conda goes first: micromamba takes packages from its cache, but not the other way round.
 @pytest.mark.parametrize("name", ["env.lock", "conda-lock.yml"])
-@pytest.mark.parametrize("tool", ["envfix", "micromamba", "conda", "conda-lock"])
+@pytest.mark.parametrize("tool", ["conda", "micromamba", "conda-lock", "envfix"])
 def test_every_installer_makes_the_same_working_environment(tools, locks, tmp_path, tool, name):
     lock, prefix = locks / name, tmp_path / "env"
     commands = {
