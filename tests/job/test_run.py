@@ -132,7 +132,8 @@ def test_a_quiet_job_that_moves_is_not_stalled(needs, may_trace, no_driver):
     needs(may_trace, "leave to trace processes")
     job = "import time\n" + "time.sleep(0.1)\n" * 50 + "print('finished')"
     done = run(job, "--stall-timeout", 1, "--kill-on-stall", env=no_driver)
-    assert (done.returncode, done.stdout, done.stderr) == (0, b"finished\n", b"")
+    assert (done.returncode, done.stdout) == (0, b"finished\n")
+    assert done.stderr == b"envfix: the environment was not checked: no environment is active\n"
 
 
 def test_a_quiet_job_that_stands_still_is_stalled(needs, may_trace, no_driver):
