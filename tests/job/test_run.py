@@ -9,9 +9,12 @@ import sys
 
 import pytest
 
+from envfix.host import cgroup
 from envfix.job.forecast import forecast
 from support.cli import ENVFIX, envfix, environment
 from support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def command(job, *options):
@@ -27,7 +30,10 @@ def run(job, *options, env=None, **more):
 @pytest.mark.parametrize("ending", ["pass", "sys.exit(42)", "os.kill(os.getpid(), 11)"])
 @pytest.mark.parametrize("to_file", [False, True])
 def test_input_output_variables_and_exit_code_are_the_same_as_without_it(tmp_path, ending, to_file):
-    job = f"import os, sys; os.write(1, repr(sorted(os.environ.items())).encode()); sys.stdout.buffer.write(sys.stdin.buffer.read() * 9); sys.stdout.flush(); {ending}"
+    job = (
+        "import os, sys; os.write(1, repr(sorted(os.environ.items())).encode());"
+        f" sys.stdout.buffer.write(sys.stdin.buffer.read() * 9); sys.stdout.flush(); {ending}"
+    )
     data, outcomes = random.Random(0).randbytes(300000), []
     for arguments in ([sys.executable, "-c", job], command(job)):
         with (tmp_path / "out").open("wb") as file:
@@ -43,7 +49,10 @@ def test_input_output_variables_and_exit_code_are_the_same_as_without_it(tmp_pat
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGINT])
 def test_signals_reach_the_job(number):
-    job = f"import signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(7)); print(flush=True); time.sleep(60)"
+    job = (
+        f"import signal, sys, time; signal.signal({int(number)}, lambda *_: sys.exit(7));"
+        " print(flush=True); time.sleep(60)"
+    )
     process = subprocess.Popen(command(job), stdout=subprocess.PIPE, env=environment())
     process.stdout.readline()
     process.send_signal(number)
@@ -51,7 +60,10 @@ def test_signals_reach_the_job(number):
 
 
 def test_on_a_terminal_the_job_has_one_and_gets_one_ctrl_c():
-    job = "import os, signal, time; signal.signal(2, lambda *_: print('caught')); print('ready', os.isatty(1), os.isatty(2)); time.sleep(2)"
+    job = (
+        "import os, signal, time; signal.signal(2, lambda *_: print('caught'));"
+        " print('ready', os.isatty(1), os.isatty(2)); time.sleep(2)"
+    )
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
         ["setsid", "--ctty", *command(job)],
@@ -84,45 +96,58 @@ def test_a_missing_command():
     assert envfix("run", "--", "no-such-command").code == 127
 
 
+# A kernel that counts OOM kills can rule one out. Without the count, it stays possible.
+UNEXPLAINED_KILL = "host-oom (possible)" if cgroup.oom_kills() is None else "killed"
+
+
 @pytest.mark.parametrize(
-    ("job", "megabytes", "causes"),
+    ("job", "megabytes", "cause"),
     [
-        ("raise KeyError(3)", 4000, ["user-code"]),
-        (
-            "import os, time; time.sleep(1); os.kill(os.getpid(), 9)",
-            4000,
-            ["killed", "host-oom (possible)"],
-        ),
+        ("raise KeyError(3)", 4000, "user-code"),
+        ("import os, time; time.sleep(1); os.kill(os.getpid(), 9)", 4000, UNEXPLAINED_KILL),
         (
             "import os, time; kept = b'x' * (95 << 20); time.sleep(3); os.kill(os.getpid(), 9)",
             110,
-            ["host-oom (likely)"],
+            "host-oom (likely)",
         ),
     ],
 )
-def test_a_failure_is_diagnosed_with_what_was_measured(job, megabytes, causes):
+def test_a_failure_is_diagnosed_with_what_was_measured(job, megabytes, cause):
     err = run(job, env={"SLURM_MEM_PER_NODE": megabytes}).stderr.decode()
-    assert any(f"envfix:   cause: {cause}" in err for cause in causes), err
+    assert f"envfix:   cause: {cause}" in err, err
 
 
 def test_open_files_and_gpus_are_watched(nvml):
-    job = "import resource, time; resource.setrlimit(7, (50, 50)); kept = [open('/dev/null') for _ in range(44)]; time.sleep(3)"
+    job = (
+        "import resource, time; resource.setrlimit(7, (50, 50));"
+        " kept = [open('/dev/null') for _ in range(44)]; time.sleep(3)"
+    )
     done = run(job, env=nvml("535.104.05", "A100", gpu0_xid=79))
     assert (done.returncode, done.stdout) == (0, b"")
     assert b"of 50 files open [fd-limit]" in done.stderr
     assert b"GPU 0: Xid 79" in done.stderr
 
 
-def test_a_quiet_job_that_moves_is_not_stalled():
-    job = "import time\n" + "time.sleep(0.1)\n" * 50
-    assert b"stuck" not in run(job, "--stall-timeout", 1, "--kill-on-stall").stderr
+def test_a_quiet_job_that_moves_is_not_stalled(needs, may_trace, no_driver):
+    needs(may_trace, "leave to trace processes")
+    job = "import time\n" + "time.sleep(0.1)\n" * 50 + "print('finished')"
+    done = run(job, "--stall-timeout", 1, "--kill-on-stall", env=no_driver)
+    assert (done.returncode, done.stdout) == (0, b"finished\n")
+    assert done.stderr == b"envfix: the environment was not checked: no environment is active\n"
+
+
+def test_a_quiet_job_that_stands_still_is_stalled(needs, may_trace, no_driver):
+    needs(may_trace, "leave to trace processes")
+    job = "import time\ntime.sleep(60)"
+    done = run(job, "--stall-timeout", 1, "--kill-on-stall", env=no_driver)
+    assert done.returncode == -signal.SIGTERM
+    assert b"The job is stuck." in done.stderr
+    assert b"<module> (<string>:2)" in done.stderr
 
 
 @pytest.mark.network
-def test_the_rank_that_skips_a_collective_is_named(modern, tmp_path, needs, no_driver):
-    needs(
-        os.geteuid() == 0 or not os.path.exists("/proc/sys/kernel/yama"), "leave to trace processes"
-    )
+def test_the_rank_that_skips_a_collective_is_named(modern, tmp_path, needs, may_trace, no_driver):
+    needs(may_trace, "leave to trace processes")
     (tmp_path / "job.py").write_text("""\
 import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")

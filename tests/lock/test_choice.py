@@ -3,16 +3,26 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from envfix.advice.fit import stack_fit
 from envfix.advice.machines import TargetOptions, target_hosts
 from envfix.errors import Unfit
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
 from support.channel import Channel, torch_channel
 from support.cli import envfix
+from support.rules import Offer
+
+# The CUDA stacks that the likeness holds.
+OFFERS = [
+    Offer("11.2", "8.4.1.50", "2.14.3.1"),
+    Offer("11.8", "8.9.7.29", "2.14.3.1"),
+    Offer("12.0", "9.10.2.21", "2.22.3.1"),
+    Offer("12.9", "9.10.2.21", "2.22.3.1", glibc="2.28"),
+    Offer("12.9", "9.10.2.21", "2.29.2.1", glibc="2.28"),
+    Offer("13.0", "9.20.0.48", "2.29.3.1", glibc="2.28"),
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -70,7 +80,7 @@ def test_the_family_matches_in_version_and_variant(db):
     torch, vision = locked.lock.stack.named("pytorch", "torchvision")
     assert (torch.version, vision.version, vision.build) == ("2.10.0", "0.25.0", torch.build)
     assert "torch 2.11.0 (CUDA 12.9): no matching build of torchvision solves beside it" in map(
-        str, locked.choice.losers
+        str, locked.choice.rejections
     )
 
 
@@ -98,15 +108,15 @@ def test_a_build_newer_than_the_database_is_judged_by_its_toolkit(db, tmp_path, 
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", channel.env["CONDA_CHANNEL_ALIAS"])
     locked = lock(db, ["H100"], "580")
     assert versions(locked)["pytorch"] == "3.0.0"
-    assert locked.lock.header["note-1"].startswith("Unverified")
+    assert locked.lock.meta.notes[0].startswith("Unverified")
     assert versions(lock(db, ["V100"], "580"))["pytorch"] == "2.11.0"
 
 
 def test_an_advisory_is_steered_around_and_named(db):
     locked = lock(db, ["A100"], "535", gpus=0, torch="2.1")
-    assert (versions(locked)["numpy"], locked.lock.header["advisories-avoided"]) == (
+    assert (versions(locked)["numpy"], locked.lock.meta.advisories_avoided) == (
         "1.26.4",
-        "torch-numpy2-abi",
+        ("torch-numpy2-abi",),
     )
 
 
@@ -119,7 +129,7 @@ def test_a_pin_that_forces_a_known_bug_is_refused_unless_allowed(db):
         == "3.6.5"
     )
     allowed = lock(db, ["A100"], "535", gpus=0, python="3.6.5", allow=("python-signal-32-glibc",))
-    assert allowed.lock.header["advisories-met"] == "python-signal-32-glibc"
+    assert allowed.lock.meta.advisories_met == ("python-signal-32-glibc",)
 
 
 @settings(max_examples=60)
@@ -144,25 +154,27 @@ def test_a_pin_that_forces_a_known_bug_is_refused_unless_allowed(db):
     st.sampled_from(["2.17", "2.28"]),
     st.integers(1, 8),
 )
-def test_a_lock_is_never_cpu_and_never_misfits(db, capabilities, driver, glibc, gpus):
+@example(["3.7"], "470.82.01", "2.17", 2)
+@example(["5.2", "9.0"], "535.54.03", "2.17", 2)
+@example(["6.1", "12.0"], "570.26", "2.28", 2)
+@example(["10.0"], "610.43", "2.28", 1)
+def test_a_lock_fits_and_is_refused_only_if_no_build_would(db, capabilities, driver, glibc, gpus):
+    machine = (capabilities, driver, glibc, gpus)
+    fitting = [offer for offer in OFFERS if not offer.faults(*machine)]
     try:
         locked = lock(db, capabilities, driver, gpus=gpus, glibc=glibc)
     except Unfit as refusal:
-        assert refusal.details
+        assert (fitting, bool(refusal.details)) == ([], True)
         return
-    (host,) = target_hosts(db, TargetOptions((), tuple(capabilities), driver, glibc), None)
-    assert locked.lock.stack.named("pytorch")[0].build.startswith("cuda")
-    assert not [
-        found
-        for found in stack_fit(db, host, locked.lock.stack, gpus)[0]
-        if found.severity == "error"
-    ]
+    needed = "2.28" if versions(locked)["pytorch"] in ("2.10.0", "2.11.0") else "2.17"
+    assert Offer.of(locked.lock.stack, needed).faults(*machine, ptx=not fitting) == []
     assert (
         lock(db, capabilities[::-1], driver, gpus=gpus, glibc=glibc).lock.packages
         == locked.lock.packages
     )
 
 
+@pytest.mark.slow
 class TestCommand:
     @pytest.fixture
     def run(self, likeness, no_driver):

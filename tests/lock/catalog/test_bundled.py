@@ -8,10 +8,10 @@ import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
-from envfix.advice.assess import check
+from envfix.advice.assess import assess
 from envfix.advice.fit import torch_build
 from envfix.advice.machines import TargetOptions, target_hosts
 from envfix.lock import formats
@@ -23,6 +23,7 @@ from envfix.lock.needs import unmet_needs
 from envfix.lock.request import Request
 from envfix.lock.target import reduce_target
 from support.cli import ENVFIX, envfix, environment
+from support.rules import Offer, numbers
 
 PATHS = store.paths_in(store.BUNDLED)
 ENTRIES = [store.read(path) for path in PATHS]
@@ -63,7 +64,7 @@ def test_an_entry_breaks_no_advisory_and_agrees_with_the_tables(db, entry):
         assert fit.objection is None
         assert [
             str(one)
-            for one in check(db, entry.stack, hosts, gpus, {}).findings
+            for one in assess(db, entry.stack, hosts, gpus, {}).findings
             if one.severity != "info"
         ] == []
 
@@ -88,12 +89,29 @@ def test_an_entry_is_as_it_was_written_and_holds_no_address(path):
     st.integers(1, 8),
     st.sampled_from([(), ("torchvision",)]),
 )
-def test_an_answer_is_never_one_that_check_would_fail(db, capabilities, driver, glibc, gpus, specs):
-    if written := answer(db, capabilities, driver, *specs, gpus=gpus, glibc=glibc):
+@example(["3.7"], "418.39", "2.17", 2, ())
+@example(["8.0"], "470.82.01", "2.17", 2, ("torchvision",))
+@example(["6.1", "12.0"], "575.57", "2.28", 8, ())
+def test_it_answers_exactly_where_an_entry_fits(db, capabilities, driver, glibc, gpus, specs):
+    fitting = [
+        entry.name
+        for entry in ENTRIES
+        if entry.recipe.gpus
+        and all(map(entry.stack.named, specs))
+        # These builds need an executable stack, which glibc 2.41 refuses.
+        and not (glibc == "2.41" and (1, 10) <= numbers(entry.torch.version) < (2, 6))
+        and not Offer.of(entry.stack, entry.floors["glibc"]).faults(
+            capabilities, driver, glibc, gpus
+        )
+    ]
+    written = answer(db, capabilities, driver, *specs, gpus=gpus, glibc=glibc)
+    assert bool(written) == bool(fitting)
+    if written:
+        assert written.lock.meta.catalog in fitting
         hosts = target_hosts(db, TargetOptions((), tuple(capabilities), driver, glibc), None)
         lock = written.lock
         findings = [
-            *check(db, lock.stack, hosts, gpus, {}).findings,
+            *assess(db, lock.stack, hosts, gpus, {}).findings,
             *unmet_needs(db, lock, hosts[0]),
         ]
         assert [
@@ -127,7 +145,7 @@ def test_an_answer_is_never_one_that_check_would_fail(db, capabilities, driver, 
 )
 def test_the_newest_entry_that_satisfies_the_request(db, model, driver, specs, more, name):
     written = answer(db, [model], driver, *specs, **more)
-    assert (written and written.lock.header["catalog"]) == name
+    assert (written and written.lock.meta.catalog) == name
 
 
 def test_latest_is_mentioned_only_where_a_newer_torch_fits(db):
@@ -179,7 +197,7 @@ def test_the_address_is_the_sites_and_without_its_credentials(form, tmp_path):
     assert {one.url.rsplit("/", 2)[0] for one in lock.packages} == {
         "https://mirror.example/conda/conda-forge"
     }
-    assert "on the CPU only" in lock.header["verified"]
+    assert "on the CPU only" in lock.meta.verified
     kept = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()).decode(
         "latin-1"
     )
