@@ -1,22 +1,56 @@
 """Text on its way to a person, a log or a lock."""
 
+import os
 import re
+import shlex
 from collections.abc import Iterable
 
-_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s]*@|(?<=/)t/[\w-]+/(?=\S)")
-_SIGNED_QUERY = re.compile(r"(://[^\s?#]*)\?[^\s#)'\"]*")
+from envfix import addresses
+
+# An address ends at a space, at the next address, or with the quoted item of a list.
+_ADDRESS = re.compile(r"""://(?!/)((?:(?!://|,?https?://|["'][,:}\]])\S)+)""")
+_SCHEME = re.compile(r"[a-z+]*$")
+_LONGEST_SCHEME = 12
+# Control characters, line separators, changes of writing direction, and undecodable bytes.
+_UNSAFE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
+    r"\ud800-\udfff\ufeff\ufffe\uffff]"
+)
 
 
 def redact(text: str) -> str:
-    """Remove passwords, conda tokens and query strings from the addresses in `text`."""
-    return re.sub(
-        r"://[^/\s]\S*", lambda url: _SIGNED_QUERY.sub(r"\1", _CREDENTIALS.sub("", url[0])), text
-    )
+    """`text` without the passwords, tokens and signatures of the addresses in it."""
+    if "://" not in text:
+        return text
+    return _ADDRESS.sub(_redacted, text)
+
+
+def _redacted(address: re.Match[str]) -> str:
+    start = address.start()
+    before = address.string[max(0, start - _LONGEST_SCHEME) : start]
+    scheme = _SCHEME.findall(before.lower())[0]
+    return "://" + addresses.without_credentials(scheme, address[1])
 
 
 def one_line(text: str) -> str:
     """`text` without credentials, and with nothing that could end a line or steer a terminal."""
-    return redact("".join(char if char.isprintable() else " " for char in text))
+    return redact(_UNSAFE.sub(" ", text))
+
+
+def shell_quoted(path: str) -> str:
+    """One word that bash reads as `path`, and that `one_line` leaves as it is."""
+    if one_line(path) == path:
+        return shlex.quote(path)
+    return "$'" + "".join(map(_escaped, path)) + "'"
+
+
+def _escaped(char: str) -> str:
+    if char == "\n":
+        return r"\n"
+    # Without its colon, no part of the path can be taken for an address and redacted.
+    if char in "\\'!:" or _UNSAFE.match(char):
+        return "".join(f"\\x{byte:02x}" for byte in os.fsencode(char))
+    return char
 
 
 def size(count: float) -> str:
