@@ -53,7 +53,9 @@ def test_a_layer_imports_only_from_below(layer):
 
 
 def test_every_folder_has_its_place():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == BELOW.keys()
+    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert folders == {*BELOW, "sites"}
+    assert not {parts[1] for parts in imports(PACKAGE.glob("sites/*.py")) if parts[1:]} & set(BELOW)
 
 
 def test_only_the_command_line_prints_or_exits():

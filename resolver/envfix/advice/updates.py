@@ -12,6 +12,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
+from envfix import sites
 from envfix.advice import database
 from envfix.errors import BadInput, Unavailable
 from envfix.files import write_atomically
@@ -68,7 +69,10 @@ def _download(url: str, etag: str | None) -> tuple[bytes, str | None] | None:
             for scheme in ("http://", "https://"):
                 session.mount(scheme, HTTPAdapter(max_retries=retries))
             headers = {"If-None-Match": etag} if etag else {}
-            with session.get(url, headers=headers, timeout=_TIMEOUT, stream=True) as response:
+            options = sites.request_options(url)
+            with session.get(
+                url, headers=headers, timeout=_TIMEOUT, stream=True, **options
+            ) as response:
                 if response.status_code == requests.codes.not_modified:
                     return None
                 response.raise_for_status()

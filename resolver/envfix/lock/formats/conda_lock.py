@@ -15,6 +15,7 @@ from conda_lock.lockfile.v1.models import (
 from conda_lock.models.channel import Channel
 
 from envfix.lock.model import Lock, LockedPackage, PypiPackage
+from envfix.sites import public_channel
 from envfix.text import redact
 
 
@@ -23,7 +24,9 @@ def render(lock: Lock) -> str:
         content_hash={
             lock.platform: hashlib.sha256((lock.meta.request or "").encode()).hexdigest()
         },
-        channels=[Channel(url=redact(channel), used_env_vars=()) for channel in lock.channels],
+        channels=[
+            Channel(url=public_channel(channel), used_env_vars=()) for channel in lock.channels
+        ],
         platforms=[lock.platform],
         sources=["envfix"],  # mamba refuses an empty list
         custom_metadata={"created_by": "envfix", **lock.header},  # conda insists on created_by
