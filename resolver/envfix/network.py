@@ -1,36 +1,156 @@
 """The client that talks to conda channels, and how py-rattler's coroutines are run."""
 
 import asyncio
+import base64
 import contextlib
+import functools
+import json
 import os
 import re
 import sys
 import threading
 import time
-from collections.abc import Collection, Coroutine, Iterator, Mapping
+import warnings
+from collections.abc import Collection, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, TypeVar
+from urllib.parse import unquote, unquote_to_bytes
 
 from rattler import Client, Config
+from rattler.networking import middleware
 
 from envfix import __version__, sites
+from envfix.errors import BadInput
 
 T = TypeVar("T")
 
 RETRIES = 2
 
+_USER_AGENT = f"envfix/{__version__}"
 _NOTICES_CANCELLING = 0.2  # seconds in which rattler's threads learn that their work is cancelled
 _LONGEST_WAIT = 5
+_ASKING_TIMEOUT = 15
 _changing_variables = threading.Lock()
 
 
 def client(timeout: int | None = None) -> Client:
-    config = Config.from_toml("" if sites.verifies_certificates() else "tls-no-verify = true")
-    # A variable is the only way to hand rattler a CA bundle. It reads them as the client is made.
-    with _changing_variables, _variables_added(sites.network_variables()):
+    """For addresses that carry their own credentials."""
+    return _configured_client([], timeout)
+
+
+def channel_client(channels: Sequence[sites.Access], timeout: int) -> Client:
+    """For the public addresses of `channels`. It adds their credentials as it sends a request.
+
+    rattler writes the addresses that it is given into its cache.
+    """
+    if not any(channel.login for channel in channels):
+        return _configured_client(_redirections(channels), timeout)
+    if sites.verifies_certificates():
+        return _client_with_logins(channels, timeout)
+    # Only a client made from settings can skip the check, and it takes logins only from a file.
+    path = _file_in_memory(json.dumps(_logins_by_host(channels)))
+    setting = f"authentication-override-file = {_toml_string(path)}"
+    return _configured_client([setting, *_redirections(channels)], timeout)
+
+
+@functools.cache
+def _file_in_memory(text: str) -> str:
+    """It stays open, since rattler may read it at any request."""
+    descriptor = os.memfd_create("logins")
+    os.write(descriptor, text.encode())
+    return f"/proc/self/fd/{descriptor}"
+
+
+def _configured_client(settings: Sequence[str], timeout: int | None) -> Client:
+    if not sites.verifies_certificates():
+        settings = ["tls-no-verify = true", *settings]
+    config = Config.from_toml("\n".join(settings))
+    with _site_variables():
         return Client.from_config(
-            config, max_retries=RETRIES, user_agent=f"envfix/{__version__}", timeout=timeout
+            config, max_retries=RETRIES, user_agent=_USER_AGENT, timeout=timeout
         )
+
+
+def _redirections(channels: Sequence[sites.Access]) -> list[str]:
+    """Settings that put a token or a query back into each request."""
+    targets = {
+        channel.public: _without_login(channel) for channel in channels if channel.has_credentials
+    }
+    return [
+        f"mirrors.{_toml_string(public + '/')} = [{_toml_string(target)}]"
+        for public, target in targets.items()
+    ]
+
+
+def _toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _without_login(channel: sites.Access) -> str:
+    return replace(channel, login="").url("/")
+
+
+def _client_with_logins(channels: Sequence[sites.Access], timeout: int) -> Client:
+    """rattler tells the callback that adds headers neither the port nor the scheme.
+
+    So each request takes a made-up host's name for that moment, which says whose login it needs.
+    """
+    servers = [
+        replace(channel, path="", private_path="", query="")
+        for channel in channels
+        if channel.login
+    ]
+    there, back, headers = {}, {}, {}
+    for number, access in enumerate([*servers, *channels]):
+        host = f"channel-{number}.invalid"
+        there[f"{access.public}/"] = [f"http://{host}/"]
+        back[f"http://{host}/"] = [_without_login(access)]
+        if access.login:
+            user, _, password = access.login.partition(":")
+            encoded = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+            headers[host] = {"Authorization": f"Basic {encoded}"}
+    with _site_variables():
+        return Client(
+            [
+                middleware.RetryMiddleware(RETRIES),
+                middleware.MirrorMiddleware(there),
+                middleware.AddHeadersMiddleware(lambda host, path: headers.get(host)),
+                middleware.MirrorMiddleware(back),
+                middleware.AuthenticationMiddleware(),
+                middleware.OciMiddleware(),
+                middleware.GCSMiddleware(),
+                middleware.S3Middleware(),
+            ],
+            user_agent=_USER_AGENT,
+            timeout=timeout,
+        )
+
+
+def _logins_by_host(channels: Sequence[sites.Access]) -> dict[str, object]:
+    """In the format of rattler's own store, which cannot tell two servers on one host apart."""
+    first: dict[str, sites.Access] = {}
+    logins: dict[str, object] = {}
+    for channel in channels:
+        host = re.sub(r":[0-9]+$", "", channel.server)
+        other = first.setdefault(host, channel)
+        if channel.login != other.login:
+            raise BadInput(
+                f"{other.public} and {channel.public} have different logins on one host,"
+                " which cannot be kept apart while ssl_verify is off",
+                hint="set ssl_verify to the file of the site's certificates",
+            )
+        if channel.login:
+            user, _, password = map(unquote, channel.login.partition(":"))
+            logins[host] = {"BasicHTTP": {"username": user, "password": password}}
+    return logins
+
+
+@contextlib.contextmanager
+def _site_variables() -> Iterator[None]:
+    """A variable is the only way to hand rattler a CA bundle. It reads them as a client is made."""
+    with _changing_variables, _variables_added(sites.network_variables()):
+        yield
 
 
 @contextlib.contextmanager
@@ -90,3 +210,37 @@ def root_cause(error: BaseException) -> str:
     """rattler reports a chain of errors, the most specific last."""
     lines = [re.sub(r"^\s*([0-9]+: |Caused by: )?", "", line) for line in str(error).splitlines()]
     return next((line for line in reversed(lines) if line), type(error).__name__)
+
+
+def failed_url(error: BaseException) -> str | None:
+    """The address that rattler's error names, with no mask left where a token was."""
+    found = re.search(r"https?://[^\s)]+", str(error))
+    if not found:
+        return None
+    return re.sub(r"/t/\*+", "", found[0])
+
+
+def is_rate_limit(error: BaseException) -> bool:
+    return "(429 Too Many Requests)" in str(error)
+
+
+def retry_after(url: str) -> float | None:
+    """The seconds that a server which answers 429 asks for, if it names any.
+
+    rattler's errors leave out the headers, so this asks once more.
+    """
+    import requests
+    from urllib3 import Retry
+    from urllib3.exceptions import InsecureRequestWarning, InvalidHeader
+
+    options = sites.request_options(url)
+    options["headers"] = {"User-Agent": _USER_AGENT}
+    if not sites.verifies_certificates():
+        options["verify"] = False
+    with contextlib.suppress(OSError, InvalidHeader, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore", InsecureRequestWarning)
+        with requests.get(url, stream=True, timeout=_ASKING_TIMEOUT, **options) as response:
+            if response.ok:
+                return 0
+            return Retry().get_retry_after(response.raw)
+    return None

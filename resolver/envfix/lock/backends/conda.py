@@ -1,7 +1,7 @@
 """conda's indexes and solver, through py-rattler."""
 
 import re
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import rattler
@@ -10,11 +10,11 @@ from rattler.package import BuildString
 
 from envfix import network
 from envfix.errors import Unavailable
-from envfix.lock.backends.gateway import UNREADABLE, open_gateway, places
+from envfix.lock.backends.gateway import UNREADABLE, Reader
 from envfix.lock.backends.matchspec import match_spec
 from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
+from envfix.progress import QUIET, Progress
 from envfix.stack.model import Package, Stack, channel_name
-from envfix.text import redact
 from envfix.versions import version
 
 T = TypeVar("T")
@@ -32,19 +32,27 @@ class Index:
     """The channels of one request, for one platform."""
 
     def __init__(
-        self, platform: str, channels: Sequence[str] = (), *, offline: bool = False
+        self,
+        platform: str,
+        channels: Sequence[str] = (),
+        *,
+        offline: bool = False,
+        progress: Progress = QUIET,
     ) -> None:
         self.channels = tuple(dict.fromkeys([*channels, CONDA_FORGE]))
         self.offline = offline
-        self._channels, self._subdirs = places(self.channels, platform)
-        self._gateway = open_gateway(offline=offline)
+        self._reader = Reader(self.channels, platform, offline=offline, progress=progress)
+        self._channels, self._subdirs = self._reader.channels, self._reader.subdirs
+        self._gateway = self._reader.gateway
         self._pythons: dict[tuple[str, ...], set[int]] = {}
         self._favoured: dict[Stack, list[rattler.RepoDataRecord]] = {}
 
     def records(self, *names: str) -> list[rattler.RepoDataRecord]:
         """From every channel, in the channels' order."""
-        query = self._gateway.query(self._channels, self._subdirs, names, recursive=False)
-        return [record for part in self._run(query) for record in part]
+        parts = self._run(
+            lambda gateway: gateway.query(self._channels, self._subdirs, names, recursive=False)
+        )
+        return [record for part in parts for record in part]
 
     def available(self, name: str, specs: Iterable[str] = ()) -> list[AvailableBuild]:
         """The builds that meet all `specs`. Like the solver, it reads one channel for a name."""
@@ -119,19 +127,18 @@ class Index:
             packages, sum(record.size or 0 for record in records), floors=_floors(records)
         )
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+    def _run(
+        self, work: Callable[[rattler.Gateway], Coroutine[Any, Any, T]] | Coroutine[Any, Any, T]
+    ) -> T:
+        """Only work that is given as a function can be tried again."""
         try:
+            if callable(work):
+                return self._reader.read(work)
             return network.run(work)
         except UNREADABLE as error:
-            where = ", ".join(redact(channel.base_url) for channel in self._channels)
-            if self.offline:
-                hint = "run once without --offline"
-                raise Unavailable(f"the index of {where} is not in the cache", hint=hint) from None
-            raise Unavailable(
-                f"cannot read the index of {where}",
-                details=[network.root_cause(error)],
-                hint="check the network and any proxy; --offline uses the index of an earlier run",
-            ) from None
+            raise self._reader.failure(error) from None
+        finally:
+            self._gateway = self._reader.gateway
 
 
 def _floors(records: Sequence[rattler.RepoDataRecord]) -> dict[str, str]:

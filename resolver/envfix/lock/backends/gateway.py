@@ -1,14 +1,21 @@
 """py-rattler's access to the indexes of conda channels."""
 
 import contextlib
+import re
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
 
 import rattler
 from rattler import exceptions
 
 from envfix import cache_folders, network, sites
-from envfix.errors import BadInput
+from envfix.errors import BadInput, Unavailable
+from envfix.progress import QUIET, Progress
+from envfix.text import duration
+
+T = TypeVar("T")
 
 UNREADABLE = (
     exceptions.GatewayError,
@@ -18,37 +25,150 @@ UNREADABLE = (
 )
 
 _INDEX_TIMEOUT = 300
+_SHARD_INDEX = "repodata_shards.msgpack.zst"
+_MOST_WAITS = 5
+_PATIENCE = 180  # seconds, for all the waits of one read
+_USUAL_WAIT = 5
 
 
-def open_gateway(*, offline: bool) -> rattler.Gateway:
-    config = rattler.SourceConfig(cache_action="force-cache-only" if offline else "cache-or-fetch")
-    return rattler.Gateway(
-        cache_dir=cache_folders.private("index"),
-        default_config=config,
-        client=network.client(_INDEX_TIMEOUT),
-    )
+class Reader:
+    """Reads the indexes of some channels. rattler sees their addresses without credentials."""
 
+    def __init__(
+        self, names: Sequence[str], platform: str, *, offline: bool, progress: Progress = QUIET
+    ) -> None:
+        self._offline = offline
+        self._progress = progress
+        self._remote: list[sites.Access] = []
+        addresses = [address for name in names for address in sites.channel_addresses(name)]
+        try:
+            channels = {channel.base_url: channel for channel in map(self._add, addresses)}
+            self.subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
+        except (
+            exceptions.InvalidChannelError,
+            exceptions.InvalidUrlError,
+            exceptions.ParseSubdirError,
+        ) as error:
+            raise BadInput(f"not a usable channel: {error}") from None
+        self.channels = list(channels.values())
+        self._sharded = set(channels) if sites.uses_shards() else set()
+        self.gateway = self._open()
 
-def places(
-    channels: Sequence[str], platform: str
-) -> tuple[list[rattler.Channel], list[rattler.Subdir]]:
-    try:
-        found = [rattler.Channel(sites.channel_address(name)) for name in channels]
-        return found, [rattler.Subdir(platform), rattler.Subdir("noarch")]
-    except (
-        exceptions.InvalidChannelError,
-        exceptions.InvalidUrlError,
-        exceptions.ParseSubdirError,
-    ) as error:
-        raise BadInput(f"not a usable channel: {error}") from None
+    def _add(self, address: str) -> rattler.Channel:
+        channel = rattler.Channel(sites.public_channel(address))
+        if "://" not in address:  # a bare name, or a folder
+            address = channel.base_url
+        if channel.base_url.startswith(("http://", "https://")):
+            self._remote.append(sites.channel_access(address))
+        return channel
+
+    def _open(self) -> rattler.Gateway:
+        def config(*, sharded: bool) -> rattler.SourceConfig:
+            if self._offline:
+                return rattler.SourceConfig(
+                    sharded_enabled=sharded, cache_action="force-cache-only"
+                )
+            return rattler.SourceConfig(sharded_enabled=sharded)
+
+        return rattler.Gateway(
+            cache_dir=cache_folders.private("index"),
+            default_config=config(sharded=bool(self._sharded)),
+            per_channel_config={
+                channel.base_url: config(sharded=channel.base_url in self._sharded)
+                for channel in self.channels
+            },
+            client=network.channel_client(self._remote, _INDEX_TIMEOUT),
+        )
+
+    def read(self, work: Callable[[rattler.Gateway], Coroutine[Any, Any, T]]) -> T:
+        """Does the work again after the wait that a server asks for, or with the flat index."""
+        errors: list[Exception] = []
+        waits: list[float] = []
+        while True:
+            try:
+                return network.run(work(self.gateway))
+            except UNREADABLE as error:
+                errors.append(error)
+            if network.is_rate_limit(errors[-1]):
+                waits.append(self._wait(errors[-1], waits))
+            elif not self._give_up_shards(errors[-1]):
+                raise self.failure(*errors)
+            self.gateway = self._open()
+
+    def _wait(self, error: Exception, earlier: Sequence[float]) -> float:
+        url = network.failed_url(error) or ""
+        target = sites.Access.of(url, is_channel=True)
+        for channel in sorted(self._remote, key=lambda channel: len(channel.path)):
+            if channel.covers(target):
+                url = channel.url(target.path.removeprefix(channel.path))
+        asked = network.retry_after(url)
+        seconds = _USUAL_WAIT if asked is None else max(asked, 1)
+        if len(earlier) == _MOST_WAITS or sum(earlier) + seconds > _PATIENCE:
+            details = []
+            if earlier:
+                details.append(f"envfix has waited {duration(sum(earlier))}")
+            if asked:
+                details.append(f"it asks for a pause of {duration(asked)}")
+            raise Unavailable(
+                f"{target.origin} refuses more requests for now (HTTP 429)",
+                details=details,
+                hint="try again later; ENVFIX_SHARDS=off makes far fewer requests",
+            )
+        self._progress.notice(f"{target.origin} limits requests: waiting {duration(seconds)}.")
+        time.sleep(seconds)
+        return seconds
+
+    def _give_up_shards(self, error: Exception) -> bool:
+        """Whether the flat index may help. rattler turns to it by itself only on 404 and 501."""
+        text = str(error)
+        is_server_down = _SHARD_INDEX in text and "error sending request" in text
+        if not self._sharded or is_server_down or not re.search("shard|msgpack", text):
+            return False
+        # A single shard may lie anywhere, so only the index shows whose fault it is.
+        target = sites.Access.of(network.failed_url(error) or "", is_channel=True)
+        owner = target.public.rsplit("/", 2)[0] + "/"
+        if _SHARD_INDEX in text and owner in self._sharded:
+            self._sharded.remove(owner)
+        else:
+            self._sharded.clear()
+        return True
+
+    def failure(self, *errors: Exception) -> Unavailable:
+        """What to tell the user of these errors, which came in this order."""
+        where = ", ".join(channel.base_url for channel in self.channels)
+        if self._offline:
+            if found := re.search(r"shard for package '([^']+)'", str(errors[0])):
+                return Unavailable(
+                    f"the cached index of {where} lacks {found[1]}",
+                    details=["of a sharded index, the cache holds only what earlier locks needed"],
+                    hint="run once without --offline; with ENVFIX_SHARDS=off, that caches it all",
+                )
+            return Unavailable(
+                f"the index of {where} is not in the cache", hint="run once without --offline"
+            )
+        hint = "check the network and any proxy; --offline uses the index of an earlier run"
+        if re.search(r"\(40[13] ", str(errors[-1])):
+            hint = "check the channel's password or token, and any stored by `anaconda login`"
+        return Unavailable(
+            f"cannot read the index of {where}",
+            details=[self._without_secrets(network.root_cause(error)) for error in errors[-2:]],
+            hint=hint,
+        )
+
+    def _without_secrets(self, text: str) -> str:
+        """A channel's query is secret whatever its form, which `redact` cannot know."""
+        for channel in self._remote:
+            if channel.query:
+                text = text.replace(f"?{channel.query}", "")
+        return text
 
 
 def start_fetching(channel: str, platform: str) -> None:
     """Reads a channel's index into the cache, in the background."""
-    query = open_gateway(offline=False).query(*places([channel], platform), ["pip"])
+    reader = Reader([channel], platform, offline=False)
 
     def fetch() -> None:
         with contextlib.suppress(*UNREADABLE):  # the solve that needs the index will report it
-            network.run(query)
+            network.run(reader.gateway.query(reader.channels, reader.subdirs, ["pip"]))
 
     threading.Thread(target=fetch).start()
