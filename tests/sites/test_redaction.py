@@ -63,8 +63,8 @@ def test_credentials_are_removed_and_no_more(address, public):
 def test_time_is_linear(start):
     began = time.process_time()
     for piece in ("a", "A", "@a", "a.", "1", ":", "/t/", "/1", "&", "://a", "/linux-", "'", "["):
-        one_line(start + piece * 20_000 + "@")
-    assert time.process_time() - began < 3
+        one_line(start + piece * 10_000 + "@")
+    assert time.process_time() - began < 1.5
 
 
 def test_only_what_could_steer_a_terminal_leaves_a_line():

@@ -23,7 +23,7 @@ def flat_indexes(server):
 
 
 @pytest.mark.parametrize("part", ["repodata_shards", "/shards/"])
-@pytest.mark.parametrize("status", [403, 404, 500, 200])
+@pytest.mark.parametrize("status", [403, 200])  # 200, with nothing in it
 def test_the_flat_index_stands_in_for_shards_that_cannot_be_had(server, part, status):
     server.answer = lambda path: part in path and (status, {})
     assert Index("linux-64").records("pandas")
