@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import os
 import sys
 from pathlib import Path
@@ -27,11 +28,10 @@ def read_input(path: Path, what: str) -> str:
         raise BadInput(f"cannot read the {what} {path}: {error.strerror}") from None
     if len(data) > MAX_INPUT_BYTES:
         raise BadInput(f"{path} is larger than {size(MAX_INPUT_BYTES)}, the limit for a {what}")
-    text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace").read()
+    encoding = json.detect_encoding(data)  # UTF-8, or the UTF-16 that Windows' `>` writes
+    text = io.TextIOWrapper(io.BytesIO(data), encoding=encoding, errors="replace").read()
     if "\0" in text:
-        raise BadInput(
-            f"the {what} {path} is not UTF-8 text", hint="if it is UTF-16, save it again as UTF-8"
-        )
+        raise BadInput(f"the {what} {path} is not UTF-8 text, nor UTF-16")
     return text.replace("\N{NO-BREAK SPACE}", " ")  # as in text copied from a web page
 
 

@@ -1,5 +1,7 @@
 """diagnose"""
 
+import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +40,11 @@ def diagnose(*logs: Paths) -> DiagnoseResult:
 
 
 def _read(db: database.Database, path: Path) -> str:
+    if os.path.isdir(path):
+        hint = (
+            f"give the logs of one run that are in it: envfix diagnose {shlex.quote(str(path))}/*"
+        )
+        raise BadInput(f"{path} is a folder", hint=hint)
     try:
         with open_input(path) as stream:
             text = excerpts(db, stream)
