@@ -3,12 +3,15 @@
 import re
 from dataclasses import dataclass
 
+from envfix.long_lines import without_long_lines
+
 _NUMBER = r"([0-9]{1,4}(?:\.[0-9]{1,4})+)"
 _TABLE_ROW = re.compile(
-    r"^[\s>]*\|\s+([0-9]{1,2})\s+(\S.*?)\s+(?:on|off|wddm|tcc|n/a)\s*\|\s*[0-9a-f]{4,8}:",
+    r"^[ \t>]*\|[ \t]+([0-9]{1,2})[ \t]+(\S(?:.*?\S)??)[ \t]+(?:on|off|wddm|tcc|n/a)[ \t]*"
+    r"\|\s*[0-9a-f]{4,8}:",
     re.I | re.M,
 )
-_LIST_ROW = re.compile(r"\bGPU ([0-9]{1,2}): ([^\r\n]+?)\s*(?:\(UUID.*)?$", re.I | re.M)
+_LIST_ROW = re.compile(r"\bGPU ([0-9]{1,2}): ([^\r\n]*?\S)[ \t\r]*(?:\(UUID.*)?$", re.I | re.M)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class PastedHost:
 
 def parse_host(text: str) -> PastedHost:
     """Takes whatever facts `text` holds; any of them may be missing."""
+    text = without_long_lines(text)
 
     def first(pattern: str) -> str | None:
         found = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
+from envfix.long_lines import without_long_lines
 from envfix.stack.accelerator import CPU, ROCM, XPU, Cuda, accelerator_of, as_text
 from envfix.stack.model import PYPI, Package, Stack, channel_name, normalised
 
@@ -40,16 +41,17 @@ class _Entry:
 
 def parse_listing(text: str) -> Stack | None:
     """None if the text lists no packages at all."""
-    text = text.lower().replace("\r", "")
+    text = without_long_lines(text).lower().replace("\r", "")
     entries = list(_entries(text))
     has_table = any(_TABLE_HEAD.match(line.strip()) for line in text.splitlines())
     if not has_table and not any(entry.package.name in _TORCH_NAMES for entry in entries):
         entries = [entry for entry in entries if entry.sure]
     conda = [entry.package for entry in entries if entry.package.origin != PYPI]
+    conda_releases = {(normalised(package.name), package.version) for package in conda}
     pip = [
         entry.package
         for entry in entries
-        if entry.package.origin == PYPI and not _repeats(entry, conda)
+        if entry.package.origin == PYPI and not _repeats(entry, conda_releases)
     ]
     if _BUILT_BY_CONDA.search(text) and not any(
         package.name.startswith("nvidia-") for package in pip
@@ -74,7 +76,8 @@ def parse_listing(text: str) -> Stack | None:
 
 def hides_torch(text: str) -> bool:
     """pip freeze shows a package of conda's by the folder it was built in, without a version."""
-    lines = re.findall(r"^[\s>]*torch @ .*", text.lower(), re.MULTILINE)
+    text = without_long_lines(text).lower()
+    lines = re.findall(r"^(?:[^\S\n]|>)*torch @ .*", text, re.MULTILINE)
     return any(_BUILT_BY_CONDA.search(line) and ".whl" not in line for line in lines)
 
 
@@ -115,12 +118,10 @@ def _conda_package(found: re.Match[str]) -> Package:
     return Package(name, found["version"], build, origin)
 
 
-def _repeats(entry: _Entry, conda: list[Package]) -> bool:
+def _repeats(entry: _Entry, conda_releases: set[tuple[str, str]]) -> bool:
     name = {"torch": "pytorch"}.get(entry.package.name, entry.package.name)
     release = re.sub(r"(\.post[0-9]+|a0.*)$", "", entry.package.version)
-    return entry.echo and any(
-        normalised(package.name) == name and package.version == release for package in conda
-    )
+    return entry.echo and (name, release) in conda_releases
 
 
 def _is_plain_torch(package: Package) -> bool:
@@ -134,11 +135,11 @@ def _with_report_of_torch(text: str, packages: list[Package]) -> list[Package]:
         return packages
     number, cuda = reported["version"], _reported_cuda(text)
     release = re.match(r"[0-9.]*[0-9]", number)
-    same = [
+    same = {
         package
         for package in packages
         if package.name in _TORCH_NAMES and release and package.version.startswith(release[0])
-    ]
+    }
     if not same:
         origin = PYPI if "+c" in number else None
         return [Package("torch", number, origin=origin, cuda=cuda), *packages]
