@@ -11,6 +11,7 @@ from envfix.lock.formats import explicit
 from envfix.lock.meta import FORMAT_VERSION
 from envfix.lock.model import Lock
 from envfix.lock.naming import Format, format_for, misleads_micromamba
+from envfix.yaml_limits import check_aliases
 
 __all__ = ["Format", "format_for", "is_lock", "misleads_micromamba", "parse", "read_lock", "render"]
 
@@ -51,6 +52,7 @@ def parse(text: str, source: str) -> Lock:
         if re.search("^metadata:", text, re.MULTILINE):
             from envfix.lock.formats import conda_lock
 
+            check_aliases(_from_first_key(text))
             lock = conda_lock.parse(text, system.platform())
         else:
             lock = explicit.parse(text, system.platform())
@@ -58,6 +60,13 @@ def parse(text: str, source: str) -> Lock:
     except ValueError as error:
         raise BadInput(f"cannot use the lock {source}: {error}", hint=again) from None
     return lock
+
+
+def _from_first_key(text: str) -> str:
+    """What conda-lock's reader parses: it passes over the lines above, such as a prompt."""
+    first = re.search(r"^(version|metadata|package):", text, re.MULTILINE)
+    start = first.start() if first else 0
+    return "\n" * text.count("\n", 0, start) + text[start:]
 
 
 def _check_whole(lock: Lock) -> None:

@@ -1,5 +1,6 @@
 """conda's @EXPLICIT format, with our header in its comments."""
 
+import os
 import re
 from pathlib import Path
 from urllib.parse import unquote
@@ -10,6 +11,7 @@ from envfix.text import redact
 MARKER = re.compile(r"^[ \t]*@EXPLICIT[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
 
 _HEADER = re.compile(r"#\s*([a-z][a-z0-9_-]*):\s*(.*)", re.IGNORECASE)
+_LONGEST_LINE = 8192  # servers refuse longer addresses
 
 
 def render(lock: Lock) -> str:
@@ -42,6 +44,8 @@ def parse(text: str, default_platform: str) -> Lock:
                 header[entry[1].lower()] = entry[2]
         elif line.startswith("# pip ") or line[:1] not in ("", "#"):
             try:
+                if len(line) > _LONGEST_LINE:
+                    raise ValueError("too long for the address of a package")
                 packages.append(_pypi_package(line) if line.startswith("#") else _package(line))
             except ValueError as error:
                 raise ValueError(f"line {number}: {error}") from None
@@ -62,14 +66,16 @@ def parse(text: str, default_platform: str) -> Lock:
 def _pypi_package(line: str) -> PypiPackage:
     name, _, address = line.removeprefix("# pip ").partition(" @ ")
     url, _, digest = address.partition("#sha256=")
-    number = re.search(
-        r"-([0-9][\w.+!]*?)(-[^/]*\.whl|\.tar\.\w+|\.zip)$", unquote(url).rpartition("/")[2]
-    )
+    file_name = unquote(url).rpartition("/")[2][-255:]  # no file has a longer name
+    number = re.search(r"-([0-9][\w.+!]*?)(-[^/]*\.whl|\.tar\.\w+|\.zip)$", file_name)
     return PypiPackage(name, number[1] if number else "0", url, digest or None)
 
 
 def _package(line: str) -> LockedPackage:
     address, _, fragment = line.partition("#")
+    address = os.path.expanduser(os.path.expandvars(address))
+    if unset := re.match(r"\$\{?(\w+)", address):
+        raise ValueError(f"the variable {unset[1]} is not set")
     url = Path(address).as_uri() if address.startswith("/") else address
     digest = fragment.lower().removeprefix("sha256:")
     return (
