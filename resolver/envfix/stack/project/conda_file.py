@@ -8,8 +8,9 @@ import yaml
 
 from envfix.errors import BadInput
 from envfix.files import read_input
-from envfix.stack.project import pip_file
+from envfix.stack.project import pip_file, requirement
 from envfix.stack.project.model import Pin, Project
+from envfix.yaml_limits import check_aliases
 
 _SELECTOR = re.compile(r"\s*-[^#]*#.*\[([\w ()]+)\]\s*$")
 _SELECTOR_KEY = re.compile(r"sel\((.*)\)")
@@ -45,13 +46,14 @@ def read(path: Path, project: Project, platform: str) -> None:
         project.notices.append(
             f"{path}: `variables:` are not part of a lock; export them in the job"
         )
+    pip_reader = pip_file.Reader(project)
     for node in _items(sections["dependencies"], path):
         entries = _mapping(node)
         if not entries:
             project.conda += _pins(node, path)
         for key, value in entries.items():
             if key == "pip":
-                pip_file.read_lines(_texts(value, path), path, project)
+                pip_reader.read_lines(_texts(value, path), path)
                 continue
             selector = _SELECTOR_KEY.fullmatch(key)
             if key and not selector:
@@ -68,8 +70,12 @@ def _parse(path: Path, platform: str) -> yaml.Node | None:
         selector = _SELECTOR.match(line)
         if pip_file.PROMPT.fullmatch(line) or (selector and not _selected(selector[1], platform)):
             lines[index] = ""
+    text = "\n".join(lines)
     try:
-        document: yaml.Node | None = yaml.compose("\n".join(lines), yaml.SafeLoader)
+        check_aliases(text)
+        document: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    except ValueError as error:
+        raise BadInput(f"{path}, {error}") from None
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         number = mark.line + 1 if mark else 1
@@ -85,6 +91,7 @@ def _pins(node: yaml.Node, path: Path) -> list[Pin]:
     text = node.value.strip()
     if not text:
         return []
+    requirement.check_length(text, _where(node, path))
     return [Pin(text, _where(node, path))]
 
 

@@ -20,7 +20,7 @@ def read_project(paths: Sequence[Path], extras: Sequence[str], platform: str) ->
         if path.suffix.lower() in (".yml", ".yaml"):
             conda_file.read(path, project, platform)
         elif path.suffix.lower() == ".toml":
-            pyproject_file.read(path, project, extras)
+            pyproject_file.read(path, project, extras, platform)
         else:
             pip_file.read(path, project)
         count = _count_requirements(project)
@@ -28,6 +28,7 @@ def read_project(paths: Sequence[Path], extras: Sequence[str], platform: str) ->
             raise BadInput(f"{path} names no package")
         if count > MOST_REQUIREMENTS:
             raise BadInput(f"{path} brings the requirements above {MOST_REQUIREMENTS}, the limit")
+    pyproject_file.add_sources_of_locals(project, platform)
     return project
 
 
