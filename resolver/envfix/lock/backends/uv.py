@@ -1,12 +1,11 @@
 """Resolves PyPI packages with uv, for the target's Python, platform and glibc."""
 
-import hashlib
 import os
 import re
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,13 @@ from typing import Any
 from envfix import toml, uv
 from envfix.errors import Unavailable
 from envfix.lock.backends.conda import Unsolvable
+from envfix.lock.backends.sizes import Sizes
+from envfix.lock.backends.uv_project import ProjectIndexes, binding_project
 from envfix.lock.model import PypiPackage
 from envfix.sites import Indexes
 from envfix.stack.model import normalised
+from envfix.stack.project import markers
+from envfix.stack.project.local_digest import file_hash
 from envfix.versions import major_minor
 
 _MANYLINUX = (17, 28, *range(31, 41))  # the minor versions of glibc that uv can aim at
@@ -84,16 +87,16 @@ class Pypi:
         hashes: Mapping[str, frozenset[str]],
     ) -> None:
         self._hashes = hashes
-        self._platform, self._glibc, self._indexes, self._offline = (
-            platform,
-            glibc,
-            indexes,
-            offline,
-        )
+        self._platform, self._glibc, self._offline = platform, glibc, offline
+        if not isinstance(indexes, ProjectIndexes):
+            indexes = ProjectIndexes(**vars(indexes))
+        self._indexes = indexes
+        self._sizes = Sizes(indexes.addresses(), indexes.trusted_hosts, offline=offline)
         self._without_wheels: dict[tuple[str, ...], set[str]] = {}
         self.torch_index_failure: Unavailable | None = None
 
     def resolve(self, request: UvRequest) -> Resolution:
+        self._refuse_replacing(request.provided, request.python)
         for _ in range(_MOST_RETRIES):
             try:
                 output = self._compile(request)
@@ -107,21 +110,32 @@ class Pypi:
     def files(self, resolution: Resolution, without: Iterable[str]) -> list[PypiPackage]:
         """The file to install for each package but those `without`, and but local projects."""
         left_out = set(without)
-        lines = tuple(
-            line
+        self._refuse_replacing(left_out & resolution.lines.keys(), resolution.request.python)
+        wanted = {
+            name
             for name, line in resolution.lines.items()
             if name not in left_out and " @ file:" not in line
-        )
-        if not lines:
+        }
+        if not wanted:
             return []
-        exact = replace(
-            resolution.request, requirements=lines, constraints=(), provided={}, preferred={}
-        )
+        # The whole request is put again, and not only its result: a local project or a repository
+        # may tie a package to an index, and by name and version alone it would come from another.
+        request = resolution.request
+        versions = map("==".join, resolution.versions.items())
+        exact = replace(request, constraints=(*request.constraints, *versions), preferred={})
+        unwanted = [
+            f"--no-emit-package={name}" for name in sorted(resolution.lines.keys() - wanted)
+        ]
         try:
-            text = self._compile(exact, "--no-deps", "--generate-hashes", output_name="pylock.toml")
+            entries = self._entries(exact, "--generate-hashes", *unwanted)
         except uv.Refusal as refusal:
             raise PypiUnsolvable.of(refusal) from None
-        return [_package(entry) for entry in toml.loads(text).get("packages", ())]
+        packages = [
+            _package(entry, self._hashes.get(entry["name"], ()))
+            for entry in entries
+            if entry["name"] in wanted
+        ]
+        return self._sizes.filled(packages)
 
     def without_wheels(self, python: str, pins: Mapping[str, str]) -> set[str]:
         """Those of these requirements, by name, that have no wheel for this Python."""
@@ -135,20 +149,54 @@ class Pypi:
         # uv stops at the first package that has none, so each try finds one more.
         while rest := {name: text for name, text in pins.items() if name not in lacking}:
             try:
-                self._compile(UvRequest(python, tuple(rest.values())), "--no-deps", "--no-build")
+                entries = self._entries(
+                    UvRequest(python, tuple(rest.values())), "--no-deps", "--no-build"
+                )
             except uv.Refusal as refusal:
                 lacking |= set(filter(refusal.names_requirement, rest)) or set(rest)
             else:
+                for entry in entries:
+                    pinned = self._hashes.get(entry["name"])
+                    if pinned and "wheels" in entry and not _among(entry["wheels"], pinned):
+                        lacking.add(entry["name"])
                 break
         return lacking
+
+    def _refuse_replacing(self, of_conda: Collection[str], python: str) -> None:
+        for (name, marker), index in self._indexes.bound.items():
+            if name in of_conda and markers.holds(marker, python, self._platform):
+                raise PypiUnsolvable(
+                    f"{name} would come from conda, but its source is the index {index.name}"
+                )
+
+    def _entries(self, request: UvRequest, *options: str) -> list[dict[str, Any]]:
+        """The packages of the pylock.toml that uv writes."""
+        text = self._compile(request, *options, output_name="pylock.toml")
+        return list(toml.loads(text).get("packages", ()))
+
+    def _format_options(self, request: UvRequest) -> list[str]:
+        """The project's --no-binary and its hashes outrank our own liking for wheels."""
+        no_binary = self._indexes.no_binary
+        wheels_only = set(request.wheels_only - no_binary - self._hashes.keys())
+        if ":all:" in no_binary:
+            exempt = {*self._indexes.only_binary, *request.provided}
+            wheels_only = (exempt | (wheels_only & {"torch"})) - no_binary
+        return [
+            *(f"--no-binary={name}" for name in sorted(no_binary - request.provided.keys())),
+            *(f"--only-binary={name}" for name in sorted(wheels_only)),
+        ]
 
     def _compile(self, request: UvRequest, *options: str, output_name: str = "resolved.txt") -> str:
         """What `uv pip compile` writes. The output's name decides its format."""
         arguments = ["compile", "-", "--no-header", "--no-annotate", *options]
         arguments += ["--python", sys.executable, "--python-version", request.python]
         arguments += ["--python-platform", self._python_platform()]
-        arguments += [f"--only-binary={name}" for name in sorted(request.wheels_only)]
-        indexes, mirror = self._indexes, os.environ.get("ENVFIX_TORCH_INDEX")
+        if "--no-build" not in options:
+            arguments += self._format_options(request)
+        if self._indexes.first_index_wins:
+            arguments += ["--index-strategy", os.environ.get("UV_INDEX_STRATEGY", "first-index")]
+        indexes: Indexes = self._indexes
+        mirror = os.environ.get("ENVFIX_TORCH_INDEX")
         if request.torch_backend and mirror:
             indexes = indexes.then(
                 Indexes(extra=(f"{mirror.rstrip('/')}/{request.torch_backend}",))
@@ -163,6 +211,11 @@ class Pypi:
             if request.preferred:  # uv keeps to the versions that it finds in its output file
                 output.write_text("\n".join(map("==".join, request.preferred.items())))
             arguments += ["--constraints", str(constraints), "--output-file", str(output)]
+            if self._indexes.bound:
+                project = folder / "pyproject.toml"
+                names = {re.split(r"[^\w.-]", line)[0] for line in request.requirements}
+                project.write_text(binding_project(self._indexes.bound, names), encoding="utf-8")
+                arguments.append(str(project))
             try:
                 uv.run(
                     arguments, indexes, offline=self._offline, stdin="\n".join(request.requirements)
@@ -174,9 +227,7 @@ class Pypi:
             return _with_absolute_paths(output.read_text(), folder)
 
     def _python_platform(self) -> str:
-        machine = (
-            "x86_64" if self._platform == "linux-64" else self._platform.removeprefix("linux-")
-        )
+        machine = markers.machine_of(self._platform)
         known = [minor for minor in _MANYLINUX if (2, minor) <= major_minor(self._glibc)]
         return f"{machine}-manylinux_2_{max(known, default=_MANYLINUX[0])}"
 
@@ -206,6 +257,8 @@ def _stand_in(folder: Path, name: str, number: str) -> str:
     with zipfile.ZipFile(path, "w") as wheel:
         metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {number}\n"
         wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{stem}.dist-info/RECORD", "")
     return f"{name} @ {path.as_uri()}"
 
 
@@ -216,24 +269,34 @@ def _with_absolute_paths(output: str, folder: Path) -> str:
     )
 
 
-def _package(entry: dict[str, Any]) -> PypiPackage:
-    """From an entry of a pylock.toml."""
+def _package(entry: dict[str, Any], pinned: Collection[str]) -> PypiPackage:
+    """From an entry of a pylock.toml. If no file has a pinned hash, `hash_notes` refuses it."""
     name, number = entry["name"], entry.get("version", "0")
     if repository := entry.get("vcs"):
         url = f"git+{repository['url']}@{repository['commit-id']}"
         if "subdirectory" in repository:
             url += f"#subdirectory={repository['subdirectory']}"
         return PypiPackage(name, number, url, sha256=None)
-    if entry.get("wheels"):
-        file = min(entry["wheels"], key=_generality)
-    else:
-        file = entry.get("sdist") or entry["archive"]
-    digest = file.get("hashes", {}).get("sha256")
-    if digest is None and "path" in file:
-        digest = hashlib.sha256(Path(file["path"]).read_bytes()).hexdigest()
+    files = sorted(entry.get("wheels", ()), key=_generality)
+    files += [entry[kind] for kind in ("sdist", "archive") if kind in entry]
+    file = (_among(files, pinned) or files)[0]
+    digest = _sha256(file)
     if digest is None:
         raise PypiUnsolvable(f"its index gives no SHA-256 for {name}")
-    return PypiPackage(name, number, _address(file), digest)
+    return PypiPackage(name, number, _address(file), digest, size=file.get("size"))
+
+
+def _among(files: list[dict[str, Any]], pinned: Collection[str]) -> list[dict[str, Any]]:
+    if not pinned:
+        return []
+    return [file for file in files if _sha256(file) in pinned]
+
+
+def _sha256(file: dict[str, Any]) -> str | None:
+    digest: str | None = file.get("hashes", {}).get("sha256")
+    if digest is None and "path" in file:
+        return file_hash(Path(file["path"]), "sha256")
+    return digest
 
 
 def _generality(wheel: dict[str, Any]) -> tuple[bool, bool, str]:

@@ -24,9 +24,12 @@ class Requirement:
     conda: bool
     where: str
     versions: str = ""  # in conda's syntax; empty for any version, or if it depends on Python
+    has_hashes: bool = False
 
     def loosened(self) -> "Requirement":
-        """The same, in any version."""
+        """The same, in any version. Hashes hold for one version, so with them it stays as it is."""
+        if self.has_hashes:
+            return self
         if self.conda:
             return replace(self, text=self.name, versions="")
         parsed = Pep508(self.text)
@@ -59,6 +62,19 @@ class Requirement:
 
 
 @dataclass(frozen=True)
+class HashPin:
+    """The files that one line allows for a package."""
+
+    name: str  # empty for a bare address
+    sha256: frozenset[str]
+    where: str
+    address: str = ""
+    marker: str = ""
+    conda_names: tuple[str, ...] = ()  # where they differ from `name`
+    is_constraint: bool = False  # so the package need not be in the lock
+
+
+@dataclass(frozen=True)
 class Requirements:
     """A request and its project's files, ready for the solvers."""
 
@@ -70,6 +86,8 @@ class Requirements:
     accelerator: Accelerator = UNKNOWN  # the one that the project was written for
     hashes: dict[str, frozenset[str]] = field(default_factory=dict)  # SHA-256 pins, by name
     changes: tuple[str, ...] = ()  # what was translated, in words
+    hash_pins: tuple[HashPin, ...] = ()  # the lines that `hashes` come from
+    requires_hashes: str | None = None  # where --require-hashes stands
 
     @property
     def wishes(self) -> tuple[Requirement, ...]:
