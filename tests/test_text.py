@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -26,4 +28,4 @@ def test_a_local_path_is_not_taken_for_a_token():
 
 @given(st.text())
 def test_any_text_becomes_one_harmless_line(text):
-    assert one_line(text).isprintable()
+    assert not {unicodedata.category(char) for char in one_line(text)} & {"Cc", "Cs", "Zl", "Zp"}

@@ -30,7 +30,7 @@ class Refusal(Exception):
         """uv's first step names the clash; the rest of its argument is long."""
         text = str(self).partition("Because ")[2] or str(self)
         text = re.sub(r" @ file://\S+?-([\w.]+)-py3-none-any.whl", r" \1", text)  # a stand-in wheel
-        return re.split(r", we can conclude| hint: ", text)[0][:240]
+        return re.split(r", we can conclude| hint: ", redact(text))[0][:240]
 
     def failed_build(self) -> str | None:
         """The package that could not be built."""
@@ -99,7 +99,7 @@ def run(arguments: Sequence[str], indexes: Indexes, *, offline: bool, stdin: str
         hint = "run once without --offline"
     else:
         hint = "check the network, any proxy, and the index's credentials"
-    details = [line[:200] for line in (*lines[:2], lines[-1])]
+    details = [redact(line)[:200] for line in (*lines[:2], lines[-1])]
     raise Unavailable("cannot get what the PyPI packages need", details=details, hint=hint)
 
 

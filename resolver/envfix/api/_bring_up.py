@@ -58,7 +58,7 @@ class BringUp:
 
     def run(self, lock: Lock | None = None) -> UpResult:
         """`lock` is the one on disk, if that is to be installed as it is."""
-        text = self.old_text if lock else None
+        text = self.old_text if lock and lock == on_disk.lock_in(self.old_text) else None
         lock = lock or self._new_lock()
         # An environment that holds this lock already is not swapped for another stack.
         may_try_others = self.prover.options.triage and not was_installed(lock, self.prover.prefix)

@@ -12,7 +12,6 @@ from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._obtain import LockOptions, obtain, request_of
 from envfix.api._results import Result, workflow
 from envfix.errors import BadInput
-from envfix.files import write_atomically
 from envfix.host.detect import detect
 from envfix.lock import announce, formats, on_disk
 from envfix.lock.formats import Format
@@ -78,10 +77,8 @@ def _replace(path: Path, text: str, old: Lock | None, new: Lock, reporter: Repor
         difference = changes(old.stack, new.stack)
         announce.show_changes(reporter, path, difference)
         announce.ask_about_named(reporter, old, difference)
-    for place, content in on_disk.writes(path, text).items():
-        write_atomically(place, content)
-        if place not in (path, on_disk.previous_path(path)):
-            reporter.notice(f"envfix did not write {path}. It is kept as {place}")
+    if kept := on_disk.replace_lock(path, text):
+        reporter.notice(f"envfix did not write {path}. It is kept as {kept}")
 
 
 def checked_format(path: Path | None, options: LockOptions, reporter: Reporter) -> Format:

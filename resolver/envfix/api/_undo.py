@@ -8,7 +8,6 @@ from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
 from envfix.errors import BadInput
-from envfix.files import write_atomically
 from envfix.host.detect import detect
 from envfix.install import installer, preflight
 from envfix.install.exclusive import recover
@@ -67,8 +66,7 @@ def undo(
     if not environment_changed_last and not go_together:
         difference = changes(lock.stack, old_lock.stack) if lock else Changes()
         announce.show_changes(reporter, path, difference)
-        for place, content in on_disk.writes(path, old_text).items():
-            write_atomically(place, content)
+        on_disk.replace_lock(path, old_text)
         return UndoResult(None, path, difference)
 
     saved = state.saved_folder if environment_changed_last else None

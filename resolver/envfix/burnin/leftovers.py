@@ -7,6 +7,7 @@ from envfix.advice.observations import observed
 from envfix.burnin import processes
 from envfix.burnin.ranks import Ranks
 from envfix.host import nvml, sensors
+from envfix.text import redact
 
 _GRACE = 5  # seconds; torch's shared-memory manager takes two to notice that its clients have gone
 _LINES_SHOWN = 8
@@ -17,7 +18,7 @@ def leftovers(ranks: Ranks, inodes: Collection[int]) -> list[Finding]:
     evidence = []
     for process in processes.wait_until_gone(ranks.folder, ranks.pids, _GRACE):
         command = process.file("cmdline").replace("\0", " ")
-        evidence.append(f"process {process.pid} is still running: {command[:100]}")
+        evidence.append(f"process {process.pid} is still running: {redact(command)[:100]}")
     for path in processes.shm_files(ranks.folder, (), inodes):
         # LLVM's OpenMP runtime leaves a file for every forked worker, healthy or not.
         if not path.name.startswith("__KMP"):

@@ -1,6 +1,5 @@
 """A burn-in's report as text, and the lines that tell how to use an environment."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from envfix import api
 from envfix.cli.report import show_verdict
 from envfix.cli.terminal import show
 from envfix.stack.activation import SCRIPT
-from envfix.text import join_names, plural
+from envfix.text import join_names, plural, shell_quoted
 
 
 def show_burn_in(
@@ -53,6 +52,6 @@ def _show_stages(result: "api.BurninResult | api.UpResult") -> None:
 
 def activation_lines(prefix: Path) -> list[tuple[str, str]]:
     return [
-        ("activate", f"source {shlex.quote(str(prefix / SCRIPT))}"),
-        ("or, with conda", f"conda activate {shlex.quote(str(prefix))}"),
+        ("activate", f"source {shell_quoted(str(prefix / SCRIPT))}"),
+        ("or, with conda", f"conda activate {shell_quoted(str(prefix))}"),
     ]

@@ -154,7 +154,8 @@ class _Installation:
     def _is_done(self) -> bool:
         """Found without writing anything, since the environment may be read-only."""
         order, prefix = self.order, self.prefix
-        if not was_installed(order.lock, prefix) or self._lock_writes():
+        is_written = order.lock_file is None or on_disk.text_at(order.lock_file) == order.text
+        if not is_written or not was_installed(order.lock, prefix):
             return False
         is_noted = read_state(prefix).lock_text == redact(order.text)
         is_complete = is_noted and (prefix / activation.SCRIPT).exists()
@@ -181,10 +182,6 @@ class _Installation:
             pypi.local_addresses(order.lock, order.base),
             pypi.local_addresses(state.lock, order.base),
         )
-
-    def _lock_writes(self) -> dict[Path, str]:
-        path = self.order.lock_file
-        return on_disk.writes(path, self.order.text) if path else {}
 
     def _tell_and_ask(self, plan: Plan, state: State, copy: Path | None) -> None:
         order, prefix, progress = self.order, self.prefix, self.progress
@@ -229,8 +226,8 @@ class _Installation:
             builder.bring_back(order.bring_back)
 
         self._check_lock_file_is_as_it_was()
-        for path, text in self._lock_writes().items():
-            replacement.write(path, text)
+        if order.lock_file:
+            on_disk.replace_lock(order.lock_file, order.text, replacement.write)
         if state.lock_text != redact(order.text):  # a repair is not a step for `undo`
             state = State(
                 lock_text=redact(order.text),

@@ -8,6 +8,7 @@ from envfix import sites, uv
 from envfix.errors import BadInput, Unavailable
 from envfix.install.cache import archive_of
 from envfix.lock.model import Lock, PypiPackage
+from envfix.text import redact
 
 
 def local_folders(lock: Lock, base: Path) -> dict[str, Path]:
@@ -74,4 +75,5 @@ def _install(
 
 def _details(refusal: uv.Refusal) -> list[str]:
     """How uv's report starts and ends. In between is a build's output."""
-    return [str(refusal)[:200], f"... {str(refusal).partition(' hint: ')[0][-400:]}"]
+    report = redact(str(refusal))
+    return [report[:200], f"... {report.partition(' hint: ')[0][-400:]}"]

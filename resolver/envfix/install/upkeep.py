@@ -26,7 +26,7 @@ class Usage:
     """In bytes."""
 
     used: int  # archives of known environments
-    unused: int  # other archives, and packages that the first release unpacked
+    unused: int  # other archives, and what only the first release used
     indexes: int  # this user's copies of package indexes, and uv's files
 
 
@@ -84,7 +84,16 @@ def _package_folders() -> tuple[list[Path], list[Path]]:
     archives = _named_by_hash(cache_dir() / cache.ARCHIVES)
     used = [folder for folder in archives if folder.name in needed]
     unused = [folder for folder in archives if folder.name not in needed]
-    return used, [*unused, *_named_by_hash(cache_dir() / "packages")]
+    return used, [*unused, *_of_first_release()]
+
+
+def _of_first_release() -> list[Path]:
+    """Its unpacked packages, and its indexes, which may hold credentials."""
+    folders = _named_by_hash(cache_dir() / "packages")
+    for name, mark in (("index", "*.info.json"), ("index", "shards-v1"), ("uv", "CACHEDIR.TAG")):
+        if any((cache_dir() / name).glob(mark)):
+            folders.append(cache_dir() / name)
+    return list(dict.fromkeys(folders))
 
 
 def _named_by_hash(parent: Path) -> list[Path]:

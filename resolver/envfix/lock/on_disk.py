@@ -1,10 +1,12 @@
 """Replacing a lock file so that what it held is kept."""
 
 import os
+import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from envfix.errors import BadInput
-from envfix.files import read_input
+from envfix.files import read_input, write_atomically
 from envfix.lock import formats
 from envfix.lock.model import Lock
 
@@ -54,12 +56,17 @@ def check_replaceable(path: Path) -> None:
         )
 
 
-def writes(path: Path, text: str) -> dict[Path, str]:
-    """The files to write, in this order, for `path` to hold `text`."""
+def replace_lock(
+    path: Path, text: str, write: Callable[[Path, str], None] = write_atomically
+) -> Path | None:
+    """Returns where another tool's lock is now kept, if `path` held one."""
     old = text_at(path)
     if old == text:
-        return {}
-    if old is None:
-        return {path: text}
-    foreign = {} if is_ours(old) else {unused_name(path): old}
-    return {**foreign, previous_path(path): old, path: text}
+        return None
+    kept_for_good = unused_name(path) if old and not is_ours(old) else None
+    if old:
+        for backup in filter(None, (kept_for_good, previous_path(path))):
+            write(backup, old)
+            shutil.copymode(path, backup)
+    write(path, text)
+    return kept_for_good

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from envfix.advice.machines import TargetOptions, describe
 from envfix.errors import BadInput
+from envfix.sites import public_channel
 from envfix.stack.project.digest import digest
 from envfix.stack.project.model import Project
-from envfix.text import redact
 
 PYPI_MARK = "pypi:"
 
@@ -71,7 +71,7 @@ class Request:
             "python": self.python,
             "torch": self.torch,
             "gpus": self.gpus,
-            "channels": [redact(channel) for channel in self.channels],
+            "channels": [public_channel(channel) for channel in self.channels],
             "allow": self.allow,
             "project": self.project and digest(self.project),
             "torch_from": self.torch_from,

@@ -1,23 +1,20 @@
 """conda's indexes and solver, through py-rattler."""
 
 import re
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import rattler
 from rattler import exceptions
 from rattler.package import BuildString
 
-from envfix import network
 from envfix.errors import Unavailable
-from envfix.lock.backends.gateway import UNREADABLE, Reader
+from envfix.lock.backends.gateway import Reader
 from envfix.lock.backends.matchspec import match_spec
 from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
 from envfix.progress import QUIET, Progress
 from envfix.stack.model import Package, Stack, channel_name
 from envfix.versions import version
-
-T = TypeVar("T")
 
 
 class Unsolvable(Exception):
@@ -43,13 +40,12 @@ class Index:
         self.offline = offline
         self._reader = Reader(self.channels, platform, offline=offline, progress=progress)
         self._channels, self._subdirs = self._reader.channels, self._reader.subdirs
-        self._gateway = self._reader.gateway
         self._pythons: dict[tuple[str, ...], set[int]] = {}
         self._favoured: dict[Stack, list[rattler.RepoDataRecord]] = {}
 
     def records(self, *names: str) -> list[rattler.RepoDataRecord]:
         """From every channel, in the channels' order."""
-        parts = self._run(
+        parts = self._reader.read(
             lambda gateway: gateway.query(self._channels, self._subdirs, names, recursive=False)
         )
         return [record for part in parts for record in part]
@@ -100,10 +96,10 @@ class Index:
         """The packages of `near` are kept wherever nothing demands others."""
         if near and near not in self._favoured:
             self._favoured[near] = self._records_of(near)
-        solving = rattler.solve(
+        solving = partial(
+            rattler.solve,
             self._channels,
             [match_spec(spec) for spec in specs],
-            gateway=self._gateway,
             platforms=self._subdirs,
             locked_packages=self._favoured[near] if near else None,
             constraints=[match_spec(spec) for spec in constraints],
@@ -115,7 +111,7 @@ class Index:
             ],
         )
         try:
-            records = self._run(solving)
+            records = self._reader.read(lambda gateway: solving(gateway=gateway))
         except exceptions.SolverError as error:
             raise Unsolvable(_reason(str(error)), str(error)) from None
         by_name = {record.name.normalized: record for record in records}
@@ -126,19 +122,6 @@ class Index:
         return Solution(
             packages, sum(record.size or 0 for record in records), floors=_floors(records)
         )
-
-    def _run(
-        self, work: Callable[[rattler.Gateway], Coroutine[Any, Any, T]] | Coroutine[Any, Any, T]
-    ) -> T:
-        """Only work that is given as a function can be tried again."""
-        try:
-            if callable(work):
-                return self._reader.read(work)
-            return network.run(work)
-        except UNREADABLE as error:
-            raise self._reader.failure(error) from None
-        finally:
-            self._gateway = self._reader.gateway
 
 
 def _floors(records: Sequence[rattler.RepoDataRecord]) -> dict[str, str]:

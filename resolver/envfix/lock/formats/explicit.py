@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from envfix.lock.model import Lock, LockedPackage, PypiPackage
 from envfix.text import redact
@@ -66,7 +66,7 @@ def parse(text: str, default_platform: str) -> Lock:
 def _pypi_package(line: str) -> PypiPackage:
     name, _, address = line.removeprefix("# pip ").partition(" @ ")
     url, _, digest = address.partition("#sha256=")
-    file_name = unquote(url).rpartition("/")[2][-255:]  # no file has a longer name
+    file_name = unquote(urlsplit(url).path).rpartition("/")[2][-255:]  # none has a longer name
     number = re.search(r"-([0-9][\w.+!]*?)(-[^/]*\.whl|\.tar\.\w+|\.zip)$", file_name)
     return PypiPackage(name, number[1] if number else "0", url, digest or None)
 

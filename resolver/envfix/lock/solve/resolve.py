@@ -75,7 +75,7 @@ def make_lock(
     glibc = target.oldest("glibc") or _OLDEST_GLIBC
     context = SolveContext(
         db=db,
-        index=Index(target.platform, requirements.channels, offline=offline),
+        index=Index(target.platform, requirements.channels, offline=offline, progress=progress),
         pypi=Pypi(
             target.platform,
             glibc,
