@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from envfix.advice.database import Database
@@ -52,6 +52,7 @@ class BringUp:
     form: Format
     prover: Prover
     reporter: Reporter
+    use_catalog: bool = True
     only_affected: bool = False  # rerun only the stages that the change can affect
     excused: frozenset[str] = frozenset()  # packages that the user has asked to remove
     _had_environment: bool = field(default=False, init=False)
@@ -90,6 +91,7 @@ class BringUp:
             self.reporter,
             failed,
             self.kept,
+            use_catalog=self.use_catalog,
         ).lock
 
     def _attempt(self, lock: Lock, text: str | None = None) -> tuple[Lock, UpResult]:
@@ -97,13 +99,13 @@ class BringUp:
         try:
             return lock, self._install_and_prove(lock, text or formats.render(lock, self.form))
         except NotServed as error:
-            if not lock.meta.catalog or self.options.latest:
+            if not lock.meta.catalog or not self.use_catalog:
                 raise
             self.reporter.notice(
                 f"The channel lacks part of the catalog's stack ({error.message})."
                 " Solving with what it has."
             )
-            self.options = replace(self.options, latest=True)
+            self.use_catalog = False
             return self._attempt(self._new_lock())
 
     def _install_and_prove(self, lock: Lock, text: str) -> UpResult:

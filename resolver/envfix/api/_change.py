@@ -131,6 +131,7 @@ def _prepare(options: ChangeOptions, reporter: Reporter) -> BringUp:
         form=formats.format_of(text),
         prover=Prover(db, prefix, host, machines, replace(burn, gpus=gpus), reporter),
         reporter=reporter,
+        use_catalog=False,
         only_affected=True,
     )
 

@@ -85,12 +85,14 @@ def obtain(
     reporter: Reporter,
     failed: Sequence[Package] = (),
     kept: Kept | None = None,
+    *,
+    use_catalog: bool = True,
 ) -> Locked:
     """A lock for the folder `base`, from the catalog or the solver, without what `failed`.
 
     It keeps the packages of `kept` wherever they still fit, unless the options ask for the latest.
     """
-    catalog = [] if options.latest else store.current()
+    catalog = store.current() if use_catalog and not options.latest else []
     if options.latest:
         kept = None
     listed = None

@@ -1,5 +1,6 @@
 """up"""
 
+import contextlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -65,8 +66,9 @@ def up(
         request, lock = _for_this_machine(db, old, path, request, host, reporter)
         machines = recorded.made_for(db, old) if lock and not host.gpus else (host,)
     else:
-        if old and not request.specs and not request.project:
-            request = _with_recorded(request, recorded.recorded_request(db, old, path.parent))
+        if old and not request.specs:
+            with contextlib.suppress(BadInput):  # the new request then stands alone
+                request = _with_recorded(request, recorded.recorded_request(db, old, path.parent))
         machines = target_hosts(db, request.target, lambda: host)
         lock = reuse.reusable(db, path, request, machines, latest=chosen.latest)
     if lock:
@@ -120,7 +122,10 @@ def _for_this_machine(
 
 
 def _with_recorded(given: Request, old: Request) -> Request:
-    """Options such as --python change the recorded request. They do not drop its packages."""
+    """Neither an option such as --python nor the same files again drop the packages it names."""
+    if given.files:
+        is_same_project = {*map(Path.resolve, given.files)} == {*map(Path.resolve, old.files)}
+        return replace(given, specs=old.specs) if is_same_project else given
     changed = {
         name: value for name, value in vars(given).items() if value != getattr(Request(), name)
     }

@@ -81,8 +81,8 @@ IMPORT = Step("import")
 
 
 def stages_to_prove(setup: Setup) -> set[str]:
-    stages = {IMPORT.stage, *(step.stage for step in steps_after_import(setup, "fork"))}
-    return set(stages) - setup.options.proven
+    stages: set[str] = {IMPORT.stage, *(step.stage for step in steps_after_import(setup, "fork"))}
+    return stages - setup.options.proven
 
 
 def steps_after_import(setup: Setup, default: StartMethod) -> list[Step]:

@@ -1,4 +1,4 @@
-"""Lets one envfix at a time change an environment, and sees to it that no change stays half made."""
+"""Lets one envfix at a time change an environment, and leaves no change half made."""
 
 import contextlib
 import errno

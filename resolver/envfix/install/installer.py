@@ -232,7 +232,7 @@ class _Installation:
             state = State(
                 lock_text=redact(order.text),
                 previous_lock_text=state.lock_text,
-                previous_copy=copy and copy.name,
+                previous_copy=copy.name if copy else None,
                 saved_folder=str(replacement.saved_folder) if replacement.saved else None,
                 changed_at=time.time_ns(),
             )

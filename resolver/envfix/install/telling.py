@@ -43,8 +43,8 @@ def show_saved(progress: Progress, replacement: Replacement, gone: Iterable[Inst
             sorted(f"{each.package.name}-{each.package.version}" for each in gone), 12
         )
         progress.notice(
-            f"These, which pip had installed, make way for the lock's packages or its Python: {names}."
-            f" They are kept in {folder}"
+            "These, which pip had installed, make way for the lock's packages or its Python:"
+            f" {names}. They are kept in {folder}"
         )
     of_packages = {name for each in gone for name in each.files}
     if files := [name for name in replacement.saved if name not in of_packages]:

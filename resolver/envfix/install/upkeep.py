@@ -90,7 +90,11 @@ def _package_folders() -> tuple[list[Path], list[Path]]:
 def _of_first_release() -> list[Path]:
     """Its unpacked packages, and its indexes, which may hold credentials."""
     folders = _named_by_hash(cache_dir() / "packages")
-    for name, mark in (("index", "*.info.json"), ("index", "shards-v1"), ("uv", "CACHEDIR.TAG")):
+    for name, mark in (
+        ("index", "*.info.json"),
+        ("index", "*.shards-cache-v1"),
+        ("uv", "CACHEDIR.TAG"),
+    ):
         if any((cache_dir() / name).glob(mark)):
             folders.append(cache_dir() / name)
     return list(dict.fromkeys(folders))

@@ -156,7 +156,7 @@ def _not_in_request(request: Request, name: str, named: Sequence[str]) -> BadInp
             return BadInput(
                 f"{name} comes from the project's file ({pin.where}), which envfix does not edit",
                 details=[listing],
-                hint="take it out of that file, and run `envfix up`",
+                hint="take it out of that file, and run `envfix up -f FILE`",
             )
     if _key(name) in ("python", "torch"):
         hint = "every environment has Python and torch; only a pin on them can be removed"
