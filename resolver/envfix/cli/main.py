@@ -9,7 +9,7 @@ import sys
 from types import FrameType
 from typing import NoReturn
 
-from envfix.cli.terminal import show, show_error
+from envfix.cli.terminal import replace_closed_streams, show, show_error
 from envfix.errors import EnvfixError, NodeFault, Unavailable
 
 
@@ -25,6 +25,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports make many objects and little garbage
+    replace_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -42,7 +43,7 @@ def main() -> NoReturn:
 
 def _drop_unwritable_output() -> None:
     """Python would try it again as it ends, complain, and change the exit code."""
-    for stream in filter(None, (sys.stdout, sys.stderr)):
+    for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:
@@ -77,12 +78,17 @@ def _run() -> tuple[int, EnvfixError | None]:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE, None
     except OSError as error:
-        show_error(Unavailable.from_os_error(error))
+        _try_to_show(Unavailable.from_os_error(error))
         return Unavailable.exit_code, None
     except EnvfixError as error:
-        show_error(error)
+        _try_to_show(error)
         return error.exit_code, error
     return 0, None
+
+
+def _try_to_show(error: EnvfixError) -> None:
+    with contextlib.suppress(OSError):  # if nobody reads standard error, the exit code must tell
+        show_error(error)
 
 
 def __getattr__(name: str) -> object:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import textwrap
-from typing import TextIO
+from typing import Literal, TextIO
 
 from envfix.errors import EnvfixError
 from envfix.text import one_line
@@ -18,6 +18,25 @@ _STYLES = {
     "pass": "1;32",
 }
 _LONGEST_LABEL = 24  # that wrapped lines are indented by
+
+
+def replace_closed_streams() -> None:
+    """After `>&-`, `2>&-` or `<&-`, what is shown is dropped, and reading fails as it would have.
+
+    The stand-ins take the free descriptors, which a lock or a download would otherwise get. No
+    child inherits them, so a job finds its streams closed too.
+    """
+    # In this order, because each gets the lowest free number.
+    if sys.stdin is None:
+        sys.stdin = _null_stream("r")
+    if sys.stdout is None:
+        sys.stdout = _null_stream("w")
+    if sys.stderr is None:
+        sys.stderr = _null_stream("w")
+
+
+def _null_stream(mode: Literal["r", "w"]) -> TextIO:
+    return open(os.open(os.devnull, os.O_WRONLY), mode, encoding="utf-8", closefd=False)
 
 
 def is_terminal(stream: TextIO) -> bool:

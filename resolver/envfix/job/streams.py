@@ -116,14 +116,25 @@ class RelayedOutput:
 
 
 def outputs() -> dict[int, FileOutput | RelayedOutput]:
-    """For descriptors 1 and 2.
+    """For descriptors 1 and 2, but not for one that is closed: that stays closed for the job.
 
     Where they lead to one place they share one relay, which keeps the order of the lines.
     """
+    inherited = [descriptor for descriptor in (1, 2) if _is_inherited(descriptor)]
+    if len(inherited) < 2:
+        return {descriptor: _output(descriptor) for descriptor in inherited}
     stdout = _output(1)
     if isinstance(stdout, RelayedOutput) and os.path.samestat(os.fstat(1), os.fstat(2)):
         return {1: stdout, 2: stdout}
     return {1: stdout, 2: _output(2)}
+
+
+def _is_inherited(descriptor: int) -> bool:
+    """False also where the stream was closed, and a file of this process has taken its number."""
+    try:
+        return os.get_inheritable(descriptor)
+    except OSError:
+        return False
 
 
 def _output(descriptor: int) -> FileOutput | RelayedOutput:
