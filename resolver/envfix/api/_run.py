@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envfix.advice import database
@@ -71,24 +71,28 @@ def run(
 
     watched_as = None
     findings: list[Finding] = []
-    with _harmless(reporter, "the environment was not checked"):
+    with _harmless(reporter, "the environment was not checked") as faults:
         watched_as = db, host = database.current(), detect()
         stack = read_prefix(Path(prefix or active_prefix(environ)))
         checked = assess(db, stack, [host], gpus, environ).findings
         findings += [finding for finding in checked if finding.severity != "info"]
         _report(reporter, findings)
-    if strict and errors_among(findings):
-        return RunResult(_NOT_STARTED, started=False, findings=ranked(findings))
+    skipped = tuple(Skipped("the check", fault) for fault in faults)
+    if strict and (skipped or errors_among(findings)):
+        reporter.warning("the job was not started, because of --strict")
+        return RunResult(_NOT_STARTED, started=False, findings=ranked(findings), skipped=skipped)
     if burnin:
         passed, found = _burn_in(prefix or active_prefix(environ), gpus, progress)
         findings += found
         if not passed:
-            return RunResult(_NOT_STARTED, started=False, findings=ranked(findings))
+            return RunResult(
+                _NOT_STARTED, started=False, findings=ranked(findings), skipped=skipped
+            )
 
     job = _Job(words, environ, reporter, stall_timeout, kill_on_stall)
     with process.restoring_signals():
         result = job.run(watched_as)
-    return RunResult(result.returncode, result.started, ranked([*result.findings, *findings]))
+    return replace(result, findings=ranked([*result.findings, *findings]), skipped=skipped)
 
 
 def _words(command: Sequence[PathLike | Sequence[PathLike]]) -> list[str]:
@@ -170,11 +174,17 @@ def _report(reporter: Reporter, findings: Sequence[Finding]) -> None:
 
 
 @contextlib.contextmanager
-def _harmless(reporter: Reporter, consequence: str) -> Iterator[None]:
-    """No fault of ours may keep the job from running, or change how it ends."""
+def _harmless(reporter: Reporter, consequence: str) -> Iterator[list[str]]:
+    """No fault of ours may keep the job from running, or change how it ends.
+
+    Afterwards the list holds the fault, if there was one.
+    """
+    faults: list[str] = []
     try:
-        yield
+        yield faults
     except EnvfixError as error:
-        reporter.warning(f"{consequence}: {error.message}")
+        faults.append(error.message)
     except Exception as error:
-        reporter.warning(f"{consequence}: {error!r}")
+        faults.append(repr(error))
+    for fault in faults:
+        reporter.warning(f"{consequence}: {fault}")

@@ -33,7 +33,10 @@ def run(
         bool, typer.Option("--kill-on-stall", help="End a job that is found stuck.")
     ] = False,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Do not start the job if the check finds an error.")
+        bool,
+        typer.Option(
+            "--strict", help="Do not start the job if the check finds an error or cannot be made."
+        ),
     ] = False,
 ) -> None:
     """Run a job unchanged, warn of trouble, and say why it failed.
@@ -64,10 +67,13 @@ def _show_event(event: api.Event) -> None:
 
 def _exit_as(code: int) -> NoReturn:
     """Ends as the job did: with its exit status, or by its signal."""
-    if code < 0:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        if -code != signal.SIGKILL:
-            signal.signal(-code, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
-        os.kill(os.getpid(), -code)
-    raise typer.Exit(code if code >= 0 else 128 - code)
+    if code >= 0:
+        raise typer.Exit(code)
+    number = -code
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # glibc keeps 32 and 33 to itself, and lets nobody set their handlers.
+    if number != signal.SIGKILL and number in signal.valid_signals():
+        signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)
+    raise typer.Exit(128 + number)  # as a shell has it; a container's first process gets here

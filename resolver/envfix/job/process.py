@@ -22,8 +22,10 @@ _FORWARDED = {
     signal.SIGALRM,
     signal.SIGURG,
     signal.SIGXCPU,
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 _AWAITED = {*_FORWARDED, signal.SIGCHLD, signal.SIGWINCH}
+_SAMPLE = 80  # bytes by which bash tells a script from a binary
 
 
 def original_environment() -> dict[str, str]:
@@ -58,15 +60,26 @@ def start(
         for number, output in outputs.items()
         if output.for_job != number
     ]
-    try:
+
+    def spawn(program: str, arguments: Sequence[str]) -> int:
         return os.posix_spawn(
-            _program(command[0], environ.get("PATH", os.defpath)),
-            list(command),
+            program,
+            list(arguments),
             environ,
             file_actions=redirections,
             setsigmask=mask,
             setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
         )
+
+    try:
+        program = _program(command[0], environ.get("PATH", os.defpath))
+        try:
+            return spawn(program, command)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC or _is_binary(program):
+                raise
+        # A script without a #! line, which execvp too hands to the shell.
+        return spawn("/bin/sh", ["/bin/sh", "--", program, *command[1:]])
     finally:
         for output in set(outputs.values()):
             output.started()
@@ -80,6 +93,13 @@ def _program(name: str, path: str) -> str:
     if found is None:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
     return found
+
+
+def _is_binary(program: str) -> bool:
+    """Such as a program for another processor, whose bytes a shell must not take for commands."""
+    with open(program, "rb") as file:
+        start = file.readline(_SAMPLE)
+    return start.startswith(b"\x7fELF") or b"\0" in start
 
 
 def wait(pid: int, outputs: Mapping[int, FileOutput | RelayedOutput]) -> int:

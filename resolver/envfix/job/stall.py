@@ -12,6 +12,7 @@ from envfix.burnin import stacks
 
 _LOOKS = 5
 _IN_COLLECTIVE = "distributed_c10d.py"
+_IN_TORCH = re.compile(r"[(/]torch/")  # and not in the user's my_pytorch/
 
 
 @dataclass(frozen=True)
@@ -83,5 +84,5 @@ def _lines(stack: tuple[str, ...]) -> list[int]:
 
 
 def _place(stack: tuple[str, ...]) -> str:
-    own = next((frame for frame in stack if "torch/" not in frame), stack[0])
+    own = next((frame for frame in stack if not _IN_TORCH.search(frame)), stack[0])
     return own if own == stack[0] else f"{stack[0]}, called from {own}"
