@@ -10,14 +10,18 @@ from pathlib import Path
 from envfix.burnin.processes import sweep
 
 _DISMISSED = b"dismissed"
+_KEEP_LOGS = "--keep-logs"
 
 
 @contextlib.contextmanager
-def keeper(folder: Path) -> Iterator[None]:
+def keeper(folder: Path, *, keep_logs: bool = False) -> Iterator[None]:
+    command = [sys.executable, "-m", "envfix.burnin.keeper", str(folder)]
+    if keep_logs:
+        command.append(_KEEP_LOGS)
     # Its own session keeps Ctrl-C and group kills away from it; "/" keeps the user's modules out of
     # its path.
     process = subprocess.Popen(
-        [sys.executable, "-m", "envfix.burnin.keeper", str(folder)],
+        command,
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -34,4 +38,5 @@ def keeper(folder: Path) -> Iterator[None]:
 
 if __name__ == "__main__" and sys.stdin.buffer.read() != _DISMISSED:
     sweep(Path(sys.argv[1]))
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    if _KEEP_LOGS not in sys.argv[2:]:
+        shutil.rmtree(sys.argv[1], ignore_errors=True)

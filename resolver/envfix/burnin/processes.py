@@ -5,6 +5,7 @@ was killed.
 """
 
 import contextlib
+import io
 import json
 import os
 import re
@@ -29,7 +30,9 @@ _OWNED_BY_PID = re.compile(r"(?:torch|__KMP_REGISTERED_LIB)_([0-9]+)_")
 
 def members(folder: Path, sessions: Collection[int] = ()) -> list[Process]:
     """Those in the ranks' sessions, and those that left but have the folder in their variables."""
-    mark = re.compile(f"(^|\0){FOLDER_VARIABLE}={re.escape(str(folder))}[/\0]")
+    # As `Process.file` gives it, where a byte that is not text and a carriage return are replaced.
+    name = io.TextIOWrapper(io.BytesIO(os.fsencode(folder)), errors="replace").read()
+    mark = re.compile(f"(^|\0){FOLDER_VARIABLE}={re.escape(name)}[/\0]")
     everyone = [process for pid in psutil.pids() if (process := Process.read(pid))]
     marked = [process for process in everyone if mark.search(process.file("environ"))]
     known = {*sessions, *(process.session for process in marked)} - {os.getsid(0)}

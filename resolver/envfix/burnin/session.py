@@ -76,7 +76,7 @@ class Session(contextlib.ExitStack):
             options.log_dir.mkdir(parents=True, exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(prefix="envfix-burnin-", dir=options.log_dir)).resolve()
         self.callback(self._discard_logs)
-        self.enter_context(keeper(self.folder))
+        self.enter_context(keeper(self.folder, keep_logs=self.keep_logs))
 
     def _discard_logs(self) -> None:
         if not self.keep_logs:

@@ -9,9 +9,7 @@ from typing import Any, Dict, List
 
 from . import beacon
 
-_LIBRARIES = re.compile(
-    r"/\S*/lib(?:cu|nv|nccl|torch|c10|mkl_rt|g?omp|iomp|stdc\+\+)[^/\s]*\.so[.0-9]*$", re.MULTILINE
-)
+_LIBRARY = re.compile(rb"lib(?:cu|nv|nccl|torch|c10|mkl_rt|g?omp|iomp|stdc\+\+)\S*\.so[.0-9]*")
 
 
 def run(step: Dict[str, Any]) -> Dict[str, Any]:
@@ -23,7 +21,7 @@ def run(step: Dict[str, Any]) -> Dict[str, Any]:
     beacon.at("opening the device", loading=True)
     device = devices.of(step)
     torch.ones(1, device=device.torch).add(1).item()
-    torch_path = os.path.realpath(os.path.dirname(torch.__file__ or ""))
+    torch_path = _as_text(os.path.realpath(os.path.dirname(os.fsencode(torch.__file__ or ""))))
     figures = dict(device.describe(), cuda=torch.version.cuda, torch_path=torch_path)
     versions = {"torch": str(torch.__version__)}
     if importlib.util.find_spec("numpy"):
@@ -56,5 +54,17 @@ def _check_torchvision(torch: Any, device: Any) -> str:
 
 
 def _loaded_libraries() -> List[str]:
-    with open("/proc/self/maps", errors="replace") as maps:
-        return sorted(set(_LIBRARIES.findall(maps.read())))
+    found = set()
+    with open("/proc/self/maps", "rb") as maps:
+        for line in maps:
+            # The path is the rest of the line. Only a newline in it is escaped.
+            _, slash, rest = line.rstrip(b"\n").partition(b"/")
+            path = slash + rest.replace(b"\\012", b"\n")
+            if _LIBRARY.fullmatch(os.path.basename(path)):
+                found.add(_as_text(path))
+    return sorted(found)
+
+
+def _as_text(path: bytes) -> str:
+    """As envfix spells it. In the C locale, Python 3.6 would take file names for ASCII."""
+    return path.decode("utf-8", "surrogateescape")
