@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from envfix.advice.machines import TargetOptions
+from envfix.api._results import Result
 from envfix.errors import BadInput
 from envfix.files import read_input
 from envfix.host.model import Host
@@ -41,7 +42,24 @@ def optional_text(option: str, value: object) -> str | None:
 def paths(value: Paths) -> list[Path]:
     if isinstance(value, str | os.PathLike):
         return [Path(value)]
-    return [Path(item) for item in value or ()]
+    return [path("a file", item) for item in value or ()]
+
+
+def path(option: str, value: object) -> Path:
+    """A result of `lock` stands for the file that it was written to."""
+    if isinstance(value, Result) and hasattr(value, "path"):
+        if value.path is None:
+            raise BadInput("that lock has no file", hint='call lock with output="env.lock"')
+        value = value.path
+    if not isinstance(value, str | os.PathLike):
+        raise BadInput(f"{option} takes a path, not {type(value).__name__}")
+    return Path(value)
+
+
+def specs(values: Iterable[object]) -> tuple[str, ...]:
+    """Packages may be given one by one, or as a list."""
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return tuple(text("a package", value) for several in lists for value in several)
 
 
 def choice(option: str, value: str | None, choices: Iterable[T]) -> T | None:
@@ -74,13 +92,13 @@ def target_options(
 ) -> TargetOptions:
     """Without `each`, the profiles of a file that are alike to a lock become one."""
     parse = parse_profiles if each else kinds_of_host
-    sources = [hosts] if isinstance(hosts, str | os.PathLike | Host) else hosts or ()
+    sources = [hosts] if isinstance(hosts, str | os.PathLike | Host | dict) else hosts or ()
     profiles = []
     for source in sources:
         if isinstance(source, Host):
             profiles.append(source)
         else:
-            profiles += parse(read_input(Path(source), "host profile"), str(source))
+            profiles += parse(read_input(path("host", source), "host profile"), str(source))
     return TargetOptions(
         profiles=tuple(profiles),
         gpu_models=texts("gpu_model", gpu_models),

@@ -53,7 +53,8 @@ class BringUp:
     prover: Prover
     reporter: Reporter
     use_catalog: bool = True
-    only_affected: bool = False  # rerun only the stages that the change can affect
+    # A follow-up tells only what is new, and reruns only the stages that it can affect.
+    is_follow_up: bool = False
     excused: frozenset[str] = frozenset()  # packages that the user has asked to remove
     _had_environment: bool = field(default=False, init=False)
 
@@ -92,6 +93,7 @@ class BringUp:
             failed,
             self.kept,
             use_catalog=self.use_catalog,
+            only_new_notes=self.is_follow_up,
         ).lock
 
     def _attempt(self, lock: Lock, text: str | None = None) -> tuple[Lock, UpResult]:
@@ -131,10 +133,11 @@ class BringUp:
                 change.commit()
                 open_change.close()
                 self.old_text = text
-            report, proof = prover.prove(lock, only_affected=self.only_affected)
+            report, proof = prover.prove(lock, only_affected=self.is_follow_up)
             taken_back = is_on_trial and bool(errors_among(report.findings))
-            if not taken_back:
+            if is_on_trial and not taken_back:
                 change.commit()
+            if not taken_back:
                 write_proof(prefix, proof)
         return UpResult(
             **vars(report),

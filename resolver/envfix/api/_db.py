@@ -6,6 +6,7 @@ from typing import Any
 from envfix.advice import database
 from envfix.advice.advisory import Advisory
 from envfix.advice.reference import sections
+from envfix.api._arguments import PathLike
 from envfix.api._results import SCHEMA, workflow
 
 _LISTED = ("id", "cause", "severity", "confidence", "summary")
@@ -62,9 +63,9 @@ def db_show(id: str) -> Explanation:
 
 
 @workflow
-def db_update(url: str) -> UpdateResult:
+def db_update(url: PathLike) -> UpdateResult:
     """Installs the tar archive of a compat/ folder at `url`, if that is newer and valid."""
     from envfix.advice.updates import update  # requests is slow to import
 
-    result = update(url)
+    result = update(str(url))
     return UpdateResult(result.edition, result.installed)

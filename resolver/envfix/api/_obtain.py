@@ -61,7 +61,7 @@ def request_of(specs: Sequence[str], options: LockOptions) -> Request:
         platform = target.profiles[0].platform if target.profiles else system.platform()
         project = read_project(files, extras, platform)
     return Request(
-        specs=arguments.texts("a package", specs),
+        specs=arguments.specs(specs),
         python=arguments.optional_text("python", options.python),
         torch=arguments.optional_text("torch", options.torch),
         gpus=options.gpus,
@@ -87,6 +87,7 @@ def obtain(
     kept: Kept | None = None,
     *,
     use_catalog: bool = True,
+    only_new_notes: bool = False,
 ) -> Locked:
     """A lock for the folder `base`, from the catalog or the solver, without what `failed`.
 
@@ -113,7 +114,10 @@ def obtain(
             locked = listed
     if options.explain:
         _explain(db, locked, reporter)
-    for notice in locked.notices:
+    notices = locked.notices
+    if kept and only_new_notes:
+        notices = tuple(each for each in locked.lock.meta.notes if each not in kept.lock.meta.notes)
+    for notice in notices:
         reporter.notice(notice)
     for finding in locked.findings:
         reporter.finding(finding)

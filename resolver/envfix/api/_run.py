@@ -4,12 +4,13 @@ import contextlib
 import os
 import signal
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envfix.advice import database
-from envfix.advice.assess import assess
+from envfix.advice.assess import assess, not_nvidia
 from envfix.advice.finding import Finding, Skipped, Verdict, errors_among, ranked
+from envfix.advice.fit import build_in
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Reporter
@@ -20,6 +21,7 @@ from envfix.host.model import Host
 from envfix.host.sensors import OomCounter
 from envfix.job import process, streams
 from envfix.job.monitor import Alarms, Monitor
+from envfix.stack.accelerator import Unsupported
 from envfix.stack.activation import activated
 from envfix.stack.prefix import active_prefix, python_of, read_prefix
 
@@ -36,6 +38,7 @@ class RunResult(Result):
     started: bool  # False if `strict` or `burnin` held it back, or the command could not be run
     findings: tuple[Finding, ...]
     skipped: tuple[Skipped, ...] = ()
+    why_not_started: str | None = None  # if the command could not be run
 
     @property
     def verdict(self) -> Verdict:
@@ -58,7 +61,8 @@ def run(
 
     `command` is the program and its arguments; no shell reads it. The job gets this process's
     standard input, output and error, and the variables `env`, by default `os.environ`. Called from
-    the main thread, `run` passes signals on to the job until it ends.
+    the main thread, `run` passes signals on to the job until it ends. After Ctrl-C it then raises
+    KeyboardInterrupt.
     """
     arguments.check_gpus(gpus)
     arguments.check_number("stall_timeout", stall_timeout, 1)
@@ -71,14 +75,19 @@ def run(
 
     watched_as = None
     findings: list[Finding] = []
+    not_judged: list[Skipped] = []
     with _harmless(reporter, "the environment was not checked") as faults:
         watched_as = db, host = database.current(), detect()
         stack = read_prefix(Path(prefix or active_prefix(environ)))
-        checked = assess(db, stack, [host], gpus, environ).findings
-        findings += [finding for finding in checked if finding.severity != "info"]
+        checked = assess(db, stack, [host], gpus, environ)
+        findings += [finding for finding in checked.findings if finding.severity != "info"]
+        build = build_in(db, stack, host.platform)
+        if build and isinstance(build.accelerator, Unsupported):
+            not_judged.append(not_nvidia(build))
+            reporter.warning(f"not judged: {not_judged[0].what}: {not_judged[0].reason}")
         _report(reporter, findings)
-    skipped = tuple(Skipped("the check", fault) for fault in faults)
-    if strict and (skipped or errors_among(findings)):
+    skipped = (*not_judged, *(Skipped("the check", fault) for fault in faults))
+    if strict and (faults or errors_among(findings)):
         reporter.warning("the job was not started, because of --strict")
         return RunResult(_NOT_STARTED, started=False, findings=ranked(findings), skipped=skipped)
     if burnin:
@@ -92,14 +101,21 @@ def run(
     job = _Job(words, environ, reporter, stall_timeout, kill_on_stall)
     with process.restoring_signals():
         result = job.run(watched_as)
+    raises_on_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if raises_on_ctrl_c and signal.SIGINT in job.signals_heard:
+        raise KeyboardInterrupt  # or a loop over jobs would go on to the next
     return replace(result, findings=ranked([*result.findings, *findings]), skipped=skipped)
 
 
 def _words(command: Sequence[PathLike | Sequence[PathLike]]) -> list[str]:
     words: list[str] = []
     for part in command:
-        several = [part] if isinstance(part, str | os.PathLike) else part
-        words += [os.fspath(word) for word in several]
+        for word in part if isinstance(part, list | tuple) else [part]:
+            words.append(
+                os.fspath(word)
+                if isinstance(word, os.PathLike)
+                else arguments.text("a command", word)
+            )
     if not words:
         raise BadInput("no command was given")
     return words
@@ -130,6 +146,7 @@ class _Job:
     reporter: Reporter
     stall_timeout: float
     kill_on_stall: bool
+    signals_heard: set[int] = field(default_factory=set)
 
     def run(self, watched_as: tuple[database.Database, Host] | None) -> RunResult:
         """Without a database and a host, the job is run but not watched."""
@@ -137,9 +154,10 @@ class _Job:
         try:
             pid = process.start(self.command, self.environ, outputs)
         except OSError as error:
-            self.reporter.warning(f"cannot run {self.command[0]}: {error.strerror}")
+            problem = f"cannot run {self.command[0]}: {error.strerror}"
+            self.reporter.warning(problem)
             code = _NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_EXECUTABLE
-            return RunResult(code, started=False, findings=())
+            return RunResult(code, started=False, findings=(), why_not_started=problem)
 
         def written() -> int:
             return sum(output.written() for output in outputs.values())
@@ -151,7 +169,7 @@ class _Job:
                 monitor = Monitor(
                     *watched_as, pid, written, alarms, self.stall_timeout, kill=self.kill_on_stall
                 )
-        code = process.wait(pid, outputs)
+        code = process.wait(pid, outputs, self.signals_heard)
 
         findings: tuple[Finding, ...] = ()
         with _harmless(self.reporter, "there is no diagnosis"):

@@ -74,7 +74,7 @@ def link(packages: Sequence[Unpacked], staging: Path, prefix: Path, python: Path
     if not re.fullmatch(r"[\w@%+=:,./-]+", str(prefix)):
         for unpacked in packages:
             _quote_interpreters(unpacked.folder)
-    present = [rattler.PrefixRecord.from_path(python)] if python else []
+    present = [_stand_in(python, staging)] if python else []
     linking = rattler.install(
         [*present, *(unpacked.record for unpacked in packages)],
         staging,
@@ -90,6 +90,18 @@ def link(packages: Sequence[Unpacked], staging: Path, prefix: Path, python: Path
     except (exceptions.InstallerError, exceptions.LinkError, exceptions.IoError) as error:
         raise Unavailable(f"cannot create {prefix}", details=[network.root_cause(error)]) from None
     (staging / "conda-meta/history").unlink(missing_ok=True)  # the prefix keeps its own
+    if python:
+        (staging / "conda-meta" / python.name).unlink()
+
+
+def _stand_in(record: Path, staging: Path) -> rattler.PrefixRecord:
+    """Makes rattler take a package for installed in `staging`, though none of its files is."""
+    content = json.loads(record.read_bytes())
+    content.update(files=[], paths_data={"paths_version": 1, "paths": []})
+    copy = staging / "conda-meta" / record.name
+    copy.parent.mkdir()
+    copy.write_text(json.dumps(content))
+    return rattler.PrefixRecord.from_path(copy)
 
 
 def _quote_interpreters(folder: Path) -> None:

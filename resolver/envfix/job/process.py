@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from types import FrameType
 
 from envfix.host import procfs
 from envfix.job.streams import FileOutput, RelayedOutput
@@ -102,16 +103,23 @@ def _is_binary(program: str) -> bool:
     return start.startswith(b"\x7fELF") or b"\0" in start
 
 
-def wait(pid: int, outputs: Mapping[int, FileOutput | RelayedOutput]) -> int:
-    """Returns the exit code, or minus the signal that ended the job."""
+def wait(pid: int, outputs: Mapping[int, FileOutput | RelayedOutput], heard: set[int]) -> int:
+    """Returns the exit code, or minus the signal that ended the job. `heard` gets our signals."""
+
+    def pass_on(number: int, frame: FrameType | None) -> None:
+        heard.add(number)
+        os.kill(pid, number)
+
     if threading.current_thread() is not threading.main_thread():  # then signals are not ours
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     # A handler that Python did not install could not be put back.
     handled = [number for number in _FORWARDED if signal.getsignal(number) is not None]
     for number in handled:  # for a signal that goes to a thread from before the mask was set
-        signal.signal(number, lambda received, frame: os.kill(pid, received))
+        signal.signal(number, pass_on)
     while True:
         received = signal.sigtimedwait(_AWAITED, 1)
+        if received:
+            heard.add(received.si_signo)
         if received and received.si_signo == signal.SIGWINCH:
             for output in outputs.values():
                 output.resize()
