@@ -90,13 +90,13 @@ def test_links_lead_somewhere(page):
             "^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE
         )
         assert not anchor or anchor in [
-            heading.lower().replace(" ", "-") for heading in headings
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ], (target, anchor)
 
 
 def test_version_and_completion():
     assert re.fullmatch(r"envfix [0-9.]+\n", envfix("--version").out)
-    for words, completed in (("envfix ca", "catalog"), ("envfix lock --la", "--latest")):
+    for words, completed in (("envfix cat", "catalog"), ("envfix lock --la", "--latest")):
         asked = {
             "_ENVFIX_COMPLETE": "complete_bash",
             "COMP_WORDS": words,

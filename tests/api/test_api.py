@@ -214,6 +214,7 @@ def commands(group, path=()):
 def test_every_option_is_a_keyword(name, command):
     keywords = set(inspect.signature(getattr(api, name)).parameters)
     if "options" in keywords:
-        keywords |= {field.name for field in dataclasses.fields(api.LockOptions)}
+        shared = api.LockOptions if name in ("lock", "up") else api.ChangeOptions
+        keywords |= {field.name for field in dataclasses.fields(shared)}
     options = {text for option in command.params for text in option.opts if text.startswith("--")}
     assert {option[2:].replace("-", "_") for option in options} - keywords <= ONLY_FOR_THE_TERMINAL

@@ -46,7 +46,7 @@ def add(
 
     `options` are the fields of ChangeOptions. Other packages move only if they must.
     """
-    wanted = arguments.texts("a package", specs)
+    wanted = arguments.specs(specs)
     if not wanted:
         raise BadInput("there is nothing to add", hint="name a package, as in: envfix add tqdm")
     work = _prepare(ChangeOptions(**options), Reporter(progress, confirm))
@@ -61,7 +61,7 @@ def remove(
 
     `options` are the fields of ChangeOptions.
     """
-    unwanted = arguments.texts("a package", names)
+    unwanted = arguments.specs(names)
     if not unwanted:
         raise BadInput("there is nothing to remove", hint="name a package")
     work = _prepare(ChangeOptions(**options), Reporter(progress, confirm))
@@ -88,7 +88,7 @@ def update(
     if not names:
         return replace(work, options=replace(work.options, latest=True)).run()
     moving: set[str] = set()
-    for name in arguments.texts("a package", names):
+    for name in arguments.specs(names):
         if not (found := _names_in(work.kept.lock, name)):
             hint = "`update` takes names; `envfix add` takes a new package, or a version"
             raise BadInput(f"{work.path} has no package {name}", hint=hint)
@@ -132,7 +132,7 @@ def _prepare(options: ChangeOptions, reporter: Reporter) -> BringUp:
         prover=Prover(db, prefix, host, machines, replace(burn, gpus=gpus), reporter),
         reporter=reporter,
         use_catalog=False,
-        only_affected=True,
+        is_follow_up=True,
     )
 
 

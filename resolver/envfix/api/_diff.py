@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from envfix import records
+from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._results import SCHEMA, workflow
 from envfix.errors import BadInput
@@ -26,7 +27,11 @@ class DiffResult(Changes):
 @workflow
 def diff(old: PathLike, new: PathLike) -> DiffResult:
     """How the packages of two locks or environments differ. The result is false if they do not."""
-    return DiffResult(**vars(changes(_stack_at(Path(old)), _stack_at(Path(new)))))
+    return DiffResult(
+        **vars(
+            changes(_stack_at(arguments.path("old", old)), _stack_at(arguments.path("new", new)))
+        )
+    )
 
 
 def _stack_at(path: Path) -> Stack:

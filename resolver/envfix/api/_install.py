@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from envfix.advice import database
+from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
@@ -36,11 +37,12 @@ def install(
 
     Locked packages that were damaged, edited or replaced are restored, and the edits saved.
     """
-    text = read_input(Path(lock), "lock")
+    lock = arguments.path("lock", lock)
+    text = read_input(lock, "lock")
     order = installer.Order(
         lock=formats.parse(text, str(lock)),
         text=text,
-        base=Path(lock).parent,
+        base=lock.parent,
         offline=offline,
         exact=True,
     )

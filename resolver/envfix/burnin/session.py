@@ -15,7 +15,7 @@ from envfix.advice.facts import facts_of
 from envfix.advice.finding import Finding, Skipped, ranked
 from envfix.advice.fit import build_in
 from envfix.burnin.keeper import keeper
-from envfix.burnin.plan import Options, Setup
+from envfix.burnin.plan import Options, Setup, stages_to_prove
 from envfix.burnin.report import Report
 from envfix.burnin.supervisor import Supervisor
 from envfix.host.limits import read_limits
@@ -101,7 +101,7 @@ class Session(contextlib.ExitStack):
             stages=tuple(supervisor.stages),
             findings=ranked([*happened, *supervisor.findings, *standing]),
             skipped=tuple(self._skipped()),
-            changed_variables=self._changed,
+            changed_variables=self._changed if stages_to_prove(setup) else {},
             modules_sought=supervisor.modules_sought(),
             logs=str(self.folder) if self.keep_logs else None,
         )

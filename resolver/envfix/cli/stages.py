@@ -13,7 +13,9 @@ from envfix.text import join_names, plural, shell_quoted
 def show_burn_in(
     result: "api.BurninResult | api.UpResult", closing: Sequence[tuple[str, str]] = ()
 ) -> None:
-    if result.stages:
+    if result.stages and all(stage.status == "not run" for stage in result.stages):
+        show("Burn-in: passed before on this machine, and nothing that it loads has changed.")
+    elif result.stages:
         _show_stages(result)
     lines = []
     if result.logs:
