@@ -218,3 +218,41 @@ def test_every_option_is_a_keyword(name, command):
         keywords |= {field.name for field in dataclasses.fields(shared)}
     options = {text for option in command.params for text in option.opts if text.startswith("--")}
     assert {option[2:].replace("-", "_") for option in options} - keywords <= ONLY_FOR_THE_TERMINAL
+
+
+def test_ctrl_c_ends_the_job_and_then_the_loop():
+    assert program("""
+import signal
+from envfix import api
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    for _ in range(3):
+        api.run("sh", "-c", "echo started; kill -INT $PPID; exec sleep 60")
+except KeyboardInterrupt:
+    print("interrupted")
+""") == (0, "started\ninterrupted\n")
+
+
+def test_a_job_that_cannot_start_says_why():
+    assert "No such file" in api.run("echo hi").why_not_started
+    with pytest.raises(api.BadInput, match="takes text, not 3"):
+        api.run("echo", 3)
+
+
+def test_run_does_not_pass_a_torch_that_it_cannot_judge(tmp_path):
+    (tmp_path / "venv/lib/python3.11/site-packages/torch-2.6.0+rocm6.2.4.dist-info").mkdir(
+        parents=True
+    )
+    (tmp_path / "venv/bin").mkdir()
+    (tmp_path / "venv/bin/python").symlink_to(sys.executable)
+    result = api.run("true", prefix="venv")
+    assert (result.verdict, "NVIDIA only" in result.skipped[0].reason) == ("warn", True)
+
+
+def test_the_result_of_lock_stands_for_its_file():
+    locked = api.lock(["numpy", "jinja2"], gpus=0, latest=True, output="env.lock")
+    assert api.install(locked, "env").changed
+    assert not api.diff(locked, "env")
+    with pytest.raises(api.BadInput, match="that lock has no file"):
+        api.install(api.lock(gpus=0, latest=True), "env")

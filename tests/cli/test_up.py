@@ -115,3 +115,36 @@ def test_another_tools_lock_is_not_overwritten(folder):
     (folder / "env.lock").write_text("@EXPLICIT\n")
     result = envfix("up", cwd=folder)
     assert (result.code, (folder / "env.lock").read_text()) == (2, "@EXPLICIT\n")
+
+
+def test_day_two_in_a_folder_with_a_space(tmp_path, no_driver):
+    folder = tmp_path / "my project"
+    folder.mkdir()
+
+    def run(*arguments):
+        result = envfix(*arguments, cwd=folder, env=no_driver)
+        assert result.code == 0, result.out + result.err
+        return result
+
+    def imports(name):
+        return subprocess.run([folder / "env/bin/python", "-c", f"import {name}"]).returncode == 0
+
+    assert run("up", "tqdm", "--ranks", "1", "--json").json["verdict"] == "pass"
+    subprocess.run([folder / "env/bin/torchrun", "--help"], check=True, capture_output=True)
+    added = run("add", "einops", "--ranks", "1", "--json").json
+    assert [package["name"] for package in added["changes"]["added"]] == ["einops"]
+    assert (added["changes"]["moved"], added["changes"]["removed"]) == ([], [])
+    assert {stage["status"] for stage in added["stages"]} == {"not run"}
+    with_both = (folder / "env.lock").read_text()
+
+    removed = run("remove", "tqdm", "--ranks", "1", "--json").json
+    assert {stage["status"] for stage in removed["stages"]} == {"pass"}  # torch looks for tqdm
+    assert (imports("einops"), imports("tqdm")) == (True, False)
+    run("undo")
+    assert ((folder / "env.lock").read_text(), imports("tqdm")) == (with_both, True)
+
+    paths = [folder / "env.lock", *folder.glob("env/conda-meta/*.json")]
+    before = [path.stat().st_mtime_ns for path in paths]
+    assert run("up", "--ranks", "1").out.endswith("PASS\n")
+    assert [path.stat().st_mtime_ns for path in paths] == before
+    shutil.rmtree(folder)

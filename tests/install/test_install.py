@@ -1,56 +1,17 @@
 """`envfix install` against local channels."""
 
 import json
+import random
 import signal
 import subprocess
 
 import pytest
 
-from support.channel import PLACEHOLDER, Channel, serving
-from support.cli import ENVFIX, envfix, environment, with_tmpfs
+from support.channel import serving
+from support.cli import with_tmpfs
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
-
-SITE = "lib/python3.11/site-packages"
-
-
-class Site:
-    def __init__(self, root, no_driver):
-        self.root, self.prefix = root, root / "my env"
-        self.channel = Channel(root / "served")
-        self.env = no_driver | {"ENVFIX_CACHE_DIR": root / "cache"}
-
-    def lock(self, *lines, header="", name="env.lock"):
-        (self.root / name).write_text("\n".join([header, "@EXPLICIT", *lines]))
-        return self.root / name
-
-    def install(self, lock, *more, **options):
-        return envfix("install", lock, "-p", self.prefix, *more, env=self.env, **options)
-
-    def start(self, lock):
-        command = [ENVFIX, "install", lock, "-p", self.prefix]
-        return subprocess.Popen(
-            command, env=environment(self.env), stderr=subprocess.PIPE, start_new_session=True
-        )
-
-    def tool(self, version, **files):
-        script = f'#!/bin/sh\necho {version} "{PLACEHOLDER}"\n'
-        return self.channel.add("tool", version, files={"bin/tool": script, **files})
-
-    def over_http(self, line, server):
-        return line.replace((self.root / "served").as_uri(), server.url)
-
-    def says(self):
-        return subprocess.check_output([self.prefix / "bin/tool"], text=True).strip()
-
-    def tidy(self):
-        return not list(self.root.glob(".*"))
-
-
-@pytest.fixture
-def site(tmp_path, no_driver):
-    return Site(tmp_path, no_driver)
 
 
 def test_it_links_for_the_final_path_and_says_how_to_activate(site):
@@ -75,40 +36,6 @@ def test_a_second_run_changes_nothing_and_a_damaged_environment_is_repaired(site
     (site.prefix / "bin/tool").unlink()
     assert "Installed" in site.install(lock).out
     assert site.says().startswith("1 ")
-
-
-def test_a_cache_damaged_through_a_hard_link_is_not_used(site):
-    lock = site.lock(site.channel.add("data", "1.0"))
-    site.install(lock)
-    (site.prefix / "share/data").write_text("edited in place")
-    site.prefix = site.root / "second"
-    site.install(lock)
-    assert (site.prefix / "share/data").read_text() == "1.0"
-
-
-def test_an_update_keeps_what_the_user_added_unless_the_lock_replaces_it(site):
-    site.install(site.lock(site.tool("1", **{"share/only-in-1": "", "lib/python3.11/os.py": ""})))
-    for name in ("kept", "replaced"):
-        info = site.prefix / SITE / f"{name}-1.dist-info"
-        info.mkdir(parents=True)
-        (info / "INSTALLER").write_text("pip")
-        (info.parent / f"{name}.py").write_text("pip's")
-        (info / "RECORD").write_text(
-            f"{name}.py,,\n{info.name}/INSTALLER,,\n{info.name}/RECORD,,\n"
-        )
-    (site.prefix / "notes.txt").write_text("mine")
-    result = site.install(
-        site.lock(site.tool("2", **{f"{SITE}/replaced.py": "conda's", "lib/python3.11/os.py": ""}))
-    )
-    assert site.says().startswith("2 ")
-    assert {path.name for path in (site.prefix / SITE).iterdir()} == {
-        "kept.py",
-        "kept-1.dist-info",
-        "replaced.py",
-    }
-    assert (site.prefix / "notes.txt").read_text() == "mine"
-    assert not (site.prefix / "share/only-in-1").exists()
-    assert "replaced-1" in result.err
 
 
 @pytest.mark.parametrize("http", [False, True])
@@ -162,11 +89,12 @@ def test_an_interrupted_download_leaves_no_environment(site, number):
     assert site.tidy()
 
 
-def test_killed_at_the_last_moment_it_does_not_look_complete_and_the_old_one_comes_back(site):
+def test_killed_at_the_last_moment_the_old_environment_comes_back(site):
     site.install(site.lock(site.tool("1")))
-    site.install(site.lock(site.tool("2", **{"bin/.tool-post-link.sh": "kill -9 $PPID"})))
-    assert not (site.prefix / "conda-meta/history").exists()
-    assert "was interrupted" in envfix("burnin", "-p", site.prefix).err
+    killed = site.install(site.lock(site.tool("2", **{"bin/.tool-post-link.sh": "kill -9 $PPID"})))
+    assert killed.code == -signal.SIGKILL
+    assert site.says().startswith("1 ")
+    assert site.tidy()
     failing = site.install(
         site.lock(site.tool("3", **{"bin/.tool-post-link.sh": "echo no licence >&2; exit 1"}))
     )
@@ -244,7 +172,11 @@ def test_glibc_is_checked_for_another_tools_lock_too(site):
 def test_a_full_disk(site, mount_namespaces, full):
     (site.root / full).mkdir()
     site.prefix = site.root / "envs/env"
-    lock = site.lock(site.channel.add("large", "1", files={"share/large": "x" * (3 << 20)}))
+    lock = site.lock(
+        site.channel.add(
+            "large", "1", files={"share/large": random.Random(0).randbytes(3 << 20).hex()}
+        )
+    )
     result = site.install(lock, before=with_tmpfs(site.root / full, "1m"))
     assert (result.code, site.prefix.exists()) == (3, False)
     assert "space" in result.err

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from rattler import package_streaming
 
 from envfix.files import cache_dir
 from envfix.lock.formats import read_lock
@@ -43,15 +44,15 @@ def locks(tmp_path_factory, oldest):
 
 
 def lend(prefix, name):
-    """Puts a package that envfix has unpacked into conda's cache.
+    """Unpacks a package of envfix's cache into conda's.
 
     MKL is two thirds of the download, and bzip2. conda fetches and checks all the others itself.
     """
     (record,) = prefix.glob(f"conda-meta/{name}-[0-9]*.json")
-    (unpacked,) = cache_dir().glob(f"packages/*/{record.stem}")
+    (archive,) = cache_dir().glob(f"archives/*/{record.stem}.tar.bz2")
     lent = CONDA_CACHE / record.stem
     if not lent.exists():
-        shutil.copytree(unpacked, lent, symlinks=True, copy_function=os.link)
+        package_streaming.extract_tar_bz2(archive, lent)
         known = json.loads(record.read_text())
         wanted = {key: known[key] for key in ("url", "fn", "channel", "size", "sha256", "md5")}
         index = json.loads((lent / "info/index.json").read_text())

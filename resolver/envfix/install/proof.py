@@ -18,7 +18,7 @@ from envfix.install.journal import STATE
 PROOF = STATE / "proof.json"
 
 _NEVER_LOADED = re.compile(
-    r"(conda-meta|include|man|share/(man|doc|licenses)|etc/(?!conda/)[^/]+|bin/(?!python)[^/]+)(/|$)"
+    r"(conda-meta|include|man|share/(man|doc|licenses)|etc/(?!conda/)[^/]+|bin/(?!python|torch)[^/]+)(/|$)"
     r"|CACHEDIR.TAG"
 )
 _IN_SITE_PACKAGES = re.compile(r"lib/python[^/]+/site-packages/(?:__pycache__/)?([^/.]+)(.*)")

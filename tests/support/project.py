@@ -1,0 +1,49 @@
+"""A project's folder beside a local channel, whose Python and torch lead to real ones."""
+
+import subprocess
+
+from support.channel import PLACEHOLDER, Channel
+from support.cli import ENVFIX, envfix, environment
+
+SITE = "lib/python3.6/site-packages"
+
+
+class Project:
+    def __init__(self, root, real_prefix, no_driver):
+        self.folder, self.channel = root / "my project", Channel(root / "served")
+        self.lock, self.prefix = self.folder / "env.lock", self.folder / "env"
+        self.env = no_driver | self.channel.env | {"ENVFIX_CACHE_DIR": root / "cache"}
+        self.folder.mkdir()
+        real_python = f'PYTHONPATH="{PLACEHOLDER}/{SITE}" exec {real_prefix}/bin/python "$@"'
+        self.channel.add("python", "3.6.15", files={"bin/python": f"#!/bin/sh\n{real_python}\n"})
+        self._real_torch = real_prefix / SITE / "torch"
+        self.publish_torch("cpu_py36_h0_1")
+
+    def publish_torch(self, build, depends=()):
+        folder = f'"$PREFIX/{SITE}/torch"'
+        script = f"mkdir -p {folder} && ln -sf {self._real_torch}/* {folder}"
+        files = {"bin/.pytorch-post-link.sh": script}
+        self.channel.add("pytorch", "1.6.0", build, ["python 3.6.*", *depends], files)
+
+    def publish(self, name, version, depends=(), **files):
+        """A package whose program says its version."""
+        program = {f"bin/{name}": f"#!/bin/sh\necho {version}\n"}
+        self.channel.add(name, version, depends=depends, files=program | files)
+
+    def command(self, *arguments):
+        burns_in = arguments[0] in ("up", "add", "remove", "update")
+        return [*arguments, *(["--ranks", "1", "--no-triage"] if burns_in else [])]
+
+    def run(self, *arguments, env=None, code=0):
+        result = envfix(*self.command(*arguments), cwd=self.folder, env=self.env | (env or {}))
+        assert result.code == code, result.out + result.err
+        return result
+
+    def start(self, *arguments, **options):
+        command = [ENVFIX, *self.command(*arguments)]
+        return subprocess.Popen(command, cwd=self.folder, env=environment(self.env), **options)
+
+    def programs(self):
+        """What each published package's program in the environment says."""
+        paths = (path for path in self.prefix.glob("bin/[!.]*") if path.name != "python")
+        return {path.name: subprocess.check_output([path], text=True).strip() for path in paths}
