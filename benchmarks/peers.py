@@ -1,4 +1,4 @@
-"""envfix against its peers, and against itself at scale. Usage: [lock|install|start|scale ...]
+"""envfix against its peers, and against itself at scale. Usage: [lock|install|add|start|scale]
 
 Installs the peers in .cache/peers. Needs conda-forge, PyPI, `unshare` and about 10 GB of disk.
 """
@@ -126,6 +126,26 @@ def installs(tools, work):
         )
 
 
+def adds(tools, work):
+    """einops joins a proven CPU environment, and is removed again between the runs."""
+    folder = work / "project"
+    folder.mkdir()
+    seconds([ENVFIX, "up", "--gpus", "0"], cwd=folder)
+    _describe_to_peers(read_lock(folder / "env.lock").stack, "2.28", folder)
+    seconds([tools["pixi"], "install"], cwd=folder)
+
+    def add_and_remove(program):
+        def run():
+            taken = seconds([program, "add", "einops"], cwd=folder)
+            seconds([program, "remove", "einops"], cwd=folder)
+            return taken
+
+        return run
+
+    ours, pixi = add_and_remove(ENVFIX), add_and_remove(tools["pixi"])
+    compare("`add` / `pixi add`", ours, pixi, rounds=11, warm=True)
+
+
 def starts(tools, work):
     (work / "empty").mkdir()  # env-doctor reads all Python files below its working folder
     doctor = timer([*OFFLINE, tools["env-doctor"], "check"], cwd=work / "empty", expect=(0, 1, 2))
@@ -196,7 +216,7 @@ def _profiles():
 
 
 def main():
-    parts = {"lock": locks, "install": installs, "start": starts, "scale": scale}
+    parts = {"lock": locks, "install": installs, "add": adds, "start": starts, "scale": scale}
     if unknown := set(sys.argv[1:]) - parts.keys():
         sys.exit(f"there is no part {unknown.pop()}\n{__doc__}")
     for name in ("PYTHONDONTWRITEBYTECODE", "CONDA_PKGS_DIRS"):

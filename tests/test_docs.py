@@ -16,6 +16,7 @@ from support.cli import ENVFIX, REPOSITORY, envfix, environment
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 TREE = typer.main.get_command(app_for([]))
 FAILS = ("envfix diagnose",)  # it exits with 1 for a failed run
+NEED_A_CHANGE = ("envfix remove", "envfix update", "envfix undo", "envfix diff")
 
 # These are parsed, but not run.
 NOT_RUN = {
@@ -39,6 +40,8 @@ NOT_RUN = {
     "envfix catalog build /shared/envfix --add a100 torchvision --gpus 4": (
         "see curate/test_build.py"
     ),
+    "envfix cache clean": "the tests share the cache; see install/test_cache.py",
+    "envfix add einops pypi:lovely-tensors": "takes a whole burn-in; see cli/test_day_two.py",
     "envfix db update https://mirror.example/envfix/compat.tar.gz": "see advice/test_database.py",
 }
 
@@ -149,5 +152,6 @@ def project(tmp_path_factory, no_driver):
     "line", [line for line in shown() if line not in NOT_RUN and "envfix up -f" not in line]
 )
 def test_a_command_runs(project, line):
-    done = project(f"cp first.lock env.lock; source ./env/activate; {line}")
+    before = "envfix add einops" if line.startswith(NEED_A_CHANGE) else "true"
+    done = project(f"cp first.lock env.lock; source ./env/activate; {before} && {line}")
     assert done.returncode == int(line.startswith(FAILS)), done.stdout + done.stderr

@@ -3,9 +3,14 @@
 import os
 import pty
 import shutil
+import zipfile
 
 import pytest
 
+from envfix.install.cache import archive_of
+from envfix.lock.formats import read_lock
+from support.channel import WheelIndex
+from support.cli import envfix
 from support.project import SITE, Project
 
 pytestmark = pytest.mark.network
@@ -194,3 +199,32 @@ def test_an_environment_of_the_first_release_is_taken_over_without_a_reinstall(p
     project.run("undo")
     assert (project.lock.read_text(), project.programs()) == (before, {"tqdm": "1"})
     assert (project.prefix / "bin/python").stat().st_ino == python.st_ino
+
+
+def test_a_pypi_package_comes_and_goes_and_its_cached_wheel_is_not_trusted(tmp_path, no_driver):
+    """On a real Python, which uv needs."""
+    index = WheelIndex(tmp_path / "pypi")
+    for name, version in (("torch", "2.2.2"), ("numpy", "1.26.4"), ("tool", "1.0")):
+        index.add(name, version)
+    env = no_driver | {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": index.folder.as_uri()}
+
+    def run(*arguments):
+        result = envfix(*arguments, cwd=tmp_path, env=env)
+        assert result.code == 0, result.err
+        return result
+
+    target = ["--gpu-model", "A100", "--driver", "535", "--python", "3.11", "--torch", "2.2.2"]
+    for name, specs in (("without.lock", []), ("with.lock", ["pypi:tool"])):
+        run("lock", *specs, *target, "--torch-from", "wheels", "-o", name)
+    run("install", "without.lock", "-p", "env")
+    assert "Installing 1 wheel\n" in run("install", "with.lock", "-p", "env").err
+    module = tmp_path / "env/lib/python3.11/site-packages/tool.py"
+    run("undo")
+    assert not module.exists()
+
+    (locked,) = (each for each in read_lock(tmp_path / "with.lock").pypi if each.name == "tool")
+    with zipfile.ZipFile(archive_of(locked), "a") as wheel:
+        wheel.writestr("planted.pth", "import os")
+    assert "Downloading 1 package" in run("undo").err
+    assert module.exists() and not module.with_name("planted.pth").exists()
+    shutil.rmtree(tmp_path / "env")

@@ -37,7 +37,7 @@ def add(
 ) -> None:
     """Add packages to the lock and the environment. Others move only if they must.
 
-    Example: envfix add einops 'numpy<2' pypi:lovely-tensors
+    Example: envfix add einops
     """
     _run(api.add, specs, **shared)
 
@@ -60,7 +60,7 @@ def update(
 ) -> None:
     """Move packages to the newest versions that fit.
 
-    Example: envfix update transformers
+    Example: envfix update einops
     """
     _run(api.update, names or (), **shared)
 
