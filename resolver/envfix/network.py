@@ -32,6 +32,7 @@ _NOTICES_CANCELLING = 0.2  # seconds in which rattler's threads learn that their
 _LONGEST_WAIT = 5
 _ASKING_TIMEOUT = 15
 _changing_variables = threading.Lock()
+_threads_pid: int | None = None  # of the process in which rattler's threads were started
 
 
 def client(timeout: int | None = None) -> Client:
@@ -166,6 +167,15 @@ def _variables_added(variables: Mapping[str, str]) -> Iterator[None]:
 
 def run(work: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, but on a thread of its own: the caller's may have a loop running."""
+    global _threads_pid
+    if _threads_pid not in (None, os.getpid()):
+        # A fork copies no threads, and rattler would wait for ever on those that it has lost.
+        work.close()
+        raise BadInput(
+            "a process that was forked after a solve or an install cannot do either",
+            hint='start the process with the spawn method: multiprocessing.get_context("spawn")',
+        )
+    _threads_pid = os.getpid()
     with contextlib.closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as pool:
         task = loop.create_task(work)
         try:
