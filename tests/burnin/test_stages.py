@@ -25,6 +25,20 @@ def test_import_and_the_named_stages_run_in_their_usual_order(bench, oldest, sta
 
 
 @pytest.mark.network
+def test_a_repeated_option_adds_stages_and_the_report_lists_them(bench, oldest):
+    report = bench.run(oldest, "--stages=compute", "--stages=teardown,compute", "--ranks=1").json
+    assert [stage["name"] for stage in report["stages"]] == ["import", "compute", "teardown"]
+    assert report["stages_asked"] == ["compute", "teardown"]
+
+
+def test_a_whole_run_has_no_stages_asked(tmp_path, no_driver):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").touch()
+    result = envfix("burnin", "-p", tmp_path, "--gpus=1", "--json", env=no_driver)
+    assert result.json["stages_asked"] is None
+
+
+@pytest.mark.network
 def test_a_stage_that_is_left_out_is_not_run(bench, oldest):
     result = bench.run(oldest, "--stages", "collectives", fault="wrong_product")
     assert (result.code, result.json["findings"]) == (0, [])

@@ -36,6 +36,7 @@ class BurninResult(Report, Result):
     prefix: Path | None = None  # None with `node_health`
     node_fault: bool | None = None  # only with `node_health`
     verdict_elsewhere: Verdict | None = field(default=None, metadata=NOT_IN_JSON)
+    stages_asked: tuple[Stage, ...] | None = None  # None for a whole run
 
     @property
     def verdict(self) -> Verdict:
@@ -104,17 +105,19 @@ def burnin(
 
     folder = Path(prefix or active_prefix(os.environ)).resolve()
     db, host, launch = database.current(), detect(), launch_of(os.environ)
+
+    def result_of(report: Report) -> BurninResult:
+        return BurninResult(**vars(report), prefix=folder, stages_asked=options.stages)
+
     if launch is None:
-        result = BurninResult(
-            **vars(burn_in(db, host, folder, options, os.environ, reporter)), prefix=folder
-        )
+        result = result_of(burn_in(db, host, folder, options, os.environ, reporter))
         deliver(result)
         return result
     with burn_in_together(db, host, launch, folder, options, os.environ, reporter) as outcome:
         if not isinstance(outcome, Report):
             empty = Report.without_stages("unknown", ())
-            return BurninResult(**vars(empty), prefix=folder, verdict_elsewhere=outcome)
-        result = BurninResult(**vars(outcome), prefix=folder)
+            return replace(result_of(empty), verdict_elsewhere=outcome)
+        result = result_of(outcome)
         deliver(result)
         return result
 
@@ -127,7 +130,7 @@ def _check_node(prefix: Path | None, options: Options, reporter: Reporter) -> Bu
     )
     faults = health.node_faults(report.findings)
     report = replace(report, findings=tuple(dict.fromkeys([*faults, *report.findings])))
-    return BurninResult(**vars(report), node_fault=bool(faults))
+    return BurninResult(**vars(report), node_fault=bool(faults), stages_asked=options.stages)
 
 
 def check_options(options: Options) -> None:
@@ -155,7 +158,7 @@ def _stages(stages: Texts) -> tuple[Stage, ...] | None:
         return None
     names = ",".join(arguments.texts("stages", stages)).lower().split(",")
     chosen = (arguments.choice("a stage", name.strip(), get_args(Stage)) for name in names)
-    return tuple(filter(None, chosen))
+    return tuple(dict.fromkeys(filter(None, chosen)))
 
 
 def _shape(shape: str | Sequence[int]) -> tuple[int, ...]:

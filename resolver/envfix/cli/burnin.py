@@ -34,7 +34,7 @@ def burnin(
     gpus: options.Gpus = None,
     ranks: options.Ranks = Options.ranks,
     stages: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(metavar="NAME,...", help="Run import and only these, such as dataloader,ddp."),
     ] = None,
     duration: options.Duration = Options.duration,
@@ -93,9 +93,8 @@ def burnin(
             if json:
                 show_json(result.to_json())
             else:
-                show_burn_in(
-                    result, [("only these stages were asked for", stages)] if stages else []
-                )
+                asked = ",".join(result.stages_asked or ())
+                show_burn_in(result, [("only these stages were asked for", asked)] if asked else [])
         finally:  # a faulty node is to be drained even if nobody reads the report
             if result.node_fault:
                 raise NodeFault(f"the node is at fault: {result.findings[0].cause}")
@@ -104,7 +103,7 @@ def burnin(
         prefix,
         gpus=gpus,
         ranks=ranks,
-        stages=stages,
+        stages=stages or None,
         duration=duration,
         stall_timeout=stall_timeout,
         import_timeout=import_timeout,
