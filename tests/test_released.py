@@ -128,6 +128,18 @@ def test_moved_names_still_do_their_work(db):
     assert "lock" in [command.callback.__name__ for command in app.registered_commands]
 
 
+def test_released_classes_keep_their_methods(likeness, monkeypatch):
+    from envfix.lock.index import Index
+    from envfix.lock.search import NoBuild
+
+    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", likeness.env["CONDA_CHANNEL_ALIAS"])
+    (offer,) = Index("linux-64").offers("numpy", ["numpy<2"])
+    assert offer.package.version == "1.26.4"
+    lock = read_lock(RELEASED / "explicit-1.txt")
+    assert (lock.number("envfix-lock"), lock.number("target")) == (1, None)
+    assert NoBuild("none", (), "").untried is False
+
+
 def test_a_name_that_never_was_is_still_missing():
     with pytest.raises(ImportError):
         from envfix.lock.index import nothing  # noqa: F401

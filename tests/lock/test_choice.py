@@ -267,3 +267,9 @@ class TestCommand:
         result = run(*arguments)
         assert (result.code, result.out) == (code, "")
         assert message in result.err
+
+
+def test_a_ptx_build_that_does_not_solve_names_the_gpu(db):
+    with pytest.raises(Unfit) as raised:
+        lock(db, ["RTX 5090"], "575", torch="2.5", python="3.13")
+    assert "no kernels for RTX 5090, of compute capability 12.0, and it" in str(raised.value)

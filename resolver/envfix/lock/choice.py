@@ -73,6 +73,17 @@ class NoBuild(Unfit):
         self.losers = tuple(losers)
         self.shown = tuple(detail for detail in details if isinstance(detail, Rejection))
 
+    @property
+    def untried(self) -> bool:
+        """Whether a release that fits the target could not be tried, for want of its index."""
+        missed, tried = set(), set()
+        for rejection in self.losers:
+            if rejection.reason is Reason.INDEX_UNREACHABLE:
+                missed.add(rejection.candidate.build.version)
+            elif rejection.candidate.is_wheel and rejection.reason is not Reason.MISFIT:
+                tried.add(rejection.candidate.build.version)
+        return bool(missed - tried)
+
     def __reduce__(self) -> tuple[object, ...]:
         """So that it can leave a worker process, as the other errors can."""
         return NoBuild, (self.message, self.details, self.hint, self.losers)

@@ -53,7 +53,7 @@ class Attempts:
 def _search(context: SolveContext, requirements: Requirements, accepts_ptx: bool) -> Choice:
     index = context.index
     for package in requirements.packages:
-        may_be_a_wheel = package.name in context.db.torch_family
+        may_be_a_wheel = package.name in context.db.torch_family and not package.build
         if (
             package.conda
             and not may_be_a_wheel
@@ -62,19 +62,34 @@ def _search(context: SolveContext, requirements: Requirements, accepts_ptx: bool
             message = f"nothing in {join_names(index.channels)} matches {package.text}"
             raise Unfit(message, hint=_versions_hint(index, package.name))
     pins = [package for package in requirements.packages if package.conda_name == CONDA_TORCH]
-    available = _available_torches(context, pins)
+    available = _available_torches(context, pins, with_wheels=_allows_wheels(context, requirements))
     if not candidates(context.db, available, context.target):
         raise _no_such_torch(context, pins)
     return Search(context, requirements, available, accepts_ptx=accepts_ptx).choose()
 
 
-def _available_torches(context: SolveContext, pins: Sequence[Requirement]) -> list[AvailableBuild]:
+def _allows_wheels(context: SolveContext, requirements: Requirements) -> bool:
+    """A wheel has no build string, so it meets no pin of one."""
+    for package in requirements.packages:
+        if package.build and package.name in context.db.torch_family:
+            if context.request.torch_from == "wheels":
+                raise Unfit(
+                    f"{package.text} names a conda build, which no wheel can be",
+                    hint="leave out the build string, or --torch-from wheels",
+                )
+            return False
+    return context.request.torch_from != "conda-forge"
+
+
+def _available_torches(
+    context: SolveContext, pins: Sequence[Requirement], *, with_wheels: bool
+) -> list[AvailableBuild]:
     available = []
     if context.request.torch_from != "wheels":
         blamed = {package.version for package in context.failed if package.name == CONDA_TORCH}
         builds = context.index.available(CONDA_TORCH, [pin.for_conda() for pin in pins])
         available += [build for build in builds if build.package.version not in blamed]
-    if context.request.torch_from != "conda-forge":
+    if with_wheels:
         available += [
             AvailableBuild(Package("torch", release.series, origin=PYPI, cuda=cuda))
             for release in context.db.releases.releases

@@ -32,9 +32,9 @@ def explained(context: SolveContext, requirements: Requirements, rejection: Reje
     if rejection.reason not in (Reason.CONDA_UNSOLVABLE, Reason.PYPI_UNSOLVABLE):
         return rejection
     if candidate.needs_ptx:
-        return replace(
-            rejection, detail="it has no kernels for the GPU, and does not solve with PTX"
-        )
+        ptx = next(finding for finding in candidate.findings if finding.id == "ptx-only-gpu")
+        lacks = ptx.evidence[0].rpartition(": ")[0]  # without what the driver would have to do
+        return replace(rejection, detail=f"{lacks}, and it does not solve with PTX")
     if rejection.reason is Reason.PYPI_UNSOLVABLE or candidate.is_wheel:
         return rejection
     detail = _first_demand_that_fails(context, requirements, candidate)

@@ -25,13 +25,14 @@ class Requirement:
     where: str
     versions: str = ""  # in conda's syntax; empty for any version, or if it depends on Python
     has_hashes: bool = False
+    build: str = ""  # a pattern of conda's build strings; empty for any
 
     def loosened(self) -> "Requirement":
         """The same, in any version. Hashes hold for one version, so with them it stays as it is."""
         if self.has_hashes:
             return self
         if self.conda:
-            return replace(self, text=self.name, versions="")
+            return replace(self, text=self.name, versions="", build="")
         parsed = Pep508(self.text)
         parsed.specifier = SpecifierSet()
         return replace(self, text=str(parsed), versions="")

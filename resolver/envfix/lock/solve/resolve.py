@@ -131,7 +131,7 @@ def _refuse_hopeless(
         and not target.gpus
     ):
         raise Unfit(
-            f"the project asks for torch with {requirements.accelerator},"
+            f"the {_asker(request)} asks for torch with {requirements.accelerator},"
             " and envfix is for NVIDIA only",
             hint="--gpus 0 gives a CPU stack in its place, and --gpus N one for NVIDIA GPUs",
         )
@@ -167,7 +167,7 @@ def _answer(
     try:
         choice = attempts.attempt(requirements)
     except Unfit as failure:
-        if context.pypi.torch_index_failure and _missed_a_release(failure):
+        if context.pypi.torch_index_failure and isinstance(failure, NoBuild) and failure.untried:
             raise context.pypi.torch_index_failure from None
         relaxed = relaxer.relax()
         if relaxed and context.request.relax:
@@ -192,19 +192,6 @@ def _answer(
 def _applied(relaxed: Relaxed) -> _Answer:
     notes = (f"Relaxed: {each.pin.text} becomes {each.new_version}" for each in relaxed.dropped)
     return _Answer(relaxed.choice, relaxed.requirements, tuple(notes))
-
-
-def _missed_a_release(failure: Unfit) -> bool:
-    """Whether a release that fits the target could not be tried at all, for want of its index."""
-    if not isinstance(failure, NoBuild):
-        return False
-    missed, tried = set(), set()
-    for rejection in failure.losers:
-        if rejection.reason is Reason.INDEX_UNREACHABLE:
-            missed.add(rejection.candidate.build.version)
-        elif rejection.candidate.is_wheel and rejection.reason is not Reason.MISFIT:
-            tried.add(rejection.candidate.build.version)
-    return bool(missed - tried)
 
 
 def _explained_failure(
@@ -249,7 +236,12 @@ def _accelerator_notes(context: SolveContext, answer: _Answer) -> list[str]:
         why = str(explained(context, answer.requirements, alike[0]))
     else:
         why = "no such build suits the target and the other pins"
-    return [f"The project asks for a {wanted} build, but {build} is used instead: {why}."]
+    asker = _asker(context.request)
+    return [f"The {asker} asks for a {wanted} build, but {build} is used instead: {why}."]
+
+
+def _asker(request: Request) -> str:
+    return "project" if request.project else "request"
 
 
 def _pypi_notes(requirements: Requirements, choice: Choice) -> list[str]:

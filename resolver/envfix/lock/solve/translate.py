@@ -20,7 +20,7 @@ from envfix.lock.request import Request
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import HashPin, Requirement, Requirements
 from envfix.sites import Indexes
-from envfix.stack.accelerator import CPU, UNKNOWN, Accelerator, Cuda, accelerator_in
+from envfix.stack.accelerator import CPU, UNKNOWN, Accelerator, Cuda, Unsupported, accelerator_in
 from envfix.stack.model import normalised
 from envfix.stack.project import markers
 from envfix.stack.project.model import Local, NamedIndex, Pin, Project
@@ -67,7 +67,7 @@ class _Translator:
         for channel in project.channels:
             self._add_channel(channel)
         for spec in request.match_specs():  # what is typed on the command line is meant as it is
-            self._packages.append(_conda_requirement(Pin(spec), spec))
+            self._packages.append(self._as_conda_has_it(_conda_requirement(Pin(spec), spec)))
         for pin in project.conda:
             self._add_conda(pin)
         for pin in [*map(_command_line_pin, request.pypi_specs()), *project.pypi]:
@@ -125,11 +125,26 @@ class _Translator:
         elif build and among(package.name, known.system_packages):
             self._drop(package.name, _SYSTEM_PACKAGES)
         else:
-            self._packages.append(package)
+            self._packages.append(self._as_conda_has_it(package))
             if build:
                 self._drop(package.name, _BUILDS_DROPPED)
             if package.name == CONDA_TORCH and self._accelerator == UNKNOWN:
                 self._accelerator = accelerator_in(build)
+
+    def _as_conda_has_it(self, package: Requirement) -> Requirement:
+        """torch or a companion, without a wheel's +cu118 or a build for another maker's GPUs."""
+        if package.name not in self._db.torch_family:
+            return package
+        tagged = re.fullmatch(rf"(==[0-9.]+|[0-9.]+)\+({_VARIANT})(?:\.\*)?", package.versions)
+        if tagged:
+            versions, variant, build = tagged[1], tagged[2], package.build
+        elif isinstance(accelerator_in(package.build), Unsupported):
+            versions, variant, build = package.versions, package.build, ""
+        else:
+            return package
+        self._choose(accelerator_in(variant), f"the {variant} of {package.text}")
+        spec = f"{package.name} {versions or '*'} {build}".strip()
+        return replace(package, text=spec, versions=versions, build=build)
 
     def _add_pypi(self, pin: Pin) -> None:
         try:
@@ -317,6 +332,9 @@ class _Translator:
     def _choose(self, accelerator: Accelerator, source: str) -> None:
         if accelerator == UNKNOWN:
             self._changes.append(f"{source} is left out: envfix chooses the build of torch")
+        elif isinstance(accelerator, Unsupported):
+            self._accelerator = accelerator
+            self._changes.append(f"{source} is left out: envfix locks no {accelerator} build")
         else:
             self._accelerator = accelerator
             self._changes.append(
@@ -332,8 +350,14 @@ def _conda_requirement(pin: Pin, spec: str) -> Requirement:
         name, versions = spec_name(spec), str(match_spec(spec).version or "*")
     except BadInput as error:
         raise BadInput(f"{pin.where}: {error.message}", hint=error.hint) from None
+    build = str(match_spec(spec).build or "*")
     return Requirement(
-        name, spec, conda=True, where=pin.where, versions="" if versions == "*" else versions
+        name,
+        spec,
+        conda=True,
+        where=pin.where,
+        versions="" if versions == "*" else versions,
+        build="" if build == "*" else build,
     )
 
 
