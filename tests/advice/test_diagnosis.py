@@ -13,7 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envfix.advice.causes import name_cause
+from envfix.advice.conditions import Situation
 from envfix.advice.logs.excerpts import excerpts
+from envfix.stack.model import Package, Stack
 from support.cli import envfix
 
 LOGS = Path(__file__).with_name("logs")
@@ -222,3 +224,39 @@ def test_the_text_report_has_evidence_remedy_and_folklore_and_no_escapes():
 )
 def test_what_is_no_log_is_refused(content):
     assert envfix("diagnose", "-", input=content).code == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "error"),
+    [
+        ("PyTorch version: 2.6.0+xpu", "AssertionError: Torch not compiled with CUDA enabled"),
+        ("torch==2.6.0+rocm6.2.4", "RuntimeError: HIP error: invalid device function"),
+        ("", "RuntimeError: HIP error: invalid device function"),
+        ("torch 2.1.0+rocm5.6", "RuntimeError: Found no NVIDIA driver on your system."),
+        ("PyTorch version: 2.6.0+rocm6.2.4", "RuntimeError: miopenStatusUnknownError"),
+    ],
+)
+def test_an_error_of_another_makers_gpu_is_not_judged(header, error):
+    result = envfix("diagnose", "-", "--json", input=f"{header}\n{traceback(error)}")
+    assert [finding["id"] for finding in result.json["findings"]] == ["not-nvidia"]
+    assert "NVIDIA only" in result.json["skipped"][0]["reason"]
+    assert error in result.evidence
+
+
+@pytest.mark.parametrize(
+    ("tag", "error", "expected"),
+    [
+        ("rocm6.2", "ERROR: Unexpected bus error encountered in worker.", "shm-exhausted"),
+        ("xpu", "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0", "host-oom"),
+        ("rocm6.2", "KeyError: 'label'", "user-code"),
+        ("cpu", "AssertionError: Torch not compiled with CUDA enabled", "cpu-only-build"),
+    ],
+)
+def test_what_does_not_depend_on_the_maker_is_still_named(db, tag, error, expected):
+    assert cause(db, f"PyTorch version: 2.6.0+{tag}\n{traceback(error)}") == expected
+
+
+def test_the_environment_shows_the_maker_where_the_log_does_not(db):
+    log = traceback("AssertionError: Torch not compiled with CUDA enabled")
+    situation = Situation(stack=Stack((Package("torch", "2.6.0+xpu"),)))
+    assert name_cause(db, [("log", log)], situation).finding.id == "not-nvidia"

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from envfix.advice.advisory import Advisory
 from envfix.advice.conditions import Situation, match_of
 from envfix.advice.database import Database
-from envfix.advice.finding import Finding
+from envfix.advice.finding import Finding, Skipped
 from envfix.advice.logs.clues import Clue, Weight, clues_in
+from envfix.advice.logs.other_gpus import other_gpus, without_nvidia
 
 SIGNALS_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -42,6 +43,7 @@ class Diagnosis:
     first_rank: int | None = None
     is_settled: bool = False  # by a measurement or a sure signature; a trial cannot change it
     suspects: tuple[Advisory, ...] = ()  # whose workarounds are worth a try, the likeliest first
+    skipped: tuple[Skipped, ...] = ()
 
     @property
     def finding(self) -> Finding:
@@ -56,6 +58,11 @@ def name_cause(
 ) -> Diagnosis:
     """`logs` are the names and texts of the files of one run."""
     clues = clues_in(db, logs, situation)
+    skipped = []
+    if maker := other_gpus(db, logs, situation):
+        clues = without_nvidia(clues, maker)
+        reason = f"envfix is for NVIDIA only, and this torch is built for {maker}"
+        skipped.append(Skipped("errors of the GPU", reason))
     if ending and ending.in_users_code is not None:
         clues = _signatures_only(clues, certain_only=ending.in_users_code)
         root = next(iter(clues), None)
@@ -79,6 +86,7 @@ def name_cause(
         first_rank=rank,
         is_settled=_is_settled(cause, ending),
         suspects=tuple(db.advisories[clue.finding.id] for clue in clues if clue.signature),
+        skipped=tuple(skipped),
     )
 
 

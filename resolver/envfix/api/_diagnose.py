@@ -36,7 +36,7 @@ def diagnose(*logs: Paths) -> DiagnoseResult:
         hint = "errors go to standard error: give that file too, or add 2>&1"
         raise BadInput("the log is empty", hint=hint)
     diagnosis = name_cause(db, texts)
-    return DiagnoseResult(diagnosis.first_rank, diagnosis.findings)
+    return DiagnoseResult(diagnosis.first_rank, diagnosis.findings, diagnosis.skipped)
 
 
 def _read(db: database.Database, path: Path) -> str:

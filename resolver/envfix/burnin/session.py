@@ -100,7 +100,7 @@ class Session(contextlib.ExitStack):
             devices=supervisor.devices,
             stages=tuple(supervisor.stages),
             findings=ranked([*happened, *supervisor.findings, *standing]),
-            skipped=tuple(self._skipped()),
+            skipped=tuple(self._skipped(supervisor.situation.stack)),
             changed_variables=self._changed,
             modules_sought=supervisor.modules_sought(),
             logs=str(self.folder) if self.keep_logs else None,
@@ -145,9 +145,9 @@ class Session(contextlib.ExitStack):
             self.progress.notice("NVML does not report Xid events here, so none could be seen.")
         return event_findings(self.db, self._host, self._used.gpus, watch.events)
 
-    def _skipped(self) -> Iterator[Skipped]:
+    def _skipped(self, stack: Stack) -> Iterator[Skipped]:
         options = self.setup.options
-        build = build_in(self.db, self.situation.stack, self._host.platform)
+        build = build_in(self.db, stack, self._host.platform)
         if build and isinstance(build.accelerator, Unsupported):
             yield not_nvidia(build)
         elif build and build.toolkit and options.gpus is None and not self.setup.gpus:

@@ -18,7 +18,9 @@ from envfix.burnin.triage import Trial, triage
 from envfix.errors import BadInput
 from envfix.host.model import Limits
 from envfix.progress import Progress
+from envfix.stack.accelerator import Unsupported, accelerator_of
 from envfix.stack.model import PYPI, Package, Stack
+from envfix.stack.prefix import with_build_facts
 from envfix.versions import version
 
 
@@ -129,7 +131,7 @@ class Supervisor:
                 )
             found = list(observations.import_findings(db, self.situation, self._setup, result))
             self.devices = tuple(figures["device"] for figures in result.figures)
-            self._learn(result.figures[0]["versions"])
+            self._learn(result.figures[0]["versions"], Path(result.figures[0]["torch_path"]))
             return found
         if step.stage == "dataloader" and not step.optional:
             found = list(capacity.capacity_findings(db, self._setup, self._limits, result))
@@ -140,14 +142,17 @@ class Supervisor:
             return leftovers.leftovers(self._ranks, held)
         return []
 
-    def _learn(self, loaded: dict[str, str]) -> None:
+    def _learn(self, loaded: dict[str, str], torch_folder: Path) -> None:
         """What was imported counts, where it came from outside the environment."""
         stack = self.situation.stack
         for name, number in loaded.items():
             known = self._db.packages_of(stack, name)
-            if not known or version(known[0].version)[:2] != version(number)[:2]:
+            imported = Package(name, number, origin=PYPI)
+            if name == "torch":
+                imported = with_build_facts(imported, torch_folder)
+            if not known or _is_another(imported, known[0]):
                 others = (package for package in stack.packages if package not in known)
-                stack = Stack((Package(name, number, origin=PYPI), *others))
+                stack = Stack((imported, *others))
         self.situation = replace(self.situation, stack=stack)
 
     def _failed(self, result: StepResult, failure: Failure) -> None:
@@ -184,3 +189,11 @@ class Supervisor:
     def _rerun(self, title: str, setup: Setup, step: Step) -> bool:
         with self._progress.step(f"Triage: {step.name} {title}"), contextlib.closing(self):
             return self._attempt(setup, step).failure is None
+
+
+def _is_another(imported: Package, installed: Package) -> bool:
+    """Whether it is of another release, or for another maker's GPUs."""
+    accelerator = accelerator_of(imported)
+    if isinstance(accelerator, Unsupported) and accelerator != accelerator_of(installed):
+        return True
+    return version(imported.version)[:2] != version(installed.version)[:2]

@@ -89,12 +89,13 @@ def _pip_packages(site: Path, *, beside_conda: bool) -> Iterator[Package]:
         name, _, version = folder.name.removesuffix(".dist-info").rpartition("-")
         package = Package(normalised(name), version, origin=PYPI)
         if package.name == "torch":
-            package = _with_build_facts(package, _text(site / "torch/version.py"))
+            package = with_build_facts(package, site / "torch")
         yield package
 
 
-def _with_build_facts(torch: Package, version_module: str) -> Package:
+def with_build_facts(torch: Package, folder: Path) -> Package:
     """A wheel's version need not name its accelerator. The module that its build wrote does."""
+    version_module = _text(folder / "version.py")
     stated = dict(re.findall(r"^(cuda|hip|xpu)\b.*= *(.+)", version_module, re.MULTILINE))
     for name, accelerator in (("hip", ROCM), ("xpu", XPU)):
         if re.search("[0-9]", stated.get(name, "")):
