@@ -49,7 +49,7 @@ def test_one_remedy_serves_all_nodes_and_not_only_the_bad_ones(db):
     assert misfit.actions[0].specs == ("torch==2.8.*", "torchvision>=0.23,<0.24")
     assert companion.actions == misfit.actions
     of_conda = judge(db, "pytorch 2.1.0 py3.11_cuda11.8_cudnn8.7.0_0 pytorch", *hosts, gpus=4)
-    assert of_conda.findings[0].actions == (Relock((), 4, ("7.0", "12.0"), "580.65.06"),)
+    assert of_conda.findings[0].actions == (Relock((), 4, ("7.0", "12.0"), "580.65.06", "2.28"),)
 
 
 def test_every_wrong_companion_is_named_and_mended_by_one_command(db):
@@ -91,6 +91,27 @@ def test_another_makers_torch_is_not_judged(db, text, name, gpus):
     (skipped,) = assessment.skipped
     assert assessment.findings == ()
     assert skipped.reason == f"envfix is for NVIDIA only, and this is torch 2.6.0 ({name})"
+
+
+@pytest.mark.parametrize("gpus", [0, 8])
+def test_intels_extension_shows_what_its_patched_torch_is_for(db, gpus):
+    text = "torch==2.1.0a0+cxx11.abi\nintel-extension-for-pytorch==2.1.10+{}"
+    (skipped,) = judge(db, text.format("xpu"), gpus=gpus).skipped
+    assert skipped.reason == "envfix is for NVIDIA only, and this is torch 2.1.0a0 (XPU)"
+    assert "NVIDIA only" not in str(judge(db, text.format("cpu"), gpus=gpus).skipped)
+
+
+def test_the_headline_names_the_companion_that_is_wrong(db):
+    (finding,) = judge(db, "torch==2.3.1\ntorchvision==0.18.1\ntorchaudio==2.5.0").findings
+    assert finding.summary == "torchaudio was built for a different torch."
+    assert "torchvision" not in finding.remedy
+
+
+@pytest.mark.parametrize(("driver", "capability"), [("450.80", "12.0"), ("580.65", "3.7")])
+def test_a_gpu_without_a_name_has_its_capability_said_once(db, driver, capability):
+    findings = judge(db, "torch==2.6.0", node("n1", driver, Gpu(None, capability))).findings
+    lines = [line for finding in findings for line in finding.evidence]
+    assert max(line.count("compute capability") for line in lines) == 1
 
 
 def test_no_command_would_replace_a_rocm_torch(db):

@@ -148,7 +148,7 @@ def test_a_remedy_is_a_command(check, text, advisory, command):
         text, "--gpu-model", model, "--driver", "535" if command else "470", "--glibc", "2.28"
     ).json["findings"]
     (finding,) = [one for one in found if one["id"] == advisory]
-    assert finding["command"].endswith(command or "--gpu-model=3.5 --driver=470")
+    assert finding["command"].endswith(command or "--gpu-model=3.5 --driver=470 --glibc=2.28")
 
 
 def test_what_could_not_be_judged_is_said(check):

@@ -61,12 +61,17 @@ class Relock:
     gpus: int
     capabilities: tuple[str, ...] = ()  # of GPUs that are elsewhere
     driver: str | None = None
+    glibc: str | None = None
+    host_files: tuple[str, ...] = ()  # profiles of further machines
 
     def arguments(self) -> list[str]:
         target = ["--gpus", str(self.gpus)]
-        if self.capabilities and self.driver:
+        target += [f"--host={path}" for path in self.host_files]
+        if self.driver:
             target += [f"--gpu-model={capability}" for capability in self.capabilities]
             target.append(f"--driver={self.driver}")
+        if self.glibc:
+            target.append(f"--glibc={self.glibc}")
         return ["envfix", "up", *self.specs, *target]
 
 

@@ -12,6 +12,7 @@ from envfix.advice.facts import facts_of
 from envfix.advice.finding import Finding, Skipped, errors_among, ranked
 from envfix.advice.fit import build_in, stack_fit
 from envfix.advice.needs import Needs
+from envfix.advice.relock import HostFiles
 from envfix.host import hostlist
 from envfix.host.model import Host
 from envfix.stack.accelerator import CPU, Unsupported
@@ -55,11 +56,13 @@ def assess(
     *,
     needs: Needs | None = None,
     build: TorchBuild | None = None,
+    host_files: HostFiles | None = None,
 ) -> Assessment:
     """Judges `stack` for a job that uses `gpus` GPUs of each host; with None, all of them.
 
     `environ` is None where the job's variables are not known. `needs` are those of the stack's
     lock, and `build` is for a caller who knows more of its torch than the tables do.
+    `host_files` are for a remedy to name.
     """
     stack_build = build or build_in(db, stack, hosts[0].platform)
     unmet, misfits, advisories = _ByNode(), _ByNode(), _ByNode()
@@ -93,7 +96,7 @@ def assess(
         if unfit:
             # One other torch must suit all hosts. It brings its own companions, and a command
             # that mended those for the present torch would undo it.
-            actions = remedies.other_torch(db, stack, stack_build, hosts, gpus)
+            actions = remedies.other_torch(db, stack, stack_build, hosts, gpus, host_files)
             unfit = [finding.mended_by(*actions) for finding in unfit]
             inconsistent = [
                 finding.mended_by(*actions) if actions and finding.id == _COMPANIONS else finding

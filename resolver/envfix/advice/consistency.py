@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from envfix.advice import remedies
 from envfix.advice.actions import PipInstall, PipUninstall
@@ -65,7 +66,12 @@ def _mismatch(
         evidence = f"{companion} is built for {built_for}, beside {build}"
     else:
         return None
-    finding = db.advisories["torchvision-mismatch"].finding([evidence])
+    advisory = db.advisories["torchvision-mismatch"]  # it stands for every companion
+    finding = replace(
+        advisory.finding([evidence]),
+        summary=advisory.summary.replace("torchvision", companion.name),
+        remedy=advisory.remedy.replace("torchvision", companion.name),
+    )
     if companion.version in wanted and accelerator == CPU:
         finding = finding.at_most_warning()  # it imports, and only its own GPU operators fail
     if isinstance(build.accelerator, Unsupported):

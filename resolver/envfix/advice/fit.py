@@ -12,6 +12,7 @@ from envfix.host.model import Gpu, Host
 from envfix.stack.accelerator import (
     CPU,
     UNKNOWN,
+    XPU,
     Accelerator,
     Cuda,
     Unsupported,
@@ -21,6 +22,9 @@ from envfix.stack.accelerator import (
 from envfix.stack.model import PYPI, Package, Stack
 from envfix.text import join_names
 from envfix.versions import Range, version
+
+# Before torch had XPU builds, Intel's GPUs needed a patched torch that shows nothing of them.
+_INTEL_EXTENSION = "intel-extension-for-pytorch"
 
 
 def torch_build(db: Database, torch: Package, platform: str, *, tegra: bool = False) -> TorchBuild:
@@ -55,6 +59,10 @@ def build_in(db: Database, stack: Stack, platform: str) -> TorchBuild | None:
     torch = found[0]
     if torch.origin != PYPI and torch.build is None and accelerator_of(torch) == UNKNOWN:
         torch = replace(torch, cuda=as_text(_implied_accelerator(db, stack)))
+    if not isinstance(accelerator_of(torch), Cuda):
+        for extension in stack.named(_INTEL_EXTENSION):
+            if accelerator_of(extension) == XPU:
+                torch = replace(torch, other_gpus=XPU.name)
     tegra = any(package.build == "tegra" for package in stack.named("arm-variant"))
     return torch_build(db, torch, platform, tegra=tegra)
 
@@ -208,5 +216,8 @@ def _by_capability(gpus: Iterable[Gpu]) -> dict[str, str]:
     groups: dict[str, list[str]] = {}
     for gpu in gpus:
         if gpu.compute_capability:
-            groups.setdefault(gpu.compute_capability, []).append(gpu.label)
+            # The label of a GPU that has no name is its capability, which the messages add.
+            is_nameless = gpu.name is None and gpu.index is None
+            label = "the GPU" if is_nameless else gpu.label
+            groups.setdefault(gpu.compute_capability, []).append(label)
     return {capability: join_names(labels, 2) for capability, labels in groups.items()}

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from envfix.advice.actions import Action, CondaInstall, PipInstall, Relock
+from envfix.advice.actions import Action, CondaInstall, PipInstall
 from envfix.advice.builds import Release, TorchBuild
 from envfix.advice.conditions import Match
 from envfix.advice.database import Database
 from envfix.advice.fit import build_findings, torch_build
+from envfix.advice.relock import HostFiles, relock
 from envfix.host.model import Host
 from envfix.stack.accelerator import Cpu, Cuda, wheel_tag
 from envfix.stack.model import PYPI, Package, Stack
@@ -63,11 +64,17 @@ def nearest_outside(package: Package, affected: Range) -> str | None:
 
 
 def other_torch(
-    db: Database, stack: Stack, build: TorchBuild, hosts: Sequence[Host], gpus: int | None
+    db: Database,
+    stack: Stack,
+    build: TorchBuild,
+    hosts: Sequence[Host],
+    gpus: int | None,
+    host_files: HostFiles | None = None,
 ) -> list[Action]:
     """For a torch that does not fit: the nearest wheel that fits all hosts, or a new lock."""
     if db.packages_of(stack, "torch")[0].origin != PYPI:
-        return [_relock(db, stack, hosts, gpus)]
+        action = relock(db, stack, hosts, gpus, host_files)
+        return [action] if action else []
     for release in _nearest_releases(db, build.version):
         is_same = build.version in release.torch
         number = build.version if is_same else release.series
@@ -97,19 +104,3 @@ def _nearest_releases(db: Database, torch: str) -> list[Release]:
     start = releases.index(own) if own else len(releases)
     order = sorted(range(len(releases)), key=lambda index: (abs(index - start), -index))
     return [releases[index] for index in order]
-
-
-def _relock(db: Database, stack: Stack, hosts: Sequence[Host], gpus: int | None) -> Relock:
-    # `up` finds one machine's GPUs by itself. Several machines, or described GPUs, must be named.
-    capabilities = [
-        gpu.compute_capability
-        for host in hosts
-        for gpu in host.gpus
-        if gpu.compute_capability and (gpu.uuid is None or len(hosts) > 1)
-    ]
-    return Relock(
-        specs=tuple(name for name in db.releases.companions() if stack.named(name)),
-        gpus=gpus or max(len(host.gpus) for host in hosts) or 1,
-        capabilities=tuple(dict.fromkeys(capabilities)),
-        driver=min((host.driver for host in hosts if host.driver), key=version, default=None),
-    )

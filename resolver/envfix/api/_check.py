@@ -11,12 +11,13 @@ from envfix.advice.drift import drift
 from envfix.advice.finding import Finding, Skipped, ranked
 from envfix.advice.fit import build_in
 from envfix.advice.machines import describe, pasted_host, target_hosts
+from envfix.advice.relock import HostFiles
 from envfix.api._arguments import Hosts, PathLike, Texts, check_gpus, target_options
 from envfix.api._results import Result, workflow
 from envfix.errors import BadInput
 from envfix.files import read_input
 from envfix.host.detect import detect
-from envfix.host.model import Limits
+from envfix.host.model import Host, Limits
 from envfix.host.pasted import PastedHost, parse_host
 from envfix.lock import formats
 from envfix.lock.model import Lock
@@ -96,6 +97,7 @@ def check(
         gpus,
         environ=os.environ if runs_here else None,
         needs=needs_of(text.lock) if text.lock else None,
+        host_files=_host_files(host, target.profiles),
     )
     differences = drift(text.lock.stack, stack) if text.lock and prefix else []
     build = build_in(db, stack, machines[0].platform)
@@ -105,6 +107,21 @@ def check(
         findings=ranked([*assessment.findings, *differences]),
         skipped=tuple(_skipped(assessment.skipped, text)),
     )
+
+
+def _host_files(host: Hosts, profiles: tuple[Host, ...]) -> HostFiles | None:
+    """None unless every profile came from a file that another command can read again."""
+    sources = [host] if isinstance(host, str | os.PathLike | Host) else host or ()
+    paths = []
+    for source in sources:
+        if isinstance(source, Host):
+            return None
+        path = os.fspath(source)
+        is_stream = path in ("-", "/dev/stdin") or path.startswith(("/dev/fd/", "/proc/"))
+        if is_stream or not os.path.isfile(path):
+            return None
+        paths.append(path)
+    return HostFiles(tuple(paths), profiles) if paths else None
 
 
 def _read(path: Path) -> _Text:
