@@ -15,9 +15,11 @@ def test_the_torch_that_the_ranks_imported_is_not_judged(bench, oldest, tmp_path
     (rocm / "version.py").write_text(
         f"__version__ = {version!r}\ndebug = False\ncuda = None\nhip = '3.7.0'\n"
     )
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").symlink_to(oldest / "bin/python")
     variables = {"PYTHONPATH": rocm.parent, "LD_LIBRARY_PATH": oldest / "lib"}
-    report = bench.run(oldest, "--stages=import", "--ranks=1", env=variables).json
-    assert report["verdict"] == "warn"
+    report = bench.run(tmp_path, "--stages=import", "--ranks=1", env=variables).json
+    assert report["verdict"] == "warn", report["findings"]
     assert [skipped["reason"] for skipped in report["skipped"]] == [
         "envfix is for NVIDIA only, and this is torch 1.6.0 (ROCm)"
     ]
