@@ -248,6 +248,8 @@ def test_run_does_not_pass_a_torch_that_it_cannot_judge(tmp_path):
     (tmp_path / "venv/bin/python").symlink_to(sys.executable)
     result = api.run("true", prefix="venv")
     assert (result.verdict, "NVIDIA only" in result.skipped[0].reason) == ("warn", True)
+    script = "raise AssertionError('Torch not compiled with CUDA enabled')"
+    assert api.run("python", "-c", script, prefix="venv").findings[0].id == "not-nvidia"
 
 
 def test_the_result_of_lock_stands_for_its_file():

@@ -53,6 +53,7 @@ class BringUp:
     prover: Prover
     reporter: Reporter
     use_catalog: bool = True
+    may_lock_again: bool = True  # around a package that fails its burn-in
     # A follow-up tells only what is new, and reruns only the stages that it can affect.
     is_follow_up: bool = False
     excused: frozenset[str] = frozenset()  # packages that the user has asked to remove
@@ -67,7 +68,7 @@ class BringUp:
         self._had_environment = has_packages(self.prover.prefix)
         lock, result = self._attempt(lock, text)
         failed: list[Package] = []
-        while may_try_others and len(failed) < _MOST_STACKS - 1:
+        while may_try_others and self.may_lock_again and len(failed) < _MOST_STACKS - 1:
             culprit = reuse.blamed(self.db, lock, result.findings)
             if culprit is None:
                 break

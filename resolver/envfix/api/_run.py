@@ -23,6 +23,7 @@ from envfix.job import process, streams
 from envfix.job.monitor import Alarms, Monitor
 from envfix.stack.accelerator import Unsupported
 from envfix.stack.activation import activated
+from envfix.stack.model import Stack
 from envfix.stack.prefix import active_prefix, python_of, read_prefix
 
 _NEEDS_NO_DIAGNOSIS = (0, -signal.SIGINT, -signal.SIGPIPE)
@@ -98,7 +99,9 @@ def run(
                 _NOT_STARTED, started=False, findings=ranked(findings), skipped=skipped
             )
 
-    job = _Job(words, environ, reporter, stall_timeout, kill_on_stall)
+    job = _Job(
+        words, environ, reporter, stall_timeout, kill_on_stall, stack if not_judged else None
+    )
     with process.restoring_signals():
         result = job.run(watched_as)
     raises_on_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -146,6 +149,7 @@ class _Job:
     reporter: Reporter
     stall_timeout: float
     kill_on_stall: bool
+    unjudged_stack: Stack | None  # the environment's, if its torch is for another maker's GPUs
     signals_heard: set[int] = field(default_factory=set)
 
     def run(self, watched_as: tuple[database.Database, Host] | None) -> RunResult:
@@ -180,7 +184,12 @@ class _Job:
                 from envfix.job.postmortem import postmortem
 
                 findings = postmortem(
-                    *watched_as, monitor, code, b"\n".join(tails), oom_counter.kills()
+                    *watched_as,
+                    monitor,
+                    code,
+                    b"\n".join(tails),
+                    oom_counter.kills(),
+                    self.unjudged_stack,
                 )
                 _report(self.reporter, findings)
         return RunResult(code, started=True, findings=findings)

@@ -60,10 +60,12 @@ def up(
     old_text = on_disk.text_at(path)
     is_bare = request == Request(relax=request.relax) and not chosen.latest
     old = _lock_on_disk(path, old_text, may_be_damaged=chosen.latest)
-    host = detect()
+    host, may_lock_again = detect(), True
 
     if old and is_bare:
-        request, lock = _for_this_machine(db, old, path, request, host, reporter)
+        recorded_one, lock = _for_this_machine(db, old, path, request, host, reporter)
+        may_lock_again = recorded_one is not None  # or a new lock would lose packages
+        request = recorded_one or request
         machines = recorded.made_for(db, old) if lock and not host.gpus else (host,)
     else:
         if old and not request.specs:
@@ -84,6 +86,7 @@ def up(
         form=form,
         prover=Prover(db, folder, host, machines, replace(burn, gpus=request.gpus), reporter),
         reporter=reporter,
+        may_lock_again=may_lock_again,
     ).run(lock)
 
 
@@ -99,8 +102,8 @@ def _lock_on_disk(path: Path, text: str | None, *, may_be_damaged: bool) -> Lock
 
 def _for_this_machine(
     db: Database, lock: Lock, path: Path, bare: Request, host: Host, reporter: Reporter
-) -> tuple[Request, Lock | None]:
-    """The lock's request, and the lock itself unless it has to be made again for the GPUs here."""
+) -> tuple[Request | None, Lock | None]:
+    """The lock's request if it can be told, and the lock unless it must be made for these GPUs."""
     if misfit := recorded.gpus_misfit(db, lock, None, host):
         reporter.notice(f"{path} does not suit the GPUs here ({misfit}). Locking again for them.")
         request = recorded.recorded_request(db, lock, path.parent)
@@ -110,7 +113,7 @@ def _for_this_machine(
     try:
         request = recorded.recorded_request(db, lock, path.parent)
     except BadInput:  # the lock can be installed without the project's files
-        return bare, lock
+        return None, lock
     if request.project and request.as_text() != lock.meta.request:
         reporter.warning(
             f"the project's files have changed since {path} was made;"

@@ -5,6 +5,7 @@ import signal
 
 from envfix.advice.actions import Kill
 from envfix.advice.causes import Ending, name_cause
+from envfix.advice.conditions import Situation
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding, ranked
 from envfix.advice.logs.excerpts import excerpts
@@ -12,13 +13,20 @@ from envfix.advice.observations import observed
 from envfix.host import sensors
 from envfix.host.model import Host
 from envfix.job.monitor import Monitor
+from envfix.stack.model import Stack
 from envfix.text import size
 
 _NEAR_THE_LIMIT = 0.7  # at the last look, which may be some seconds old
 
 
 def postmortem(
-    db: Database, host: Host, monitor: Monitor, code: int, output: bytes, oom_kills: int | None
+    db: Database,
+    host: Host,
+    monitor: Monitor,
+    code: int,
+    output: bytes,
+    oom_kills: int | None,
+    stack: Stack | None = None,
 ) -> tuple[Finding, ...]:
     """`code` is negative for a signal. `oom_kills` is by how much the cgroup's count rose."""
     limits = host.limits
@@ -42,7 +50,8 @@ def postmortem(
         memory=(measured,),
         stall=monitor.stalled,
     )
-    diagnosis = name_cause(db, [("output", excerpts(db, io.BytesIO(output)))], ending=ending)
+    situation = Situation(stack=stack) if stack else None
+    diagnosis = name_cause(db, [("output", excerpts(db, io.BytesIO(output)))], situation, ending)
     return ranked([*diagnosis.findings, *_gpu_holders(host, monitor.pids)])
 
 
