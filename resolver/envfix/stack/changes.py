@@ -13,6 +13,8 @@ class Move:
 
 @dataclass(frozen=True)
 class Changes:
+    """The packages that come, go, or change in version or build. It is false if there are none."""
+
     added: tuple[Package, ...] = ()
     removed: tuple[Package, ...] = ()
     moved: tuple[Move, ...] = ()
