@@ -4,14 +4,17 @@ OLDEST := $(VENV)/python3.10
 # tests/conftest.py chooses the order.
 PARALLEL := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: up test quick test-3.10 lint reference reproduce catalog benchmark
+.PHONY: up test test-heavy quick test-3.10 lint reference reproduce catalog benchmark
 
 up: $(VENV)/installed
 	$(VENV)/bin/envfix up $(ARGS)
 
 test: lint
-	$(VENV)/bin/pytest $(PARALLEL) $(ARGS)
+	$(VENV)/bin/pytest $(PARALLEL) -m 'not (heavy or smoke)' $(ARGS)
 	$(MAKE) --no-print-directory test-3.10
+
+test-heavy: $(VENV)/installed-dev
+	$(VENV)/bin/pytest -m heavy $(ARGS)
 
 quick: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

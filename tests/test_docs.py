@@ -153,5 +153,7 @@ def project(tmp_path_factory, no_driver):
 )
 def test_a_command_runs(project, line):
     before = "envfix add einops" if line.startswith(NEED_A_CHANGE) else "true"
+    if line.startswith("envfix lock"):
+        before = "rm env.lock"
     done = project(f"cp first.lock env.lock; source ./env/activate; {before} && {line}")
     assert done.returncode == int(line.startswith(FAILS)), done.stdout + done.stderr

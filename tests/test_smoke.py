@@ -44,8 +44,10 @@ def test_the_commands_that_need_no_environment(nvml, likeness, tmp_path):
 @pytest.mark.network
 def test_the_commands_that_do(tmp_path, no_driver):
     options = {"cwd": tmp_path, "env": no_driver}
-    made = envfix("up", "--python", "3.6", "--torch", "1.6", "--ranks", "1", **options)
+    made = envfix("up", "--ranks", "1", **options)
     assert (made.code, made.out.splitlines()[-1:]) == (0, ["PASS"]), made.out + made.err
+    assert envfix("add", "einops", "--ranks", "1", **options).code == 0
+    assert envfix("undo", **options).code == 0
     assert envfix("burnin", "-p", "env", "--stages", "collectives", **options).code == 0
     job = envfix("run", "-p", "env", "--", "python", "-c", "import torch; {}[3]", **options)
     assert (job.code, "cause: user-code" in job.err) == (1, True)

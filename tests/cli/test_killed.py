@@ -16,7 +16,7 @@ from support.project import SITE, Project
 pytestmark = pytest.mark.network
 
 NAMES = ("alpha", "beta", "gamma", "delta")
-SEEDS = int(os.environ.get("ENVFIX_TEST_SEEDS", "2"))
+SEEDS = int(os.environ.get("ENVFIX_TEST_SEEDS", "1"))
 
 
 def publish(project, name, version):

@@ -13,10 +13,9 @@ from envfix.curate.binary import confirmed_archs
 from envfix.errors import Unfit
 from envfix.stack.prefix import read_prefix
 from support.cli import REPOSITORY, envfix, environment
+from support.project import Project
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("up")]
-
-SMALL = ("--python", "3.6", "--torch", "<1.8", "--ranks", "1")
 
 
 @pytest.fixture
@@ -25,6 +24,7 @@ def folder(tmp_path):
     shutil.rmtree(tmp_path / "env", ignore_errors=True)
 
 
+@pytest.mark.heavy
 def test_on_a_login_node_it_is_not_proven_on_gpus(db, folder, no_driver, nvml):
     target = ["--gpus", "2", "--gpu-model", "TITAN V", "--driver", "418"]
     result = envfix("up", "--json", "--ranks", "1", *target, cwd=folder, env=no_driver)
@@ -85,30 +85,40 @@ def test_a_built_wheel_takes_a_bare_folder_to_a_proven_environment(folder, no_dr
     }
     env = environment(no_driver | {"PYTHONPATH": folder / "site"})
     done = subprocess.run(
-        [folder / "site/bin/envfix", "up"], cwd=folder, env=env, capture_output=True, text=True
+        [folder / "site/bin/envfix", "up", "--ranks", "1"],
+        cwd=folder,
+        env=env,
+        capture_output=True,
+        text=True,
     )
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "PASS"), done.stdout + done.stderr
     assert "# catalog: cpu\n" in (folder / "env.lock").read_text()
     assert f"source {folder}/env/activate" in done.stdout
 
 
-def test_it_locks_around_a_broken_stack_and_then_reuses_what_it_made(folder, no_driver):
+def test_it_locks_around_a_broken_stack_and_then_reuses_what_it_made(tmp_path, oldest, no_driver):
+    project = Project(tmp_path, oldest, no_driver)
+    project.publish_torch("cpu_py36_h0_1", version="1.7.1")
     broken = {
         "PYTHONPATH": REPOSITORY / "tests/burnin/faults",
         "FAULT": "broken_release",
         "BROKEN_RELEASE": "1.7",
     }
-    arguments = ["up", "--json", *SMALL, "--ranks", "2"]
-    first = envfix(*arguments, cwd=folder, env=no_driver | broken)
+
+    def up(*more, env):
+        arguments = ["up", "--json", "--python", "3.6", *more]
+        return envfix(*arguments, cwd=project.folder, env=project.env | env)
+
+    first = up(env=broken)
     assert (first.code, first.json["verdict"]) == (0, "pass")
     assert first.json["stack"].startswith("torch 1.6.0")
-    assert "# failed-burn-in: pytorch 1.7.1" in (folder / "env.lock").read_text()
-    stamps = [path.stat().st_mtime_ns for path in (folder / "env.lock", folder / "env")]
-    unreachable = {"CONDA_CHANNEL_ALIAS": (folder / "nowhere").as_uri()}
-    assert envfix(*arguments, cwd=folder, env=no_driver | unreachable).code == 0
-    assert [path.stat().st_mtime_ns for path in (folder / "env.lock", folder / "env")] == stamps
-    for change in (["--latest"], ["numpy"]):
-        assert envfix(*arguments, *change, cwd=folder, env=no_driver | unreachable).code == 3
+    assert "# failed-burn-in: pytorch 1.7.1" in project.lock.read_text()
+    stamps = [path.stat().st_mtime_ns for path in (project.lock, project.prefix)]
+    unreachable = {"CONDA_CHANNEL_ALIAS": (tmp_path / "nowhere").as_uri()}
+    assert up(env=unreachable).code == 0
+    assert [path.stat().st_mtime_ns for path in (project.lock, project.prefix)] == stamps
+    for change in ("--latest", "numpy"):
+        assert up(change, env=unreachable).code == 3
 
 
 def test_another_tools_lock_is_not_overwritten(folder):

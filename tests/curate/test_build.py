@@ -1,4 +1,4 @@
-"""`envfix catalog build`, on the smallest real stack."""
+"""`envfix catalog build`, with the smallest real torch."""
 
 import datetime
 import json
@@ -11,14 +11,15 @@ from envfix.errors import Unfit
 from envfix.lock import formats
 from envfix.stack.accelerator import CPU, Cuda
 from support.cli import REPOSITORY, envfix
+from support.project import Project
 
 SMALL = ["--gpus", "0", "--python", "3.6", "--torch", "1.6"]
 
 
 @pytest.mark.network
-def test_an_entry_is_added_serves_a_lock_and_survives_a_failed_rebuild(tmp_path, no_driver):
-    folder = tmp_path / "catalog"
-    added = envfix("catalog", "build", folder, "--add", "small", *SMALL, env=no_driver)
+def test_an_entry_is_added_serves_a_lock_and_survives_a_failed_rebuild(tmp_path, oldest, no_driver):
+    folder, env = tmp_path / "catalog", Project(tmp_path, oldest, no_driver).env
+    added = envfix("catalog", "build", folder, "--add", "small", *SMALL, env=env)
     assert added.code == 0, added.err
     text = (folder / "small.json").read_text()
     (proof,) = json.loads(text)["proofs"]
@@ -26,13 +27,13 @@ def test_an_entry_is_added_serves_a_lock_and_survives_a_failed_rebuild(tmp_path,
     assert (proof["gpus"], proof["ranks"], "://" in text) == ([], 2, False)
     ours, solved = (
         formats.parse(
-            envfix("lock", *SMALL, *more, env=no_driver | {"ENVFIX_CATALOG": folder}).out, "lock"
+            envfix("lock", *SMALL, *more, env=env | {"ENVFIX_CATALOG": folder}).out, "lock"
         )
         for more in ([], ["--latest"])
     )
     assert (ours.meta.catalog, ours.packages) == ("small", solved.packages)
     fault = {"PYTHONPATH": REPOSITORY / "tests/burnin/faults", "FAULT": "wrong_product"}
-    rebuilt = envfix("catalog", "build", folder, env=no_driver | fault)
+    rebuilt = envfix("catalog", "build", folder, env=env | fault)
     assert (rebuilt.code, (folder / "small.json").read_text()) == (1, text)
     assert "small is left as it was: the burn-in did not pass" in rebuilt.err
 

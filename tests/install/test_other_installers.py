@@ -52,7 +52,7 @@ def lend(prefix, name):
     (archive,) = cache_dir().glob(f"archives/*/{record.stem}.tar.bz2")
     lent = CONDA_CACHE / record.stem
     if not lent.exists():
-        package_streaming.extract_tar_bz2(archive, lent)
+        package_streaming.extract_tar_bz2(str(archive), str(lent))
         known = json.loads(record.read_text())
         wanted = {key: known[key] for key in ("url", "fn", "channel", "size", "sha256", "md5")}
         index = json.loads((lent / "info/index.json").read_text())
@@ -74,11 +74,10 @@ def run(*command):
 
 # conda goes first: micromamba takes packages from its cache, but not the other way round.
 @pytest.mark.parametrize("name", ["env.lock", "conda-lock.yml"])
-@pytest.mark.parametrize("tool", ["conda", "micromamba", "conda-lock", "envfix"])
+@pytest.mark.parametrize("tool", ["conda", "micromamba", "conda-lock"])
 def test_every_installer_makes_the_same_working_environment(tools, locks, tmp_path, tool, name):
     lock, prefix = locks / name, tmp_path / "env"
     commands = {
-        "envfix": [CONDA_LOCK.with_name("envfix"), "install", lock, "-p", prefix],
         "micromamba": [tools / "micromamba", "create", "-y", "-p", prefix, "--file", lock],
         "conda": [tools / "conda", "create", "-y", "-p", prefix, "--file", lock],
         "conda-lock": [CONDA_LOCK, "install", "--conda", tools / "micromamba", "-p", prefix, lock],
@@ -90,7 +89,11 @@ def test_every_installer_makes_the_same_working_environment(tools, locks, tmp_pa
         run(prefix / "bin/python", "-c", "import torch; print(torch.ones(2).sum().item())")
         == "2.0\n"
     )
-    if tool == "envfix":
-        exported = tmp_path / "exported.txt"
-        exported.write_text(run(tools / "conda", "list", "-p", prefix, "--explicit", "--sha256"))
-        assert "already holds" in envfix("install", exported, "-p", prefix).out
+    # envfix finds nothing to change in it, and so it holds the very files that envfix would.
+    assert "already holds" in envfix("install", lock, "-p", prefix).out
+
+
+def test_conda_reads_an_environment_of_ours(tools, oldest, tmp_path):
+    exported = tmp_path / "exported.txt"
+    exported.write_text(run(tools / "conda", "list", "-p", oldest, "--explicit", "--sha256"))
+    assert read_lock(exported).digest == read_lock(oldest.with_suffix(".lock")).digest

@@ -14,16 +14,18 @@ class Project:
         self.lock, self.prefix = self.folder / "env.lock", self.folder / "env"
         self.env = no_driver | self.channel.env | {"ENVFIX_CACHE_DIR": root / "cache"}
         self.folder.mkdir()
-        real_python = f'PYTHONPATH="{PLACEHOLDER}/{SITE}" exec {real_prefix}/bin/python "$@"'
+        path = f"{PLACEHOLDER}/{SITE}${{PYTHONPATH:+:$PYTHONPATH}}"
+        real_python = f'PYTHONPATH="{path}" exec {real_prefix}/bin/python "$@"'
         self.channel.add("python", "3.6.15", files={"bin/python": f"#!/bin/sh\n{real_python}\n"})
         self._real_torch = real_prefix / SITE / "torch"
         self.publish_torch("cpu_py36_h0_1")
 
-    def publish_torch(self, build, depends=()):
-        folder = f'"$PREFIX/{SITE}/torch"'
-        script = f"mkdir -p {folder} && ln -sf {self._real_torch}/* {folder}"
+    def publish_torch(self, build, depends=(), version="1.6.0"):
+        folder, real = f'"$PREFIX/{SITE}/torch"', self._real_torch
+        script = f"""set -e; mkdir -p {folder}; ln -sf {real}/* {folder}; cd {folder}
+            rm __pycache__ version.py; sed s/1.6.0/{version}/ {real}/version.py > version.py"""
         files = {"bin/.pytorch-post-link.sh": script}
-        self.channel.add("pytorch", "1.6.0", build, ["python 3.6.*", *depends], files)
+        self.channel.add("pytorch", version, build, ["python 3.6.*", *depends], files)
 
     def publish(self, name, version, depends=(), **files):
         """A package whose program says its version."""
