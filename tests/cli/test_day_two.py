@@ -3,13 +3,16 @@
 import os
 import pty
 import shutil
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
 from envfix.install.cache import archive_of
 from envfix.lock.formats import read_lock
-from support.channel import WheelIndex
+from support.channel import WheelIndex, source_tree
 from support.cli import envfix
 from support.project import SITE, Project
 
@@ -177,6 +180,7 @@ def test_a_projects_file_is_locked_again_with_the_old_versions_and_the_added_pac
         (["remove", "einops"], "the request names tqdm"),
         (["update", "einops"], "has no package einops"),
         (["add", "tqdm", "-o", "none.lock"], "start with `envfix up`"),
+        (["undo", "-p", "evn"], "does not exist"),
         (["diff", "env.lock", "."], "not an environment"),
     ],
 )
@@ -227,4 +231,24 @@ def test_a_pypi_package_comes_and_goes_and_its_cached_wheel_is_not_trusted(tmp_p
         wheel.writestr("planted.pth", "import os")
     assert "Downloading 1 package" in run("undo").err
     assert module.exists() and not module.with_name("planted.pth").exists()
+
+    fork = source_tree(tmp_path / "fork", "tool")
+    uv = [Path(sys.executable).with_name("uv"), "pip", "install", "-q", "-p", tmp_path / "env"]
+    subprocess.run([*uv, "--reinstall", fork], check=True)
+    run("install", "with.lock", "-p", "env")
+    assert len(list(tmp_path.glob("env/envfix-saved/**/tool.py"))) == 1
     shutil.rmtree(tmp_path / "env")
+
+
+def test_a_change_that_envfix_did_not_make_voids_the_proof(project):
+    project.run("up")
+    with (project.prefix / SITE / "torch/version.py").open("a") as module:
+        module.write("raise RuntimeError('oops')\n")
+    assert stages_run(project.run("add", "einops", "--json", code=1)) == ["import"]
+
+
+def test_an_addition_that_needs_another_torch_is_warned_about(project):
+    project.publish_torch("cpu_py36_h0_1", version="1.7.1")
+    project.publish("old", "1", ["pytorch <1.7"], **BREAKS_PYTHON)
+    install(project)
+    assert "this moves torch 1.7.1 (CPU)" in project.run("add", "old", code=1).err

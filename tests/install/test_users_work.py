@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -270,3 +271,68 @@ def test_what_the_first_release_left_when_it_was_killed_is_put_right(site):
     (site.prefix / "result").write_text("saved meanwhile")
     assert "already holds" in site.install(lock).out
     assert site.saved()["result"] == "saved meanwhile"
+
+
+def test_nothing_behind_a_link_of_the_users_is_changed(site):
+    def package(version):
+        return site.channel.add("einops", version, files={f"{SITE}/einops/a.py": version})
+
+    tool = site.tool("1")
+    site.install(site.lock(tool, package("1")))
+    checkout = site.root / "checkout"
+    (site.prefix / SITE / "einops").rename(checkout)
+    (site.prefix / SITE / "einops").symlink_to(checkout)
+    refused = site.install(site.lock(tool, package("2")))
+    assert (refused.code, "a link of yours" in refused.err) == (2, True)
+    assert site.install(site.lock(tool)).code == 0
+    assert files_in(checkout) == {"a.py": "1"}
+
+
+def test_pips_version_in_place_of_a_locked_package_stays_whole_when_that_goes(site):
+    tool = site.tool("1")
+    site.install(site.lock(tool, site.channel.add("tqdm", "4", files={f"{SITE}/tqdm.py": ""})))
+    site.pip_install("tqdm")
+    site.install(site.lock(tool))
+    assert (site.prefix / SITE / "tqdm.py").read_text() == "pip's"
+
+
+@pytest.mark.parametrize("how", ["undo", "an older file", "a link"])
+def test_install_finds_an_edit_that_its_date_does_not_show(site, how):
+    lock, tool = site.lock(site.tool("1"), name="first.lock"), site.prefix / "bin/tool"
+    site.install(lock)
+    tool.write_text("edited")
+    os.utime(tool, (1e9, 1e9))
+    if how == "undo":
+        site.install(site.lock(site.tool("2")))
+        undo(site)
+    elif how == "a link":
+        tool.unlink()
+        tool.symlink_to("/nowhere")
+    assert "Repairing tool 1" in site.install(lock).err
+    assert site.says().startswith("1 ")
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_moved_or_copied_environment_is_installed_again_for_its_path(site, move):
+    lock = site.lock(site.tool("1"))
+    site.install(lock)
+    site.prefix = Path(move(site.prefix, site.root / "elsewhere"))
+    assert "was installed as" in site.install(lock).err
+    assert site.says() == f"1 {site.prefix}"
+    assert "my env" not in (site.prefix / "activate").read_text()
+    assert site.saved() == {}
+
+
+def test_an_environment_of_the_first_release_comes_back_though_its_lock_is_gone(site):
+    site.install(site.lock(site.tool("1"), site.channel.add("htop", "3")))
+    shutil.rmtree(site.prefix / "conda-meta/envfix")
+    assert "is not at hand" in site.install(site.lock(site.tool("2"))).err
+    assert undo(site).code == 0
+    assert (site.says()[0], (site.prefix / "share/htop").read_text()) == ("1", "3")
+
+
+def test_what_a_new_python_cannot_see_is_named(site):
+    site.install(site.lock(site.channel.add("python", "3.11.9")))
+    (site.prefix / SITE).mkdir(parents=True)
+    (site.prefix / SITE / "mine.pth").touch()
+    assert "mine.pth" in site.install(site.lock(site.channel.add("python", "3.12.1"))).err

@@ -24,6 +24,7 @@ from envfix.lock.model import Lock
 from envfix.lock.request import Request
 from envfix.stack.changes import Changes, changes
 from envfix.stack.model import Package
+from envfix.versions import major_minor
 
 _MOST_STACKS = 3
 
@@ -114,6 +115,8 @@ class BringUp:
     def _install_and_prove(self, lock: Lock, text: str) -> UpResult:
         prover, prefix = self.prover, self.prover.prefix
         self._announce_lock(lock, text)
+        if self.is_follow_up and self.kept and not self.kept.moving and not self.options.latest:
+            self._ask_about_torch(self.kept.lock, lock)
         order = installer.Order(
             lock=lock,
             text=text,
@@ -158,3 +161,11 @@ class BringUp:
             announce.show_changes(self.reporter, self.path, difference)
             announce.ask_about_named(self.reporter, old, difference, self.excused)
             self.excused |= {package.name for package in difference.removed}
+
+    def _ask_about_torch(self, old: Lock, new: Lock) -> None:
+        """One small package can force another torch or Python, which few would expect."""
+        for move in changes(old.stack, new.stack).moved:
+            is_foundation = move.new.name in ("pytorch", "torch", "python")
+            if is_foundation and major_minor(move.old.version) != major_minor(move.new.version):
+                self.reporter.ask(f"this moves {old.meta.stack} to {new.meta.stack}")
+                return

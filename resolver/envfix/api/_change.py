@@ -69,9 +69,10 @@ def remove(
     gone = frozenset(name for each in unwanted for name in _names_in(work.kept.lock, each))
     request = recorded.without_names(work.request, unwanted)
     result = replace(work, request=request, excused=gone).run()
-    staying = gone - {package.name for package in result.changes.removed}
-    if staying and not result.taken_back and not result.changes.added:
-        work.reporter.notice(f"Still installed, as other packages need it: {join_names(staying)}")
+    staying = formats.read_lock(work.path).stack.named(*gone)
+    if staying and not result.taken_back:
+        listing = join_names(package.name for package in staying)
+        work.reporter.notice(f"Still in the lock, as other packages need it: {listing}")
     return result
 
 

@@ -31,8 +31,11 @@ class Prover:
         is_for_gpus = lock.meta.cpu_reason is None
         on_gpus = is_for_gpus and self._has_the_targets_gpus()
         options = self.options if on_gpus else replace(self.options, gpus=0)
-        machine, earlier = self._machine(options), read_proof(self.prefix)
-        holds = only_affected and earlier.machine == machine and not options.duration
+        machine, earlier = (
+            self._machine(options),
+            read_proof(self.prefix) if only_affected else Proof(),
+        )
+        holds = earlier.machine == machine and not options.duration
         stages = dict(earlier.stages) if holds else {}
         options = replace(options, proven=frozenset(stages))
         report = burn_in(self.db, self.host, self.prefix, options, os.environ, self.progress)

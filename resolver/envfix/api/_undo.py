@@ -40,6 +40,8 @@ def undo(
     A second call takes the first one back.
     """
     folder, path = preflight.resolved_prefix(Path(prefix)), Path(output)
+    if not folder.exists() and Path(prefix) != Path("env"):
+        raise BadInput(f"the environment {folder} does not exist", hint="check the path after -p")
     reporter = Reporter(progress, confirm)
     recover(folder, reporter)
     state, text = read_state(folder), on_disk.text_at(path)

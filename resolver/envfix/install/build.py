@@ -1,5 +1,7 @@
 """Carries out a plan: builds the packages that come, and swaps them for those that go."""
 
+import shutil
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from envfix.install.plan import Plan
 from envfix.install.replacement import Replacement
 from envfix.progress import Progress
 from envfix.text import plural
+
+_CLOCK_TICK = 0.02  # seconds; the times of files are no finer
 
 
 class Builder:
@@ -57,10 +61,12 @@ class Builder:
                 pypi.stage_source(name, line, staging, self._python, offline=offline)
                 compile_bytecode(staging, self._python)
             self.swap([staging])
+        self._replacement.packages_are_complete()
         return messages
 
     def bring_back(self, folder: Path) -> None:
         """Puts the files that an earlier change saved in `folder` where they were."""
+        time.sleep(_CLOCK_TICK)  # so that they count as later than the packages
         staging = self._replacement.new_folder()
         copies.copy_files(folder, copies.files_below(folder), staging)
         self.swap([staging])
@@ -71,6 +77,8 @@ class Builder:
         displaced = {each for each in self._contents.pip if each.package.name in arriving}
         leaving = (displaced | (outgoing or set())) - self._gone
         files = {name for installed in leaving for name in installed.files}
+        for staying in self._users_pip - leaving - self._gone:
+            files -= staying.files.keys()  # pip has put the user's version in that package's place
         self._replacement.swap(staged, files, self._is_expendable)
         self._gone |= leaving
 
@@ -86,21 +94,23 @@ class Builder:
         staying_record = None
         if python and python not in self._plan.outgoing:
             staying_record = self._prefix / python.record
-        staging = self._replacement.new_folder()
+        staging, scratch = self._replacement.new_folder(), self._replacement.new_folder()
         with self._progress.step(f"Unpacking {plural(len(packages), 'package')}"):
-            unpacked = link.unpack(packages, self._replacement.new_folder())
+            unpacked = link.unpack(packages, scratch)
             for each in unpacked:
                 preflight.check_glibc(db, host, each.locked.file_name, each.record.depends)
             link.link(unpacked, staging, self._prefix, staying_record)
+            shutil.rmtree(scratch, ignore_errors=True)
         return [staging]
 
     def _stage_wheels(self) -> list[Path]:
         wheels = [locked for locked in self._plan.pypi if locked.is_wheel]
         if not wheels:
             return []
-        staging = self._replacement.new_folder()
+        staging, scratch = self._replacement.new_folder(), self._replacement.new_folder()
         with self._progress.step(f"Installing {plural(len(wheels), 'wheel')}"):
-            pypi.stage_wheels(wheels, staging, self._python, self._replacement.new_folder())
+            pypi.stage_wheels(wheels, staging, self._python, scratch)
+            shutil.rmtree(scratch, ignore_errors=True)
         self._compile([staging], self._python)
         return [staging]
 

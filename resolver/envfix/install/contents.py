@@ -39,6 +39,7 @@ class Installed:
     download_bytes: int = 0
     lost_paths: frozenset[str] = frozenset()  # where another package's file stands in its place
     address: str | None = None  # from which pip installed it, if not from an index
+    installer: str = ""  # the tool that installed a package of pip's
 
 
 class Contents:
@@ -82,8 +83,12 @@ class Contents:
         as_pip_writes = "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")
         return any(claim.hash in (digest.hex(), as_pip_writes) for claim in claims)
 
-    def examine(self, installed: Installed) -> tuple[list[str], list[str]]:
-        """Its files that are missing or emptied, and those that have been edited."""
+    def examine(self, installed: Installed, *, closely: bool) -> tuple[list[str], list[str]]:
+        """Its files that are missing or emptied, and those that have been edited.
+
+        Only files that are newer than its record are read. With `closely`, that includes those that
+        were copied or moved in with an older date.
+        """
         lost, edited = [], []
         try:
             since = os.stat(self.prefix / installed.record).st_mtime_ns
@@ -97,11 +102,13 @@ class Contents:
             except (FileNotFoundError, NotADirectoryError):
                 lost.append(name)
                 continue
+            changed = found.st_ctime_ns if closely else found.st_mtime_ns
             if not stat.S_ISREG(found.st_mode):
-                continue
-            if not found.st_size and not expected.is_empty:
+                if expected.hash:
+                    edited.append(name)
+            elif not found.st_size and not expected.is_empty:
                 lost.append(name)
-            elif found.st_mtime_ns > since and not self.is_unedited(name):
+            elif changed > since and not self.is_unedited(name):
                 edited.append(name)
         return lost, edited
 
@@ -164,7 +171,10 @@ def _pip_package(prefix: Path, folder: Path) -> Installed:
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
         address = json.loads((folder / "direct_url.json").read_bytes())["url"]
     package = Package(normalised(name), version, origin=PYPI)
-    return Installed(package, f"{inside}/RECORD", files, address=address)
+    installer = ""
+    with contextlib.suppress(FileNotFoundError):
+        installer = (folder / "INSTALLER").read_text(errors="replace").strip()
+    return Installed(package, f"{inside}/RECORD", files, address=address, installer=installer)
 
 
 def _stays_inside(name: str) -> bool:

@@ -31,16 +31,18 @@ def hand_back(prefix: Path, copy: Path, state: State, progress: Progress) -> Cha
         plan = Plan(
             outgoing={*contents.conda, *locked_pip}, users_own=set(contents.pip) - locked_pip
         )
+        staying = {each.record for each in plan.users_own}
+        returning = [*kept.conda, *(each for each in kept.pip if each.record not in staying)]
         difference = changes(
             Stack(tuple(each.package for each in plan.outgoing)),
-            Stack(tuple(each.package for each in kept.conda)),
+            Stack(tuple(each.package for each in returning)),
         )
         announce.show_changes(progress, prefix, difference)
         telling.ask_about_jobs(progress, prefix)
 
         replacement = Replacement(prefix)
         builder, staging = Builder(replacement, contents, plan, progress), replacement.new_folder()
-        copies.copy_files(copy, (name for each in kept.conda for name in each.files), staging)
+        copies.copy_files(copy, (name for each in returning for name in each.files), staging)
         builder.swap([staging], plan.outgoing)
         if state.saved_folder:
             builder.bring_back(prefix / state.saved_folder)

@@ -16,6 +16,7 @@ from envfix.install.build import Builder
 from envfix.install.contents import Contents
 from envfix.install.exclusive import exclusive, recover
 from envfix.install.plan import Plan, Planner
+from envfix.install.proof import read_proof
 from envfix.install.replacement import Replacement
 from envfix.install.state import (
     State,
@@ -132,7 +133,9 @@ class _Installation:
         stack.enter_context(exclusive(prefix, progress))
         contents, state = Contents(prefix), self._state()
         plan = self._plan(contents, state)
-        copy = on_disk.unused_name(prefix) if plan and is_foreign(prefix) else None
+        # Without the lock that it held, only a copy can bring it back.
+        needs_copy = bool(plan) and state.lock is None and has_packages(prefix)
+        copy = on_disk.unused_name(prefix) if needs_copy else None
         changes = plan.changes()
         self._tell_and_ask(plan, state, copy)
         supply.get(plan, contents)
@@ -181,6 +184,7 @@ class _Installation:
         return planner.plan(
             pypi.local_addresses(order.lock, order.base),
             pypi.local_addresses(state.lock, order.base),
+            has_moved=state.has_moved_to(self.prefix),
         )
 
     def _tell_and_ask(self, plan: Plan, state: State, copy: Path | None) -> None:
@@ -193,10 +197,15 @@ class _Installation:
         announce.show_changes(progress, prefix, plan.changes())
         telling.show_damage(progress, plan)
         telling.show_left_alone(progress, plan)
-        if copy:
+        kept_whole = f"It is kept whole as {copy}, and `envfix undo` brings it back"
+        if copy and is_foreign(prefix):
+            progress.ask(f"envfix did not make {prefix}. {kept_whole}")
+        elif copy:
+            progress.notice(f"The lock that {prefix} holds is not at hand. {kept_whole}.")
+        if state.has_moved_to(prefix):
             progress.ask(
-                f"envfix did not make {prefix}. It is kept whole as {copy},"
-                " and `envfix undo` brings it back"
+                f"{prefix} was installed as {state.prefix}, so the lock's packages are installed"
+                " again for this path. Programs that you installed yourself still use the old one"
             )
         if state.lock:
             announce.ask_about_named(progress, state.lock, plan.changes(), order.excused)
@@ -216,7 +225,7 @@ class _Installation:
     ) -> Replacement:
         order, prefix, progress = self.order, self.prefix, self.progress
         old_activation = state.activation or activation.script(prefix)
-        replacement = Replacement(prefix)
+        proof, replacement = read_proof(prefix), Replacement(prefix)
         if copy:
             with progress.step(f"Keeping the environment as {copy}"):
                 copies.copy_environment(prefix, copy)
@@ -236,10 +245,11 @@ class _Installation:
                 saved_folder=str(replacement.saved_folder) if replacement.saved else None,
                 changed_at=time.time_ns(),
             )
-        notes.write_notes(replacement, state, stamp_of(order.lock), old_activation)
+        notes.write_notes(replacement, state, stamp_of(order.lock), old_activation, proof)
         replacement.finish()
         upkeep.register(prefix, [order.lock, *filter(None, [state.previous_lock])])
         for message in messages:
             progress.notice(message)
+        telling.show_stranded(progress, contents, plan)
         telling.show_saved(progress, replacement, builder.users_packages_gone)
         return replacement

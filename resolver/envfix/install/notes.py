@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.install.proof import PROOF, read_proof
+from envfix.install.proof import PROOF, Proof
 from envfix.install.replacement import Replacement
 from envfix.install.state import NOTES, STAMP, State
 from envfix.stack import activation
@@ -12,14 +12,16 @@ from envfix.stack import activation
 _HISTORY = Path("conda-meta/history")  # conda takes a folder for an environment by this file
 
 
-def write_notes(replacement: Replacement, state: State, stamp: str, old_activation: str) -> None:
+def write_notes(
+    replacement: Replacement, state: State, stamp: str, old_activation: str, proof: Proof
+) -> None:
     """`old_activation` is the part of today's `activate` script that is not the user's."""
     prefix, staging = replacement.prefix, replacement.new_folder()
-    state = replace(state, activation=activation.script(prefix))
+    state = replace(state, activation=activation.script(prefix), prefix=str(prefix))
     texts = {
         NOTES: state.as_text(),
         STAMP: stamp,
-        PROOF: read_proof(prefix).after(prefix, replacement.touched).as_text(),
+        PROOF: proof.after(prefix, replacement.touched).as_text(),
     }
     if not (prefix / _HISTORY).exists():
         texts[_HISTORY] = ""

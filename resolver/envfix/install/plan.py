@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from envfix.install.contents import Contents, Installed
 from envfix.install.state import read_stamp
@@ -11,7 +12,6 @@ from envfix.stack.model import Package, Stack
 from envfix.versions import major_minor, version
 
 _BUILT_AGAINST = ("pytorch", "torch")
-_FROM_GIT = "0"  # the version that a lock gives a package which it knows by its commit
 
 
 @dataclass
@@ -46,7 +46,9 @@ class Planner:
         self._known |= {each.digest for each in held.pypi} if held else set()
         self._plan = Plan()
 
-    def plan(self, local: Mapping[str, str], held_local: Mapping[str, str]) -> Plan:
+    def plan(
+        self, local: Mapping[str, str], held_local: Mapping[str, str], *, has_moved: bool
+    ) -> Plan:
         """The two tables give the address of each local project of the two locks."""
         plan, contents = self._plan, self._contents
         old, new = contents.conda_named("python"), self._lock.stack.named("python")
@@ -55,8 +57,9 @@ class Planner:
         starts_afresh = bool(old) and not plan.python_stays
         plan.users_own = self._users_own(set(held_local.values()))
 
-        self._plan_conda(starts_afresh)
-        self._plan_pypi(local, starts_afresh)
+        # Many files hold the prefix's path.
+        self._plan_conda(starts_afresh or has_moved)
+        self._plan_pypi(local, starts_afresh or has_moved)
         if starts_afresh:
             plan.stranded = plan.users_own & set(contents.pip)
             plan.outgoing |= plan.stranded
@@ -65,13 +68,11 @@ class Planner:
     def _users_own(self, held_local: set[str]) -> set[Installed]:
         contents, held = self._contents, self._held
         names = read_stamp(contents.prefix)[1:]
-        versions = {each.package.name: each.version for each in held.pypi} if held else {}
+        entries = {each.package.name: each for each in held.pypi} if held else {}
         found = set()
         for each in contents.pip:
             name = each.package.name
-            locked = versions.get(name, _FROM_GIT)
-            is_same = locked == _FROM_GIT or version(locked) == version(each.package.version)
-            is_locked = name in names and is_same
+            is_locked = name in names and _is_as_locked(each, entries.get(name))
             if not is_locked and each.address not in held_local:
                 found.add(each)
         if held:
@@ -149,7 +150,7 @@ class Planner:
 
     def _is_sound(self, installed: Installed) -> bool:
         plan = self._plan
-        lost, edited = self._contents.examine(installed)
+        lost, edited = self._contents.examine(installed, closely=self._exact)
         if not lost and not edited:
             return True
         # pip removes a package's files when it installs another version in its place.
@@ -159,3 +160,16 @@ class Planner:
             return False
         plan.left_alone.append(installed.package)
         return True
+
+
+def _is_as_locked(installed: Installed, locked: PypiPackage | None) -> bool:
+    """False for what the user has installed under a locked name, such as a fork."""
+    if installed.installer == "pip":  # envfix has uv install
+        return False
+    if locked is None:
+        return True
+    address = unquote(installed.address or "")
+    if locked.is_git:
+        return bool(address) and address.removesuffix(".git") in unquote(locked.url)
+    is_same_file = not address or address.endswith(f"/{locked.file_name}")
+    return is_same_file and version(locked.version) == version(installed.package.version)

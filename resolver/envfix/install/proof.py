@@ -5,6 +5,7 @@ A stage stays valid only if every file that came or went is known not to matter 
 
 import contextlib
 import json
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
@@ -23,6 +24,7 @@ _NEVER_LOADED = re.compile(
 )
 _IN_SITE_PACKAGES = re.compile(r"lib/python[^/]+/site-packages/(?:__pycache__/)?([^/.]+)(.*)")
 _SHARED_LIBRARY = re.compile(r"/lib[^/]*\.so[.0-9]*$")
+_HOLD_CODE = ("bin", "etc", "lib")
 _START_UP_MODULES = ("sitecustomize", "usercustomize")
 
 
@@ -59,10 +61,29 @@ def _loads_unasked(prefix: Path, name: str) -> bool:
 
 
 def read_proof(prefix: Path) -> Proof:
+    """It is void if anything but envfix has changed the environment since it was written."""
     try:
-        return records.load(Proof, json.loads((prefix / PROOF).read_bytes()))
+        proof = records.load(Proof, json.loads((prefix / PROOF).read_bytes()))
+        written = (prefix / PROOF).stat().st_ctime_ns
+        folders = [str(prefix / name) for name in _HOLD_CODE if (prefix / name).exists()]
+        is_void = not proof.stages or any(_has_changed(folder, written) for folder in folders)
     except (OSError, ValueError):
         return Proof()
+    return Proof() if is_void else proof
+
+
+def _has_changed(folder: str, since: int) -> bool:
+    """The kernel sets this time at every edit, copy or rename, and no program can set it back."""
+    if os.stat(folder).st_ctime_ns > since:
+        return True
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                if entry.stat(follow_symlinks=False).st_ctime_ns > since:
+                    return True
+            elif entry.name != "__pycache__" and _has_changed(entry.path, since):
+                return True
+    return False
 
 
 def write_proof(prefix: Path, proof: Proof) -> None:

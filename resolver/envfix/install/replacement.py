@@ -13,8 +13,11 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
+from envfix.errors import BadInput
 from envfix.files import write_atomically
 from envfix.install import journal
+
+_RECORD = re.compile(r"conda-meta/[^/]*\.json|.*/site-packages/[^/]*\.dist-info/RECORD")
 
 
 class Replacement:
@@ -26,6 +29,7 @@ class Replacement:
         self.saved: list[str] = []  # what was moved there
         self.touched: set[str] = set()  # every file that came or went
         self._brought: set[str] = set()
+        self._records: dict[str, int] = {}  # with the time at which their packages were complete
 
     def new_folder(self) -> Path:
         """An empty folder on the prefix's file system, which goes when the change is over."""
@@ -38,9 +42,10 @@ class Replacement:
         is_expendable: Callable[[str], bool] = lambda name: False,
     ) -> None:
         """Takes the `outgoing` files away, and brings in all that the `staged` folders hold."""
-        leaving = [
-            name for name in {*outgoing, *self._bytecode_of(outgoing)} if self._is_file(name)
-        ]
+        folders = set(map(os.path.dirname, outgoing))
+        linked = {folder for folder in folders if self._leads_elsewhere(folder, is_expendable)}
+        ours = {name for name in outgoing if os.path.dirname(name) not in linked}
+        leaving = [name for name in {*ours, *self._bytecode_of(ours)} if self._is_file(name)]
         self._move_away({name: self._can_go(name, is_expendable) for name in leaving})
         for staging in staged:
             self._bring_in(staging, is_expendable)
@@ -59,20 +64,29 @@ class Replacement:
         )
         write_atomically(path, text)
 
+    def packages_are_complete(self) -> None:
+        """A file that changes after this counts as edited, unlike by a post-link script."""
+        now = self.new_folder().stat().st_mtime_ns  # by the file system's own clock
+        self._records = dict.fromkeys(filter(_RECORD.fullmatch, self._brought), now)
+
     def finish(self) -> None:
         """The environment is whole again. The change can still be taken back."""
         (self.prefix / journal.UNFINISHED).unlink(missing_ok=True)
 
     def commit(self) -> None:
         (self.prefix / journal.JOURNAL).unlink(missing_ok=True)
-        # A file that is newer than its package's record counts as edited. Not so by post-link.
-        for name in self._brought:
-            if re.fullmatch(r"conda-meta/[^/]*\.json", name):
-                os.utime(self.prefix / name)
-        self._brought.clear()
+        for name, time in self._records.items():
+            with contextlib.suppress(FileNotFoundError):  # another package has displaced it
+                os.utime(self.prefix / name, ns=(time, time))
 
     def _can_go(self, name: str, is_expendable: Callable[[str], bool]) -> bool:
         return "__pycache__/" in name or name in self._brought or is_expendable(name)
+
+    def _leads_elsewhere(self, folder: str, is_expendable: Callable[[str], bool]) -> bool:
+        """Whether its path goes through a link of the user's, as to a checkout of a package."""
+        names = map(str, Path(folder, "file").parents)
+        links = (name for name in names if os.path.islink(self.prefix / name))
+        return not all(self._can_go(name, is_expendable) for name in links)
 
     def _is_file(self, name: str) -> bool:
         path = f"{self.prefix}/{name}"
@@ -107,6 +121,12 @@ class Replacement:
 
     def _bring_in(self, staging: Path, is_expendable: Callable[[str], bool]) -> None:
         moves = list(self._moves(staging, ""))
+        for folder in set(map(os.path.dirname, moves)):
+            if self._leads_elsewhere(folder, is_expendable):
+                raise BadInput(
+                    f"a package has files for {self.prefix / folder}, where a link of yours leads",
+                    hint="envfix changes nothing behind such a link: remove it, and run this again",
+                )
         for name in moves:
             if os.path.isdir(self.prefix / name) and not os.path.islink(self.prefix / name):
                 folders = (folder for folder, _, _ in os.walk(self.prefix / name))

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,7 @@ class State:
     """All fields are empty in an environment that the first release or another tool made."""
 
     lock_text: str | None = None
+    prefix: str | None = None  # the path that it was installed for
     activation: str | None = None  # the part of the `activate` script that envfix wrote
     # What `undo` goes back to: a lock, or the copy of another tool's environment beside this one.
     previous_lock_text: str | None = None
@@ -34,6 +36,12 @@ class State:
     @cached_property
     def previous_lock(self) -> Lock | None:
         return _parsed(self.previous_lock_text)
+
+    def has_moved_to(self, prefix: Path) -> bool:
+        """Not so if the old path still leads to this very folder."""
+        if self.prefix is None:
+            return False
+        return not (os.path.exists(self.prefix) and os.path.samefile(self.prefix, prefix))
 
     def as_text(self) -> str:
         return json.dumps(asdict(self), indent=1) + "\n"

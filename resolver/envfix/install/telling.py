@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from envfix.install.contents import Installed
+from envfix.install.contents import Contents, Installed
 from envfix.install.jobs import running_from
 from envfix.install.plan import Plan
 from envfix.install.replacement import Replacement
 from envfix.progress import Progress
 from envfix.text import join_names, plural
+from envfix.versions import major_minor
 
 
 def ask_about_jobs(progress: Progress, prefix: Path) -> None:
@@ -33,6 +34,17 @@ def show_left_alone(progress: Progress, plan: Plan) -> None:
             f"Left as you changed them: {join_names(map(str, plan.left_alone))}."
             " `envfix install` restores the lock's."
         )
+
+
+def show_stranded(progress: Progress, contents: Contents, plan: Plan) -> None:
+    """What is left in the folder of a Python that has gone."""
+    python = contents.conda_named("python")
+    if python is None or plan.python_stays:
+        return
+    major, minor = major_minor(python.package.version)
+    site = contents.prefix / f"lib/python{major}.{minor}/site-packages"
+    if left := sorted(path.name for path in site.glob("*") if path.name != "__pycache__"):
+        progress.warning(f"the new Python does not see what you have in {site}: {join_names(left)}")
 
 
 def show_saved(progress: Progress, replacement: Replacement, gone: Iterable[Installed]) -> None:
