@@ -140,7 +140,7 @@ def project(tmp_path_factory, no_driver):
             ["bash", "-c", line], cwd=folder, env=env, capture_output=True, text=True
         )
 
-    made = run("envfix up -f environment.yml && cp env.lock first.lock")
+    made = run("envfix up -f environment.yml --ranks 1 && cp env.lock first.lock")
     assert made.returncode == 0, made.stdout + made.stderr
     yield run
     shutil.rmtree(folder)
@@ -152,7 +152,7 @@ def project(tmp_path_factory, no_driver):
     "line", [line for line in shown() if line not in NOT_RUN and "envfix up -f" not in line]
 )
 def test_a_command_runs(project, line):
-    before = "envfix add einops" if line.startswith(NEED_A_CHANGE) else "true"
+    before = "envfix add einops --ranks 1" if line.startswith(NEED_A_CHANGE) else "true"
     if line.startswith("envfix lock"):
         before = "rm env.lock"
     done = project(f"cp first.lock env.lock; source ./env/activate; {before} && {line}")

@@ -21,6 +21,7 @@ def assert_fails(result, cause):
     )
 
 
+@pytest.mark.heavy
 def test_signal_32(bench, real_env):
     prefix = real_env("--python", "3.6.5", "--torch", "1.6", "--allow", "python-signal-32-glibc")
     result = bench.run(prefix, LOADER, "--no-triage")
@@ -184,6 +185,7 @@ def test_one_slowed_rank(bench, oldest):
     assert result.evidence.startswith("rank 1 computes")
 
 
+@pytest.mark.heavy
 def test_workers_confined_to_one_core_and_numpy_2_from_pip(bench, real_env, needs):
     needs(len(os.sched_getaffinity(0)) > 1, "two cores")
     openmp = ("llvm-openmp=17", "_openmp_mutex=*=*_llvm", "nomkl")  # MKL would double the download

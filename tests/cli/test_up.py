@@ -12,7 +12,7 @@ from envfix.advice.hardware import ArchList
 from envfix.curate.binary import confirmed_archs
 from envfix.errors import Unfit
 from envfix.stack.prefix import read_prefix
-from support.cli import REPOSITORY, envfix, environment
+from support.cli import REPOSITORY, envfix
 from support.project import Project
 
 pytestmark = [pytest.mark.network, pytest.mark.xdist_group("up")]
@@ -60,7 +60,9 @@ def test_on_a_login_node_it_is_not_proven_on_gpus(db, folder, no_driver, nvml):
     )
 
 
-def test_a_built_wheel_takes_a_bare_folder_to_a_proven_environment(folder, no_driver):
+@pytest.fixture
+def built(folder):
+    """The folder that a wheel of envfix has been installed into."""
     source = folder / "source"
     shutil.copytree(
         REPOSITORY,
@@ -83,17 +85,7 @@ def test_a_built_wheel_takes_a_bare_folder_to_a_proven_environment(folder, no_dr
         "envfix",
         "bin",
     }
-    env = environment(no_driver | {"PYTHONPATH": folder / "site"})
-    done = subprocess.run(
-        [folder / "site/bin/envfix", "up", "--ranks", "1"],
-        cwd=folder,
-        env=env,
-        capture_output=True,
-        text=True,
-    )
-    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "PASS"), done.stdout + done.stderr
-    assert "# catalog: cpu\n" in (folder / "env.lock").read_text()
-    assert f"source {folder}/env/activate" in done.stdout
+    return folder / "site"
 
 
 def test_it_locks_around_a_broken_stack_and_then_reuses_what_it_made(tmp_path, oldest, no_driver):
@@ -127,12 +119,13 @@ def test_another_tools_lock_is_not_overwritten(folder):
     assert (result.code, (folder / "env.lock").read_text()) == (2, "@EXPLICIT\n")
 
 
-def test_day_two_in_a_folder_with_a_space(tmp_path, no_driver):
+def test_from_a_built_wheel_to_day_two_in_a_folder_with_a_space(built, tmp_path, no_driver):
     folder = tmp_path / "my project"
     folder.mkdir()
 
     def run(*arguments):
-        result = envfix(*arguments, cwd=folder, env=no_driver)
+        env = no_driver | {"PYTHONPATH": built}
+        result = envfix(*arguments, cwd=folder, env=env, program=built / "bin/envfix")
         assert result.code == 0, result.out + result.err
         return result
 
@@ -140,6 +133,7 @@ def test_day_two_in_a_folder_with_a_space(tmp_path, no_driver):
         return subprocess.run([folder / "env/bin/python", "-c", f"import {name}"]).returncode == 0
 
     assert run("up", "tqdm", "--ranks", "1", "--json").json["verdict"] == "pass"
+    assert "verified entry cpu" in (folder / "env.lock").read_text()
     subprocess.run([folder / "env/bin/torchrun", "--help"], check=True, capture_output=True)
     added = run("add", "einops", "--ranks", "1", "--json").json
     assert [package["name"] for package in added["changes"]["added"]] == ["einops"]
@@ -155,6 +149,7 @@ def test_day_two_in_a_folder_with_a_space(tmp_path, no_driver):
 
     paths = [folder / "env.lock", *folder.glob("env/conda-meta/*.json")]
     before = [path.stat().st_mtime_ns for path in paths]
-    assert run("up", "--ranks", "1").out.endswith("PASS\n")
+    shown = run("up", "--ranks", "1").out
+    assert shown.endswith("PASS\n") and f"source '{folder}/env/activate'" in shown
     assert [path.stat().st_mtime_ns for path in paths] == before
     shutil.rmtree(folder)

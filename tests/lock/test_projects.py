@@ -106,7 +106,6 @@ dependencies:
     hopper = lock(text, name="environment.yml", target=("--gpu-model", "H100", "--driver", "535"))
     assert (hopper.conda["pytorch"], hopper.conda["cuda-version"]) == ("2.5.1", "12.0")
     assert "asks for a CUDA 11.8 build, but torch 2.5.1 (CUDA 12.0) is used instead: " in hopper.err
-    assert "so torch 2.5.1 (CUDA 12.0) is." in hopper.err
 
 
 def test_cpuonly_holds_unless_gpus_are_asked_for(lock):

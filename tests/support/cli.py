@@ -42,9 +42,9 @@ def environment(changes=None):
     return inherited | {name: str(value) for name, value in (changes or {}).items()}
 
 
-def envfix(*arguments, env=None, cwd=None, input="", before=(), timeout=900):
+def envfix(*arguments, env=None, cwd=None, input="", before=(), timeout=900, program=ENVFIX):
     done = subprocess.run(
-        [*before, ENVFIX, *map(str, arguments)],
+        [*before, program, *map(str, arguments)],
         env=environment(env),
         cwd=cwd,
         input=input if isinstance(input, bytes) else input.encode(),

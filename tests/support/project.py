@@ -22,7 +22,7 @@ class Project:
 
     def publish_torch(self, build, depends=(), version="1.6.0"):
         folder, real = f'"$PREFIX/{SITE}/torch"', self._real_torch
-        script = f"""set -e; mkdir -p {folder}; ln -sf {real}/* {folder}; cd {folder}
+        script = f"""set -e; rm -rf {folder}; mkdir -p {folder}; cd {folder}; ln -s {real}/* .
             rm __pycache__ version.py; sed s/1.6.0/{version}/ {real}/version.py > version.py"""
         files = {"bin/.pytorch-post-link.sh": script}
         self.channel.add("pytorch", version, build, ["python 3.6.*", *depends], files)

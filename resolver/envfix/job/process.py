@@ -103,8 +103,12 @@ def _is_binary(program: str) -> bool:
     return start.startswith(b"\x7fELF") or b"\0" in start
 
 
-def wait(pid: int, outputs: Mapping[int, FileOutput | RelayedOutput], heard: set[int]) -> int:
+def wait(
+    pid: int, outputs: Mapping[int, FileOutput | RelayedOutput], heard: set[int] | None = None
+) -> int:
     """Returns the exit code, or minus the signal that ended the job. `heard` gets our signals."""
+    if heard is None:
+        heard = set()
 
     def pass_on(number: int, frame: FrameType | None) -> None:
         heard.add(number)
