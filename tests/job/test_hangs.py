@@ -85,9 +85,6 @@ class TestModern(ThreeRanks):
     def test_the_recorder_numbers_the_collectives(self, ran):
         assert f"ranks 0, 2 are in all_reduce 6 at {at('reduce')} (step = 5)" in ran["another"].ours
 
-    def test_the_recorder_is_read_while_the_gil_is_held(self, ran):
-        assert f"rank 1 is at {at('gil')}, after all_reduce 5" in ran["gil"].ours
-
 
 @pytest.mark.xdist_group("hangs-two")
 class TestTwoRanks:

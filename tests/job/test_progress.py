@@ -22,7 +22,7 @@ SPINNING = Work(cpu=1)
 
 def after_a_minute(*, recorded=PENDING, has_run=False, state="R", logger=READINGS, ranks=2):
     """The ranks spin in a wait for their GPUs. Rank 0 has a logger's process."""
-    roster = Roster(1, None, may_serve=False)
+    roster = Roster(1, None)
     for rank in range(ranks):
         roster.sights[10 + rank] = Sight(
             10 + rank,
@@ -75,7 +75,7 @@ def test_a_long_kernel_or_a_slow_disk_cannot_be_ruled_out(change):
 
 @pytest.mark.parametrize(("state", "is_progress"), [("R", True), ("S", False)])
 def test_a_long_import_on_a_crowded_node_is_progress(state, is_progress):
-    roster, totals = Roster(1, None, may_serve=False), [Work()]
+    roster, totals = Roster(1, None), [Work()]
     stack = (Frame("/project/train.py", 1, "<module>", code="import torch"),)
     roster.sights[10] = Sight(10, is_python=True, stack=stack, own_pid=10, has_run=False)
     roster.numbers, roster.world_size = {10: 0}, 1

@@ -45,7 +45,7 @@ class Hooks:
 
 def test_a_week_takes_no_more_memory_than_its_first_days():
     hooks, said = Hooks(), []
-    roster = Roster(4_999_999, hooks, may_serve=True)
+    roster = Roster(4_999_999, hooks)
     clock = StallClock(roster, timeout=300)
     head = Head(Alarms(said.append, said.append), 300, kill=True)
     ours, heads = LocalLink.pair()

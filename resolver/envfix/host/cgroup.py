@@ -32,12 +32,6 @@ def cpu_quota(root: Path = procfs.ROOT) -> float | None:
     return min(quotas, default=None)
 
 
-def process_limit(root: Path = procfs.ROOT) -> int | None:
-    """The smallest limit on processes and threads on the way up."""
-    texts = [procfs.read(group / "pids.max") for group in _groups(root, "pids")]
-    return min((int(text) for text in texts if text.isdecimal()), default=None)
-
-
 def oom_kills(root: Path = procfs.ROOT) -> int | None:
     """How many processes of our own group the kernel has killed for memory, if it counts them."""
     for group in _groups(root, "memory"):

@@ -15,7 +15,7 @@ from envfix.job.chain import Chain
 from envfix.job.head import Alarms, Head
 from envfix.job.messages import Account, End, Order, Outcome, Remark, Status
 from envfix.job.pool import launch_of_ranks
-from envfix.job.resources import Resources, has_threads_to_spare
+from envfix.job.resources import Resources
 from envfix.job.roster import Roster
 from envfix.job.stall import StallClock
 from envfix.job.witnesses import Witnesses
@@ -69,7 +69,7 @@ class Monitor:
         self._output = _Output(written)
         aside = self._output.aside
         self._alarms = replace(alarms, warn=aside(alarms.warn), report=aside(alarms.report))
-        self._roster = Roster(pid, witnesses, may_serve=has_threads_to_spare())
+        self._roster = Roster(pid, witnesses)
         self._clock = StallClock(self._roster, stall_timeout)
         self._glances = _Chore(duty=0.002, longest_pause=stall_timeout / 6)
         self._surveys = _Chore(duty=0.006, longest_pause=60)

@@ -1,7 +1,6 @@
 """Watches a task's memory, /dev/shm, open files and GPUs."""
 
 import contextlib
-import os
 import resource
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -11,7 +10,7 @@ import psutil
 from envfix.advice.database import Database
 from envfix.advice.events import event_findings
 from envfix.advice.finding import Finding
-from envfix.host import cgroup, sensors
+from envfix.host import sensors
 from envfix.host.model import Host
 from envfix.host.sensors import NEARLY_FULL
 from envfix.host.watch import Watch
@@ -62,14 +61,3 @@ class Resources:
         for finding in self.gpu_findings():
             if finding.severity != "info":
                 yield finding.id, f"{finding.summary} {finding.evidence[0]}"
-
-
-def has_threads_to_spare() -> bool:
-    """torch's server for the recorder starts an idle thread for each core, in each rank."""
-    needed = 16 * max(8, os.cpu_count() or 1)
-    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
-        return False  # each thread's stack counts against that
-    limits = [resource.getrlimit(resource.RLIMIT_NPROC)[0], cgroup.process_limit()]
-    return all(
-        limit in (None, resource.RLIM_INFINITY) or needed < (limit or 0) / 10 for limit in limits
-    )

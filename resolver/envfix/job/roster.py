@@ -24,16 +24,16 @@ _MOST_ENDED = 1024
 class Roster:
     """Without `witnesses`, the job runs without the hook."""
 
-    def __init__(self, root: int, witnesses: Witnesses | None, *, may_serve: bool) -> None:
+    def __init__(self, root: int, witnesses: Witnesses | None) -> None:
         self._root = root
         self._witnesses = witnesses
-        self._may_serve = may_serve
-        self._serving: set[int] = set()
         self._strangers: set[int] = set()
         self.sights: dict[int, Sight] = {}
         self.numbers: dict[int, int] = {}  # of the living ranks, by pid
         self.ended: dict[int, Rank] = {}  # by number
         self.world_size = 0
+        # The tracebacks with which processes have ended, as each told the hook itself.
+        self.tracebacks: deque[str] = deque(maxlen=16)
         # Those that crashed in a collective before any look had found their group.
         self._unnumbered: deque[Rank] = deque(maxlen=16)
 
@@ -92,11 +92,7 @@ class Roster:
             return
         for pid, greeting in self._witnesses.admit().items():
             self._note(pid, greeting)
-        self._assign_roles()
-        newcomers = [pid for pid in self.numbers if self.sights[pid].group_size]
-        newcomers = [pid for pid in newcomers if self._may_serve and pid not in self._serving]
-        self._serving |= self._ask(newcomers, b"s", _GLANCE)
-        self._ask(self._witnesses.pids - set(newcomers), b"g", _GLANCE)
+        self._ask(self._witnesses.pids, b"g", _GLANCE)
         for pid, seen in list(self.sights.items()):
             if seen.has_run is None and not sensors.Process.read(pid):
                 self._bury(pid)
@@ -130,12 +126,11 @@ class Roster:
         if not self._witnesses or not process or seen.own_pid is None:
             return seen
         can_act = not process.stopped
-        dumps = self._witnesses.recorders_by_server(seen.own_pid) if can_act else []
         if with_stack:
             printed = self._witnesses.stack_by_signal(seen.pid) if can_act else ""
             stack = stacks.main_thread(printed) or stacks.traced([seen.pid]).get(seen.pid)
             seen = seen.at(stack or (() if can_act else seen.stack))
-        return replace(seen, recorded=sight.collectives_in(dumps))
+        return replace(seen, recorded=())
 
     def _answers(self, pids: list[int], question: Question, patience: float) -> dict[int, Answer]:
         return self._witnesses.ask(pids, question, patience) if self._witnesses else {}
@@ -174,7 +169,6 @@ class Roster:
 
     def _bury(self, pid: int) -> None:
         seen, number = self.sights.pop(pid, None), self.numbers.pop(pid, None)
-        self._serving.discard(pid)
         if seen is None:
             return
         words: Answer = {}
@@ -182,6 +176,8 @@ class Roster:
         if self._witnesses and seen.own_pid is not None:
             words, printed = self._witnesses.last_words(seen.own_pid)
             self._witnesses.forget(pid, seen.own_pid)
+        if "traceback" in words:
+            self.tracebacks.append(words["traceback"])
         if words.get("group"):
             number, size = words["group"]
             self.world_size = size

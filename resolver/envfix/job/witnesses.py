@@ -1,7 +1,6 @@
 """envfix's end of the hook: a private folder, and a line to each process that has torch."""
 
 import contextlib
-import http.client
 import json
 import os
 import select
@@ -21,11 +20,10 @@ from envfix.host import procfs
 from envfix.job.hook.protocol import SOCKET_NAME, STACK_SIGNAL
 
 Answer = dict[str, Any]
-Question = Literal[b"g", b"d", b"r", b"s"]  # hook/protocol.py says what they ask
+Question = Literal[b"g", b"d", b"r"]  # hook/protocol.py says what they ask
 
 _PREFIX = "envfix-run-"
 _LONGEST_FOLDER = 80  # a socket's whole path may have 107 bytes
-_RECORDER_HANDLERS = ("fr_trace_json", "dump_nccl_trace_json")
 _PATIENCE = 2  # seconds
 
 
@@ -162,23 +160,6 @@ class Witnesses:
             return text
         return ""
 
-    def recorders_by_server(self, own_pid: int) -> list[str]:
-        dumps = []
-        for handler in _RECORDER_HANDLERS:
-            request = http.client.HTTPConnection("localhost")
-            request.sock = socket.socket(socket.AF_UNIX)
-            request.sock.settimeout(_PATIENCE)
-            with (
-                contextlib.closing(request),
-                contextlib.suppress(OSError, http.client.HTTPException),
-            ):
-                request.sock.connect(str(self._file(own_pid, "recorder")))
-                request.request("POST", f"/handler/{handler}", body=b"")
-                response = request.getresponse()
-                if response.status == 200:
-                    dumps.append(response.read().decode(errors="replace"))
-        return dumps
-
     def last_words(self, own_pid: int) -> tuple[Answer, str]:
         """What an ended process left: its own account, and faulthandler's."""
         words: Answer = {}
@@ -189,7 +170,7 @@ class Witnesses:
 
     def forget(self, pid: int, own_pid: int) -> None:
         self._hang_up(pid)
-        for kind in ("stack", "last", "recorder"):
+        for kind in ("stack", "last"):
             self._file(own_pid, kind).unlink(missing_ok=True)
 
     def _file(self, own_pid: int, kind: str) -> Path:

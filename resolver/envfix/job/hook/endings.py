@@ -96,7 +96,12 @@ class Endings:
     def _raised(self, error: Optional[BaseException]) -> None:
         self._has_raised = True
         stack = frames.of_traceback(error.__traceback__ if error else None)
-        self._tell({"how": "raised", "error": type(error).__name__, "stack": stack})
+        text = "".join(
+            traceback.format_exception(None, error, error.__traceback__ if error else None)
+        )
+        self._tell(
+            {"how": "raised", "error": type(error).__name__, "stack": stack, "traceback": text}
+        )
 
 
 def _frame_of_the_script() -> Optional[FrameType]:

@@ -6,7 +6,6 @@ one line of JSON:
     g   a glance: the stack, and whether it has run
     r   a glance and the flight recorder
     d   details: those, and the frames' counters and tensors
-    s   a glance, after starting the recorder's own server
 
 Each process also has the files PID.stack for faulthandler, PID.last for how it ended, and
 PID.recorder for that server.

@@ -1,6 +1,5 @@
 """torch's flight recorder. All of this is private to torch, and used only where it exists."""
 
-import ctypes
 import os
 import re
 import sys
@@ -8,7 +7,6 @@ from typing import Any, List
 
 _ENTRIES = "2000"  # the newest releases' own default
 _SIZE_VARIABLE, _OLD_SIZE_VARIABLE = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
-_ERRORS_ONLY = 2  # as a level of torch's C++ log
 
 
 def switch_on() -> None:
@@ -31,26 +29,6 @@ def dumps(with_nccl: bool) -> List[str]:
     if with_nccl:
         names.append("_dump_nccl_trace_json")
     return [getattr(_c10d(), name)().decode() for name in names if hasattr(_c10d(), name)]
-
-
-def serve(path: str) -> None:
-    """Starts torch's own server on a Unix socket. It answers even while the GIL is held."""
-    has_recorder = any(
-        hasattr(_c10d(), name) for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json")
-    )
-    if not has_recorder or not hasattr(_c10d(), "_WorkerServer"):
-        return
-    # It announces itself with a warning, which would change the job's output.
-    c10 = ctypes.CDLL(os.path.join(_torch_folder(), "lib", "libc10.so"), mode=os.RTLD_NOLOAD)
-    level = ctypes.c_int.in_dll(c10, "FLAGS_caffe2_log_level")
-    before = level.value
-    level.value = max(before, _ERRORS_ONLY)
-    try:
-        server = _c10d()._WorkerServer(path)
-    finally:
-        level.value = before
-    # Never destroyed: that joins its thread, which a forked child does not have.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(server))
 
 
 def _c10d() -> Any:

@@ -107,9 +107,6 @@ class Witness:
         line.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def _answer(self, question: bytes) -> Dict[str, Any]:
-        if question == b"s":
-            with contextlib.suppress(Exception):
-                recorder.serve(self._path("recorder"))
         stacks = sys._current_frames()
         del stacks[threading.get_ident()]
         main = stacks.pop(self._main, None)
