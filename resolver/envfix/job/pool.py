@@ -23,6 +23,10 @@ class Link(Protocol):
     @property
     def lost(self) -> bool: ...
 
+    @property
+    def is_proven(self) -> bool:
+        """Whether the other end has shown that it runs as this job's user."""
+
     def send(self, message: Message) -> None: ...
 
     def received(self) -> Iterator[Message]: ...
@@ -34,6 +38,7 @@ class LocalLink:
     """Between a monitor and the head in its own process."""
 
     lost = False
+    is_proven = True
 
     def __init__(self, inbox: deque[Message], outbox: deque[Message]) -> None:
         self._inbox, self._outbox = inbox, outbox
@@ -58,6 +63,7 @@ class LocalLink:
 class RemoteLink:
     def __init__(self, connection: wire.Connection) -> None:
         self._connection = connection
+        self.is_proven = connection.is_proven
         self.lost = False  # only once all that came before has been received
 
     def send(self, message: Message) -> None:

@@ -33,6 +33,7 @@ class Connection:
         self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
         self.peer: str = connection.getpeername()[0].removeprefix("::ffff:")
         self.lost = False
+        self.is_proven = True
         for work in (self._listen, self._beat):
             threading.Thread(target=work, daemon=True).start()
 
