@@ -1,14 +1,20 @@
 """Nodes in network namespaces of their own, and a real Slurm inside one."""
 
 import contextlib
+import ctypes
+import itertools
 import os
 import signal
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.cli import environment
 from support.waiting import wait_for
+
+CLONE_NEWNET = 0x40000000
+_networks = itertools.count()
 
 
 def ip(*arguments):
@@ -19,7 +25,8 @@ class Network:
     """Node N has the address 10.77.0.N on eth0, on a bridge that reaches nothing else."""
 
     def __init__(self, count):
-        self._names = [f"envfix-{os.getpid()}-{number}" for number in range(count + 1)]
+        stem = f"envfix-{os.getpid()}-{next(_networks)}"
+        self._names = [f"{stem}-{number}" for number in range(count + 1)]
         switch = self._names[0]
         for name in self._names:
             ip("netns", "add", name)
@@ -47,6 +54,17 @@ class Network:
     def on(self, number):
         return ["ip", "netns", "exec", self._names[number]]
 
+    def call(self, number, function, *arguments, **options):
+        """On a thread of that node. The sockets and threads that it makes stay there."""
+
+        def there():
+            with open(f"/run/netns/{self._names[number]}") as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
+            return function(*arguments, **options)
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(there).result()
+
     def cut(self, first, second):
         chain = f"type filter hook input priority 0; ip saddr 10.77.0.{second} drop;"
         rules = f"table inet cut {{ chain c {{ {chain} }}; }}"
@@ -56,7 +74,8 @@ class Network:
         for name in self._names:
             for pid in subprocess.check_output(["ip", "netns", "pids", name]).split():
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(int(pid), signal.SIGKILL)
+                    if int(pid) != os.getpid():
+                        os.kill(int(pid), signal.SIGKILL)
             ip("netns", "delete", name)
 
 
@@ -88,6 +107,17 @@ PartitionName=all Nodes=ALL Default=YES
 """
 
 
+def munged(folder):
+    """The command for a munged with a new key, on the socket `folder`/munge.socket."""
+    (folder / "munge.key").write_bytes(os.urandom(128))
+    (folder / "munge.key").chmod(0o600)
+    files = [
+        f"--{kind}={folder}/munge.{kind.partition('-')[0]}"
+        for kind in ("socket", "key-file", "pid-file", "log-file", "seed-file")
+    ]
+    return ["munged", "--force", *files]
+
+
 @contextlib.contextmanager
 def slurm(nodes=2, before_slurmd=()):
     """Yields a function that runs a command on the cluster."""
@@ -103,8 +133,6 @@ def slurm(nodes=2, before_slurmd=()):
         )  # none is used, and none is mounted to detect
         for node in names:
             (folder / f"spool-{node}").mkdir()
-        (folder / "munge.key").write_bytes(os.urandom(128))
-        (folder / "munge.key").chmod(0o600)
         settings = {"SLURM_CONF": folder / "slurm.conf", "GLOO_SOCKET_IFNAME": "eth0"}
 
         def run(*command, env=None, **options):
@@ -118,12 +146,8 @@ def slurm(nodes=2, before_slurmd=()):
                 **options,
             )
 
-        files = [
-            f"--{kind}={folder}/munge.{kind.partition('-')[0]}"
-            for kind in ("socket", "key-file", "pid-file", "log-file", "seed-file")
-        ]
         for daemon in (
-            ["munged", "--force", *files],
+            munged(folder),
             ["slurmctld"],
             *([*before_slurmd, "slurmd", "-N", node] for node in names),
         ):

@@ -36,9 +36,13 @@ def _show_profile(profile: dict[str, Any]) -> None:
     if output_goes_through_srun() and (launch := launch_of(os.environ)):
         from envfix.burnin.cluster.gather import gather
 
-        profiles = gather(launch, profile)
+        profiles = gather(launch, profile, _warn)
     for document in profiles:
         show_json(document)
+
+
+def _warn(text: str) -> None:
+    show(text, label="warning: ", style="warning", err=True)
 
 
 def _rows(host: Host) -> Iterator[tuple[str, str]]:

@@ -1,14 +1,13 @@
 """Joins the monitors of a job's tasks, over the connection that the burn-in uses too."""
 
 import contextlib
-import queue
-import threading
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Protocol, get_args
 
 from envfix import records
 from envfix.burnin.cluster import wire
+from envfix.burnin.cluster.connection import Connection
 from envfix.errors import Unavailable
 from envfix.host.launcher import Launch
 from envfix.job.messages import Message, Order
@@ -16,7 +15,6 @@ from envfix.job.sight import number_in
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
 _JOIN_SECONDS = 600  # the head's task may be slow to start
-_QUICK_JOIN = 10  # seconds for which it is looked for without a pause
 
 
 class Link(Protocol):
@@ -61,7 +59,7 @@ class LocalLink:
 
 
 class RemoteLink:
-    def __init__(self, connection: wire.Connection) -> None:
+    def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self.is_proven = connection.is_proven
         self.lost = False  # only once all that came before has been received
@@ -71,7 +69,9 @@ class RemoteLink:
 
     def received(self) -> Iterator[Message]:
         was_lost = self._connection.lost
-        while message := self._connection.receive(timeout=0):
+        # Only what has come so far, or a peer that never stops would hold the monitor here.
+        for _ in range(self._connection.waiting):
+            message = self._connection.receive(timeout=0) or {}
             # Another release of envfix may say things that this one does not know.
             with contextlib.suppress(ValueError, KeyError):
                 ((name, body),) = message.items()
@@ -108,42 +108,21 @@ class Pool:
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self._arrivals: queue.SimpleQueue[tuple[int, str, RemoteLink]] = queue.SimpleQueue()
-        self._closed = threading.Event()
-        work = self._listen if launch.task == 0 else self._join
-        threading.Thread(target=work, daemon=True).start()
+        self._peers: wire.Listener | wire.Search | None = None
+        with contextlib.suppress(Unavailable):
+            is_head = launch.task == 0
+            self._peers = wire.Listener(launch) if is_head else wire.Search(launch, _JOIN_SECONDS)
 
     def arrivals(self) -> Iterator[tuple[int, str, RemoteLink]]:
-        """Each with its task and its node. For any task but 0, that is the head alone."""
-        while not self._arrivals.empty():
-            yield self._arrivals.get()
+        """Each with its task and its node.
+
+        For any task but 0, that is the head alone. After an unproven head, a proven one may come.
+        """
+        while self._peers and (peer := self._peers.next_peer()):
+            yield peer.task, peer.node, RemoteLink(peer.line)
 
     def close(self) -> None:
-        self._closed.set()
+        if self._peers:
+            self._peers.close()
         for _, _, link in self.arrivals():
             link.send(Order("leave"))
-
-    def _listen(self) -> None:
-        def welcome(connection: wire.Connection, hello: wire.Message) -> None:
-            connection.send({"node": self.launch.node})
-            self._arrivals.put((hello["task"], str(hello.get("node")), RemoteLink(connection)))
-
-        with contextlib.suppress(Unavailable), wire.listen(self.launch) as server:
-            server.settimeout(0.5)
-            while not self._closed.is_set():
-                try:
-                    wire.accept(server, self.launch, welcome)
-                except TimeoutError:
-                    continue
-                except OSError:  # such as too many open files
-                    self._closed.wait(1)
-
-    def _join(self) -> None:
-        for attempt in range(_JOIN_SECONDS // _QUICK_JOIN):
-            connection = wire.join(self.launch, {"node": self.launch.node}, _QUICK_JOIN)
-            welcome = connection.receive(_QUICK_JOIN) if connection else None
-            if connection and welcome:
-                self._arrivals.put((0, str(welcome.get("node")), RemoteLink(connection)))
-                return
-            if self._closed.wait(min(attempt, _QUICK_JOIN)):
-                return

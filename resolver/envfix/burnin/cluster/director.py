@@ -1,6 +1,6 @@
 """Task 0's part: compares the nodes, burns in each and then all, and finds the one at fault."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,10 +9,11 @@ from envfix.advice.finding import Finding, errors_among, ranked, verdict
 from envfix.advice.observations import observed
 from envfix.burnin.cluster import pairs
 from envfix.burnin.cluster.compare import differences
+from envfix.burnin.cluster.connection import Message
 from envfix.burnin.cluster.merge import merge_findings, merge_stages
 from envfix.burnin.cluster.model import Part, Task
 from envfix.burnin.cluster.shared_causes import shared_cause, walled_in
-from envfix.burnin.cluster.wire import Message
+from envfix.burnin.cluster.unproven import doubted, doubted_stage
 from envfix.burnin.report import Report, StageReport
 from envfix.host import hostlist
 from envfix.host.launcher import Launch
@@ -23,7 +24,10 @@ Ask = Callable[[Mapping[int, Message]], dict[int, Message | None]]
 
 
 class Director:
-    """`gpus` is per node. Without `together`, each node is only burnt in by itself."""
+    """`gpus` is per node. Without `together`, each node is only burnt in by itself.
+
+    Whatever an unproven task has a part in is at most a warning, and excludes no node.
+    """
 
     def __init__(
         self,
@@ -42,6 +46,7 @@ class Director:
         self._excluded: list[str] = []
         self._ranks: dict[int, int] = {}  # of each task that passed alone, how many it runs
         self._logs: str | None = None
+        self._unproven = {number for number, task in tasks.items() if not task.is_proven}
 
     def run(self) -> Report:
         uses_gpus = self._gpus != 0 and any(task.gpus for task in self._tasks.values())
@@ -51,7 +56,9 @@ class Director:
             report = self._alone(members) or report
             healthy_nodes = {self._tasks[number].node_index for number in self._ranks}
             all_passed = len(self._ranks) == len(members)
-            if self._joins_nodes and (len(healthy_nodes) > 1 or (all_passed and len(members) > 1)):
+            are_enough = len(healthy_nodes) > 1 or (all_passed and len(members) > 1)
+            # Ranks meet at the first task, and with unproven tasks that has to be task 0.
+            if self._joins_nodes and are_enough and (0 in self._ranks or not self._unproven):
                 self._together(list(self._ranks))
         leaves_some = 0 < len(set(self._excluded)) < len(self._launch.node_names)
         return replace(
@@ -63,6 +70,22 @@ class Director:
             logs=self._logs,
         )
 
+    def _blame(
+        self, findings: Iterable[Finding], nodes: Iterable[str], witnesses: Iterable[int]
+    ) -> None:
+        """`witnesses` are the tasks on whose word, or silence, it rests."""
+        if self._unproven.isdisjoint(witnesses):
+            self._findings += findings
+            self._excluded += nodes
+        else:
+            self._findings += map(doubted, findings)
+
+    def _by_proof(self, numbers: Collection[int]) -> list[list[int]]:
+        """The proven and the unproven, so that the second take nothing from the first."""
+        proven = [number for number in numbers if number not in self._unproven]
+        unproven = [number for number in numbers if number in self._unproven]
+        return [group for group in (proven, unproven) if group]
+
     def _all_here(self) -> bool:
         present = {task.node_index for task in self._tasks.values()}
         absent = [
@@ -72,19 +95,20 @@ class Director:
             str(number) for number in range(self._launch.tasks) if number not in self._tasks
         ]:
             who = join_names(absent, 20) if absent else f"task {join_names(missing)}"
-            self._findings.append(observed("node-missing", [f"{who} never arrived"]))
             # torchrun's nodes have no names, only "node rank N".
-            self._excluded += [name for name in absent if " " not in name]
-        if problems := {task.node: task.problem for task in self._tasks.values() if task.problem}:
-            evidence = f"on {hostlist.compress(problems)}: {next(iter(problems.values()))}"
-            self._findings.append(observed("node-lacks-environment", [evidence]))
-            self._excluded += problems
+            named = [name for name in absent if " " not in name]
+            self._blame([observed("node-missing", [f"{who} never arrived"])], named, self._tasks)
+        lacking = [number for number, task in self._tasks.items() if task.problem]
+        for group in self._by_proof(lacking):
+            nodes = self._nodes(group)
+            evidence = f"on {hostlist.compress(nodes)}: {self._tasks[group[0]].problem}"
+            self._blame([observed("node-lacks-environment", [evidence])], nodes, group)
         return not self._findings
 
     def _members(self) -> dict[int, int | None]:
         """The tasks that run ranks, with their --gpus: one a node, or each with its own GPUs."""
         shares: dict[int, dict[tuple[str, ...], int]] = {}
-        for number, task in self._tasks.items():
+        for number, task in sorted(self._tasks.items(), key=lambda item: not item[1].is_proven):
             shares.setdefault(task.node_index, {}).setdefault(
                 task.gpus if self._gpus != 0 else (), number
             )
@@ -103,26 +127,30 @@ class Director:
         return members
 
     def _alike(self) -> bool:
+        findings, odd = self._differences(self._by_proof(self._tasks)[0])
+        self._findings += findings
+        self._excluded += odd
+        if self._unproven and not odd:
+            of_all, odd = self._differences(self._tasks)
+            doubtful = [doubted(finding) for finding in of_all if finding not in findings]
+            self._findings += doubtful
+            findings = [*findings, *doubtful]
+        compared = f"{plural(len(set(self._nodes(self._tasks))), 'node')} compared"
+        self._stages.append(StageReport("nodes", verdict(findings), 0, compared))
+        return not odd
+
+    def _differences(self, numbers: Iterable[int]) -> tuple[list[Finding], list[str]]:
+        tasks = [self._tasks[number] for number in numbers]
         gpus: dict[str, dict[str, str]] = {}
-        for task in self._tasks.values():
+        for task in tasks:
             gpus.setdefault(task.node, {}).update(zip(task.gpus, task.gpu_names, strict=True))
         described = {
             node: f"{len(found)} x {join_names(sorted(found.values()))}" if found else "none"
             for node, found in gpus.items()
         }
-        findings, odd = differences(
-            {
-                task.node: task.traits | {"GPUs": described[task.node]}
-                for task in self._tasks.values()
-            }
+        return differences(
+            {task.node: task.traits | {"GPUs": described[task.node]} for task in tasks}
         )
-        self._findings += findings
-        self._excluded += odd
-        status = verdict(findings)
-        self._stages.append(
-            StageReport("nodes", status, 0, f"{plural(len(gpus), 'node')} compared")
-        )
-        return not odd
 
     def _alone(self, members: Mapping[int, int | None]) -> Report | None:
         order = {"do": "alone", "soak": len(members) == 1}  # else they soak together
@@ -130,15 +158,19 @@ class Director:
             self._ask({number: order | {"gpus": gpus} for number, gpus in members.items()})
         )
         reports = {number: records.load(Report, answer) for number, answer in answers.items()}
-        self._findings += self._merged(
-            {number: report.findings for number, report in reports.items()}
-        )
+        for number in self._unproven & reports.keys():
+            stages = tuple(map(doubted_stage, reports[number].stages))
+            reports[number] = replace(reports[number], stages=stages, skipped=(), logs=None)
         self._stages += merge_stages([report.stages for report in reports.values()])
-        for number, report in reports.items():
-            if errors_among(report.findings):
-                self._excluded.append(self._tasks[number].node)
-            else:
-                self._ranks[number] = len(report.devices)
+        failed = {number for number, report in reports.items() if errors_among(report.findings)}
+        for group in self._by_proof(reports):
+            findings = self._merged({number: reports[number].findings for number in group})
+            self._blame(findings, self._nodes(failed.intersection(group)), group)
+        self._ranks = {
+            number: len(report.devices)
+            for number, report in reports.items()
+            if number not in failed
+        }
         if not reports:
             return None
         for number, report in reports.items():
@@ -152,27 +184,34 @@ class Director:
 
     def _together(self, members: Sequence[int]) -> None:
         parts = self._run([tuple(members)], train=True)
-        self._stages += merge_stages([part.stages for part in parts.values()])
+        stages = merge_stages([part.stages for part in parts.values()])
+        self._stages += stages if self._unproven.isdisjoint(members) else map(doubted_stage, stages)
         failed = len(parts) < len(members) or any(_failed(part) for part in parts.values())
         own = {number: part.findings for number, part in parts.items() if part.own_fault}
         kept = (
             f"{self._tasks[number].node}:{parts[number].logs}"
             for number in own or parts
-            if parts[number].logs
+            if parts[number].logs and number not in self._unproven
         )
         self._logs = next(kept, self._logs)
         seen = self._merged(own or {number: part.findings for number, part in parts.items()})
         nodes = self._by_node(members)
         walled = walled_in([self._tasks[number] for number in node] for node in nodes)
         shared = shared_cause(parts.values(), is_walled_in=bool(walled))
+        at_fault: list[str] = []
+        may_triage = self._triage and not self._unproven
         if shared:
             seen.sort(key=lambda finding: finding.id != shared.id)
         elif own and len(own) < len(parts):
-            self._excluded += [self._tasks[number].node for number in own]
-        elif self._triage and len(parts) == len(members) and len(nodes) > 1:
+            at_fault = self._nodes(own)
+        elif may_triage and len(parts) == len(members) and len(nodes) > 1:
             culprits = pairs.locate(range(len(nodes)), partial(self._probe, nodes), failed=failed)
             self._findings += self._accuse(nodes, culprits, failed=failed)
-        self._findings += [*seen, *walled]
+        # One rank can make all the others fail.
+        self._blame([*seen, *walled], at_fault, members)
+
+    def _nodes(self, numbers: Iterable[int]) -> list[str]:
+        return [self._tasks[number].node for number in numbers]
 
     def _by_node(self, members: Sequence[int]) -> list[pairs.Group]:
         """The network is between nodes, however many tasks each has."""
@@ -246,11 +285,10 @@ class Director:
         return merge_findings(by_node)
 
     def _heard(self, answers: Mapping[int, Message | None]) -> dict[int, Message]:
-        if gone := [
-            self._tasks[number].node for number, answer in answers.items() if answer is None
-        ]:
-            self._findings.append(went_silent(hostlist.compress(gone)))
-            self._excluded += gone
+        gone = [number for number, answer in answers.items() if answer is None]
+        for group in self._by_proof(gone):
+            nodes = self._nodes(group)
+            self._blame([went_silent(hostlist.compress(nodes))], nodes, group)
         return {number: answer for number, answer in answers.items() if answer is not None}
 
 

@@ -1,8 +1,9 @@
 """Every task's part: reports to task 0, and carries out its orders on this node."""
 
 import contextlib
-import socket
+import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -11,11 +12,12 @@ from pathlib import Path
 
 from envfix import records
 from envfix.advice.database import Database
-from envfix.advice.finding import Finding, Verdict, errors_among, verdict
+from envfix.advice.finding import Finding, Skipped, Verdict, errors_among, verdict
 from envfix.advice.observations import observed
 from envfix.burnin import causes, observations, report, transports
-from envfix.burnin.cluster import wire
+from envfix.burnin.cluster import unproven, wire
 from envfix.burnin.cluster.compare import traits_of
+from envfix.burnin.cluster.connection import Connection, Message
 from envfix.burnin.cluster.director import Director, went_silent
 from envfix.burnin.cluster.model import Part, Task
 from envfix.burnin.plan import IMPORT, Options, Step
@@ -28,6 +30,7 @@ from envfix.host.model import Host
 from envfix.progress import QUIET, Progress
 from envfix.stack.activation import activated
 from envfix.stack.prefix import read_prefix
+from envfix.text import join_names
 
 
 @contextlib.contextmanager
@@ -46,7 +49,7 @@ def burn_in_together(
     fails.
     """
     patience = options.join_timeout or options.stall_timeout
-    hello = {"node": launch.node, "node_index": launch.node_index, "traits": {}}
+    hello: Message = {"node_index": launch.node_index, "traits": {}}
     hello |= {
         "gpus": [gpu.uuid or gpu.label for gpu in host.gpus],
         "gpu_names": [gpu.name or "?" for gpu in host.gpus],
@@ -59,35 +62,56 @@ def burn_in_together(
     except EnvfixError as error:
         hello["problem"] = error.message
     progress = progress if launch.task == 0 else QUIET
-    lines: list[wire.Connection] = []
-    directing = None
-    if launch.task == 0:
-        server = wire.listen(launch)
-        directing = _in_background(partial(_direct, server, launch, options, patience, lines))
-    line = wire.join(launch, hello, patience)
     open_session = partial(Session, db, host, prefix, environ=environ, progress=progress)
-    last = _serve(line, open_session, options) if line else None
-    if directing:
-        result = directing.result()
-        try:
-            yield result
-        finally:
-            for other in lines:
-                other.send({"do": "leave", "verdict": verdict(result.findings, result.skipped)})
-            for other in lines[1:]:
-                other.receive(5)  # closing first could discard what was just sent
-    elif line and last:
-        line.close()
-        yield last["verdict"]
-    else:
-        head = launch.node_names[0]
-        if line:
-            finding = went_silent(head)
-        else:
-            finding = observed(
-                "node-missing", [f"{launch.node} could not reach {head} at {launch.head}"]
-            )
-        yield Report.without_stages("unknown", [finding])
+    if launch.task:
+        yield _follow(launch, hello, patience, open_session, options)
+        return
+    ours, directors = Connection.pair()
+    own = wire.Peer(0, launch.node, directors, may_be_a_stranger=False)
+    others: list[Connection] = []
+    direct = partial(
+        _direct, wire.Listener(launch), launch, options, patience, (own, hello), others
+    )
+    directing = _in_background(direct)
+    with contextlib.closing(ours):
+        _serve(ours, launch, hello, open_session, options)
+    result = directing.result()
+    try:
+        yield result
+    finally:
+        for other in others:
+            other.send({"do": "leave", "verdict": verdict(result.findings, result.skipped)})
+        wire.await_hang_ups(others)
+
+
+def _follow(
+    launch: Launch,
+    hello: Message,
+    patience: float,
+    open_session: Callable[..., Session],
+    options: Options,
+) -> Report | Verdict:
+    """The part of any task but 0."""
+    search, name = wire.Search(launch, patience, hello), launch.node_names[0]
+    head = search.best_peer()
+    if not head:
+        evidence = [f"{launch.node} could not reach {name} at {launch.head}"]
+        if search.met_no_proof:
+            evidence.append(f"something answered, but without proof; {search.keys.advice()}")
+        return Report.without_stages("unknown", [observed("node-missing", evidence)])
+    with contextlib.closing(head.line):
+        last, alone = _serve(head.line, launch, hello, open_session, options)
+    if head.line.is_proven:
+        return last["verdict"] if last else Report.without_stages("unknown", [went_silent(name)])
+    # The verdict may be a stranger's, so only what this task has seen for itself can fail it.
+    if problem := hello.get("problem"):
+        finding = observed("node-lacks-environment", [f"on {launch.node}: {problem}"])
+        return Report.without_stages("unknown", [finding])
+    if alone and errors_among(alone.findings):
+        return alone
+    return (
+        "warn" if last else Report.without_stages("unknown", [unproven.doubted(went_silent(name))])
+    )
 
 
 def _in_background(work: Callable[[], Report]) -> Future[Report]:
@@ -104,67 +128,102 @@ def _in_background(work: Callable[[], Report]) -> Future[Report]:
 
 
 def _direct(
-    server: socket.socket,
+    listener: wire.Listener,
     launch: Launch,
     options: Options,
     patience: float,
-    lines: list[wire.Connection],
+    own: tuple[wire.Peer, Message],
+    others: list[Connection],
 ) -> Report:
-    arrived = wire.admit(server, launch, patience, launch.tasks)
-    lines += [line for line, _ in arrived.values()]
-
-    def ask(orders: Mapping[int, wire.Message]) -> dict[int, wire.Message | None]:
-        for number, order in orders.items():
-            arrived[number][0].send(order)
-        return {number: arrived[number][0].receive() for number in orders}
-
+    started = time.monotonic()
     try:
-        tasks = {
-            # Tasks on this node may have come over loopback, which is no address to give to the
-            # others.
-            number: records.load(
-                Task,
-                hello
-                | {
-                    "address": launch.head
-                    if hello["node_index"] == launch.node_index
-                    else line.peer
-                },
-                ignore_unknown=True,
-            )
-            for number, (line, hello) in arrived.items()
-        }
+        arrived = wire.admit(listener, launch.tasks - 1, patience)
+        others += [peer.line for peer, _ in arrived.values()]
+        arrived = {0: own} | arrived
+        lines = {number: peer.line for number, (peer, _) in arrived.items()}
+        tasks = {number: _task(launch, peer, hello) for number, (peer, hello) in arrived.items()}
+        ask = partial(_ask, lines, options, started)
         together = options.asks_for("collectives") or options.asks_for("ddp")
-        return Director(
+        result = Director(
             launch, tasks, ask, options.gpus, triage=options.triage, together=together
         ).run()
     finally:
-        for line in lines[:1]:
-            line.send({"do": "leave"})
+        own[0].line.send({"do": "leave"})
+    if numbers := [str(number) for number, task in tasks.items() if not task.is_proven]:
+        what = f"proof that task {join_names(numbers)} belongs to this job"
+        result = replace(result, skipped=(*result.skipped, Skipped(what, listener.keys.advice())))
+    return result
+
+
+def _task(launch: Launch, peer: wire.Peer, hello: Message) -> Task:
+    # Tasks on this node may have come over loopback, which is no address to give to the others.
+    address = launch.head if hello.get("node_index") == launch.node_index else peer.line.peer
+    known = {"node": peer.node, "address": address, "is_proven": peer.line.is_proven}
+    try:
+        return records.load(Task, hello | known, ignore_unknown=True)
+    except ValueError:
+        problem = "its task did not describe it"
+        return Task(peer.node, -1, address, (), (), {}, problem, is_proven=peer.line.is_proven)
+
+
+def _ask(
+    lines: Mapping[int, Connection], options: Options, started: float, orders: Mapping[int, Message]
+) -> dict[int, Message | None]:
+    for number, order in orders.items():
+        lines[number].send(order)
+    answers = {number: lines[number].receive() for number in orders if lines[number].is_proven}
+    # Heartbeats alone must not let a stranger keep everybody waiting.
+    now = time.monotonic()
+    deadline = now + unproven.allowance(options, now - started)
+    for number in orders.keys() - answers.keys():
+        answer = lines[number].receive(max(deadline - time.monotonic(), 0))
+        is_sound = answer is not None and unproven.is_an_answer(answer, orders[number])
+        answers[number] = answer if is_sound else None
+    return {number: answers[number] for number in orders}
 
 
 def _serve(
-    line: wire.Connection, open_session: Callable[..., Session], options: Options
-) -> wire.Message | None:
-    """Returns the order to leave, or None if task 0 has gone."""
+    line: Connection,
+    launch: Launch,
+    hello: Message,
+    open_session: Callable[..., Session],
+    options: Options,
+) -> tuple[Message | None, Report | None]:
+    """Returns the order to leave, or None if task 0 has gone, and what this node did alone."""
+    member = alone = None
     with contextlib.ExitStack() as stack:
-        member = None
-        while (order := line.receive()) and order["do"] != "leave":
+        for order in _orders(line, launch, options, hello):
+            if order["do"] == "leave":
+                return order, alone
             if order["do"] == "alone":
                 duration = options.duration if order["soak"] else 0
                 own = replace(options, gpus=order["gpus"], duration=duration)
                 session = stack.enter_context(open_session(options=own))
                 member = stack.enter_context(contextlib.closing(_Member(session, options.duration)))
-                line.send(records.plain(member.alone()))
+                alone = member.alone()
+                line.send(records.plain(alone))
             elif member and order["do"] == "start":
                 line.send({"port": member.start(order["first"], order["world"])})
             elif member:
-                line.send(
-                    records.plain(
-                        member.meet(order["address"], order["port"], train=order["train"])
-                    )
-                )
-        return order
+                part = member.meet(order["address"], order["port"], train=order["train"])
+                line.send(records.plain(part))
+    return None, alone
+
+
+def _orders(
+    line: Connection, launch: Launch, options: Options, hello: Message
+) -> Iterator[Message]:
+    if line.is_proven:
+        yield from iter(line.receive, None)
+        return
+    started = time.monotonic() - (options.join_timeout or options.stall_timeout)
+    for done in itertools.count():
+        order = line.receive(unproven.allowance(options, time.monotonic() - started))
+        if order and order.get("do") != "leave":
+            order = unproven.bounded(order, done, launch, options, len(hello["gpus"]))
+        if not order:
+            return
+        yield order
 
 
 class _Member:

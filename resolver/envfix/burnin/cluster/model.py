@@ -16,6 +16,11 @@ class Task:
     traits: dict[str, str]
     problem: str | None = None
     sees_other_gpus: bool = False  # NVML does, where only CUDA_VISIBLE_DEVICES hides them
+    is_proven: bool = True  # task 0 fills this in, and the address
+
+    def __post_init__(self) -> None:
+        if len(self.gpus) != len(self.gpu_names):
+            raise ValueError("each GPU needs a name")
 
 
 @dataclass(frozen=True)

@@ -1,152 +1,278 @@
-"""Connections between the tasks: JSON lines, with heartbeats so that silence is always noticed."""
+"""How the tasks of a launch find task 0, and how it takes them in."""
 
 import contextlib
-import hashlib
-import json
 import queue
 import random
 import socket
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 
+from envfix.burnin.cluster.connection import Connection, Message
+from envfix.burnin.cluster.handshake import Handshake, NoProof
+from envfix.burnin.cluster.keys import Keys
 from envfix.errors import Unavailable
 from envfix.host.launcher import Launch
 
-Message = dict[str, Any]
-
-_HEARTBEAT = 2
-_SILENCE = 30
-_LONGEST = 4 << 20
 _PORTS = range(20000, 29400)  # below torch's usual ports, and below those that the kernel hands out
 _PORTS_TRIED = 8
+_POLL = 0.05
+_HANG_UP_SECONDS = 5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 10  # between two tries of a port
+
+# What strangers can cost task 0.
+_CONNECTIONS_A_SECOND = 1000
+_MOST_HANDSHAKES = 128
+_SLOW_STEP = 0.25  # seconds after which a handshake may have to make room for another
+_MOST_UNPROVEN, _MOST_UNPROVEN_OF_A_HOST = 256, 32  # from other machines, in all its life
 
 
-class Connection:
-    """Messages to and from one other task. An empty message is a heartbeat."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        connection.settimeout(_SILENCE)
-        self._socket = connection
-        self._sending = threading.Lock()
-        self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self.peer: str = connection.getpeername()[0].removeprefix("::ffff:")
-        self.lost = False
-        self.is_proven = True
-        for work in (self._listen, self._beat):
-            threading.Thread(target=work, daemon=True).start()
-
-    def _listen(self) -> None:
-        with contextlib.suppress(OSError, ValueError), self._socket.makefile("rb") as lines:
-            while True:
-                message = json.loads(lines.readline(_LONGEST))
-                if not isinstance(message, dict):
-                    break
-                if message:
-                    self._inbox.put(message)
-        self.lost = True
-        self._inbox.put(None)
-
-    def _beat(self) -> None:
-        while not self.lost:
-            self.send({})
-            time.sleep(_HEARTBEAT)
-
-    def send(self, message: Message) -> None:
-        # A broken connection shows on the receiving side.
-        with self._sending, contextlib.suppress(OSError):
-            self._socket.sendall(json.dumps(message, default=str).encode() + b"\n")
-
-    def receive(self, timeout: float | None = None) -> Message | None:
-        """None once the other end has gone or fallen silent, or after `timeout`."""
-        if self.lost and self._inbox.empty():
-            return None
-        try:
-            return self._inbox.get(timeout=timeout)
-        except queue.Empty:
-            return None
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
+@dataclass(frozen=True)
+class Peer:
+    task: int
+    node: str
+    line: Connection
+    may_be_a_stranger: bool  # so a proven task may yet come in its place
 
 
-def _ports(launch: Launch) -> list[int]:
+def ports(launch: Launch) -> list[int]:
     """Task 0 takes the first that is free, and the others try each. The key keeps jobs apart."""
     return random.Random(launch.key).sample(_PORTS, _PORTS_TRIED)
 
 
-def _greeting(launch: Launch) -> Message:
-    return {"envfix": hashlib.sha256(launch.key.encode()).hexdigest()}
+class _Meeting:
+    """Work in the background that brings peers."""
+
+    def __init__(self, launch: Launch, keys: Keys | None) -> None:
+        self._launch, self.keys = launch, keys or Keys()
+        self._arrivals: queue.SimpleQueue[Peer] = queue.SimpleQueue()
+        self._closed = threading.Event()
+
+    def next_peer(self, timeout: float = 0) -> Peer | None:
+        try:
+            return self._arrivals.get(timeout=max(timeout, 0))
+        except queue.Empty:
+            return None
+
+    def close(self) -> None:
+        """The connections that have been made stay open."""
+        self._closed.set()
+
+    def _arrive(self, task: int, node: str, handshake: Handshake) -> Connection:
+        line, is_known = handshake.connection(), handshake.is_proven or handshake.is_own_process
+        self._arrivals.put(Peer(task, node, line, may_be_a_stranger=not is_known))
+        return line
 
 
-def listen(launch: Launch) -> socket.socket:
-    """Task 0's server, on the first free one of the launch's ports."""
+class Listener(_Meeting):
+    """Task 0's side. Raises Unavailable if it gets no port."""
+
+    def __init__(self, launch: Launch, keys: Keys | None = None) -> None:
+        super().__init__(launch, keys)
+        self._server = _listen(launch)
+        self._since = time.monotonic()
+        self._port = self._server.getsockname()[1]
+        self._lock = threading.Lock()
+        self._handshakes: set[Handshake] = set()
+        self._unproven: Counter[str] = Counter()
+        threading.Thread(target=self._accept_all, daemon=True).start()
+
+    def close(self) -> None:
+        super().close()
+        with self._lock:
+            for link in (self._server, *(handshake.socket for handshake in self._handshakes)):
+                _shut_down(link)
+
+    def _accept_all(self) -> None:
+        with self._server:
+            while not self._closed.wait(1 / _CONNECTIONS_A_SECOND):
+                if not self._make_room():
+                    continue
+                try:
+                    link, _ = self._server.accept()
+                except OSError:  # such as too many open files
+                    self._closed.wait(1)
+                    continue
+                self._begin(link)
+
+    def _make_room(self) -> bool:
+        """Whether there is room. The host that holds the most handshakes gives up its slowest."""
+        with self._lock:
+            if len(self._handshakes) < _MOST_HANDSHAKES:
+                return True
+            ((host, _),) = Counter(each.peer for each in self._handshakes).most_common(1)
+            now = time.monotonic()
+            slowest = min(
+                (each for each in self._handshakes if each.peer == host),
+                key=lambda each: each.waiting_since or now,
+            )
+            if now - (slowest.waiting_since or now) > _SLOW_STEP:
+                _shut_down(slowest.socket)
+            return False
+
+    def _begin(self, link: socket.socket) -> None:
+        with self._lock:
+            try:
+                handshake = Handshake(link, self._launch, self.keys, self._port)
+                threading.Thread(target=self._greet, args=(handshake,), daemon=True).start()
+                self._handshakes.add(handshake)
+            except (OSError, RuntimeError):  # it has hung up, or there are no more threads
+                link.close()
+
+    def _greet(self, handshake: Handshake) -> None:
+        joiner = None
+        with contextlib.suppress(OSError, ValueError):
+            joiner = handshake.as_head(self._since)
+        with self._lock:
+            self._handshakes.discard(handshake)
+            with contextlib.suppress(OSError, RuntimeError):
+                if joiner and not self._closed.is_set() and self._has_place_for(handshake):
+                    handshake.say({"node": self._launch.node})
+                    self._arrive(*joiner, handshake)
+                    return
+            handshake.socket.close()
+
+    def _has_place_for(self, handshake: Handshake) -> bool:
+        if handshake.is_proven or handshake.is_own_process:
+            return True
+        if self._unproven.total() >= _MOST_UNPROVEN:
+            return False
+        if self._unproven[handshake.peer] >= _MOST_UNPROVEN_OF_A_HOST:
+            return False
+        self._unproven[handshake.peer] += 1
+        return True
+
+
+def _listen(launch: Launch) -> socket.socket:
     dualstack = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if dualstack else socket.AF_INET
-    for port in _ports(launch):
+    for port in ports(launch):
         with contextlib.suppress(OSError):
             return socket.create_server(
                 ("", port), family=family, backlog=4096, dualstack_ipv6=dualstack
             )
-    raise Unavailable(f"none of the ports {_ports(launch)} is free on {launch.node}")
+    raise Unavailable(f"none of the ports {ports(launch)} is free on {launch.node}")
 
 
-def admit(
-    server: socket.socket, launch: Launch, timeout: float, count: int
-) -> dict[int, tuple[Connection, Message]]:
-    """The tasks that arrive in time, each with its first message."""
-    arrived: dict[int, tuple[Connection, Message]] = {}
-
-    def welcome(connection: Connection, hello: Message) -> None:
-        arrived[hello["task"]] = connection, hello
-
-    deadline = time.monotonic() + timeout
-    server.settimeout(0.05)
-    with server:
-        while len(arrived) < count and time.monotonic() < deadline:
-            with contextlib.suppress(OSError):
-                accept(server, launch, welcome)
-    # A copy, because a late greeting may still add to it.
-    return dict(sorted(arrived.copy().items()))
+def _shut_down(link: socket.socket) -> None:
+    """Unlike closing, this wakes a thread that waits on the socket."""
+    with contextlib.suppress(OSError):
+        link.shutdown(socket.SHUT_RDWR)
 
 
-def accept(
-    server: socket.socket, launch: Launch, welcome: Callable[[Connection, Message], object]
-) -> None:
-    """Takes one connection. If it is a task of this launch, another thread calls `welcome`."""
+class Search(_Meeting):
+    """The side of any other task. It brings at most one unproven head, and ends at a proven one.
 
-    def greet(connection: Connection) -> None:
-        connection.send(_greeting(launch))
-        hello = connection.receive(_SILENCE)
-        if hello and _belongs_to(launch, hello):
-            welcome(connection, hello)
-        else:
-            connection.close()
+    Each port has its own thread, so that a stranger who holds one does not delay the others.
+    `hello` is the first message to a head.
+    """
 
-    accepted, _ = server.accept()
-    threading.Thread(target=greet, args=(Connection(accepted),), daemon=True).start()
+    def __init__(
+        self, launch: Launch, seconds: float, hello: Message | None = None, keys: Keys | None = None
+    ) -> None:
+        super().__init__(launch, keys)
+        self._seconds, self._hello = seconds, hello
+        self.met_no_proof = False  # a head was refused, or could not be satisfied, for that reason
+        self._has_unproven = False
+        self._turns = {True: threading.Lock(), False: threading.Lock()}  # by `is_proven`
+        for position, port in enumerate(ports(launch)):
+            threading.Thread(target=self._try, args=(port, position * _POLL), daemon=True).start()
+
+    def best_peer(self) -> Peer | None:
+        """Takes a head that may be a stranger only when the time for a proven one is up."""
+        deadline = time.monotonic() + self._seconds
+        best = None
+        with contextlib.closing(self):
+            while peer := self.next_peer(deadline - time.monotonic()):
+                if best:
+                    best.line.close()
+                best = peer
+                if not peer.may_be_a_stranger:
+                    break
+        return best
+
+    def _try(self, port: int, pause: float) -> None:
+        started = time.monotonic()
+        while not self._closed.wait(pause):
+            try:
+                self._join(port)
+            except NoProof:
+                self.met_no_proof = True
+            except (OSError, ValueError, RuntimeError):
+                pass
+            spent = time.monotonic() - started
+            if spent > self._seconds:
+                return
+            pause = min(max(_SHORTEST_PAUSE, spent / 20), _LONGEST_PAUSE)
+
+    def _join(self, port: int) -> None:
+        since = time.monotonic()
+        with contextlib.ExitStack() as unless_joined:
+            link = socket.create_connection((self._launch.head, port), timeout=2)
+            unless_joined.enter_context(link)
+            handshake = Handshake(link, self._launch, self.keys, port)
+            handshake.as_joiner(since)
+            with self._turns[handshake.is_proven]:
+                if self._closed.is_set() or (self._has_unproven and not handshake.is_proven):
+                    return
+                if not handshake.is_proven:
+                    handshake.refuse_a_known_stranger()
+                handshake.say({"task": self._launch.task, "node": self._launch.node})
+                node = str(handshake.hear().get("node"))
+                if handshake.is_proven:
+                    self.close()
+                elif self._closed.is_set():
+                    return
+                else:
+                    self._has_unproven = True
+                line = self._arrive(0, node, handshake)
+                unless_joined.pop_all()
+                if self._hello:
+                    line.send(self._hello)
 
 
-def _belongs_to(launch: Launch, hello: Message) -> bool:
-    repeats_greeting = hello.items() >= _greeting(launch).items()
-    return repeats_greeting and hello.get("task") in range(launch.tasks)
+def admit(listener: Listener, count: int, seconds: float) -> dict[int, tuple[Peer, Message]]:
+    """The tasks that arrive in time, each with its first message.
+
+    One that may be a stranger keeps its number only if no proven task has come for it by the end.
+    It counts even without a first message, because it may have kept the real task out.
+    """
+    peers: dict[int, Peer] = {}
+    hellos: dict[int, Message] = {}
+    deadline = time.monotonic() + seconds
+    with contextlib.closing(listener):
+        while time.monotonic() < deadline:
+            while peer := listener.next_peer():
+                earlier = peers.get(peer.task)
+                if earlier and _standing(earlier) >= _standing(peer):
+                    peer.line.close()
+                    continue
+                if earlier:
+                    earlier.line.close()
+                peers[peer.task] = peer
+                hellos.pop(peer.task, None)
+            for task in peers.keys() - hellos.keys():
+                if hello := peers[task].line.receive(0):
+                    hellos[task] = hello
+            if len(hellos) == count and not any(peer.may_be_a_stranger for peer in peers.values()):
+                break
+            time.sleep(_POLL)
+    return {
+        task: (peer, hellos.get(task, {}))
+        for task, peer in sorted(peers.items())
+        if task in hellos or not peer.line.is_proven
+    }
 
 
-def join(launch: Launch, hello: Message, timeout: float) -> Connection | None:
-    """Connects to task 0 and sends `hello`. None if it is not found in time."""
-    address = "127.0.0.1" if launch.task == 0 else launch.head
-    deadline = time.monotonic() + timeout
-    while True:
-        for port in _ports(launch):
-            if time.monotonic() > deadline:
-                return None
-            with contextlib.suppress(OSError):
-                connection = Connection(socket.create_connection((address, port), timeout=2))
-                if connection.receive(timeout=5) == _greeting(launch):
-                    connection.send(_greeting(launch) | hello | {"task": launch.task})
-                    return connection
-                connection.close()
-        time.sleep(0.2)
+def await_hang_ups(lines: Iterable[Connection]) -> None:
+    """To end first could discard what was just sent."""
+    deadline = time.monotonic() + _HANG_UP_SECONDS
+    for line in lines:
+        line.receive(max(deadline - time.monotonic(), 0))
+
+
+def _standing(peer: Peer) -> tuple[bool, bool, bool]:
+    """Of two that claim one number, the higher stays."""
+    return peer.line.is_proven, not peer.may_be_a_stranger, not peer.line.lost
