@@ -51,6 +51,13 @@ def test_two_exclusive_gpus_that_are_slow_to_start_and_to_exit(bench, pretend_en
     assert figures(result, "collectives")["transports"] == {"P2P": 1}
 
 
+@pytest.mark.heavy
+def test_nccl_may_start_slowly_as_the_group_is_joined(bench, pretend_env, nvml):
+    env = machine(nvml, 2, nccl_start=12, nccl_eager=1)
+    options = ("--stages", "collectives", "--stall-timeout", "8")
+    assert_passes(bench.run(pretend_env, *options, env=env))
+
+
 @pytest.mark.alone
 @pytest.mark.heavy
 def test_eight_gpus(bench, pretend_env, nvml, tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import subprocess
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -79,6 +80,83 @@ def test_eight_ranks(tmp_path, first, summary, evidence):
     assert evidence in result.findings[0].evidence[0]
 
 
+@pytest.mark.parametrize(
+    ("peers", "summary"),
+    [(1, "The ranks passed different shapes"), (3, "Rank 0 passed another shape")],
+)
+@pytest.mark.parametrize("afterwards", [[], [entry("all_reduce", 4)]])
+def test_sizes_are_compared_before_a_gpu_is_blamed(tmp_path, peers, summary, afterwards):
+    finished = [entry("all_reduce", 3, state="completed", sizes=(1000,)), *afterwards]
+    result = api.diagnose(
+        write(tmp_path, [entry("all_reduce", 3, sizes=(2000,))], *[finished] * peers)
+    )
+    finding = result.findings[0]
+    assert (finding.summary.startswith(summary), result.recovery.action) == (True, "stop")
+    assert finding.evidence[0] == "rank 0 is in all_reduce 3 with float32[2000] at train.py:71"
+    assert finding.evidence[1].endswith("finished all_reduce 3 with float32[1000]")
+
+
+def test_so_are_the_names(tmp_path):
+    peer = [entry("broadcast", 3, state="completed"), entry("all_reduce", 4)]
+    finding = api.diagnose(write(tmp_path, [entry("all_reduce", 3)], peer, peer)).findings[0]
+    assert finding.summary.startswith("Rank 0 called another collective")
+
+
+def test_an_all_gather_may_be_uneven(tmp_path):
+    outputs = {"output_sizes": [[1], [2]]}
+    ranks = ([entry("all_gather", 3, sizes=(size,)) | outputs] for size in (1, 2))
+    assert "All ranks wait in the same" in api.diagnose(write(tmp_path, *ranks)).findings[0].summary
+
+
+def test_two_groups_of_one_name_are_not_compared(tmp_path):
+    for rank in range(4):
+        members, number = ([0, 1], 3) if rank < 2 else ([2, 3], 9)
+        entries = [entry("all_reduce", number, group="split")]
+        dump = {"pg_config": {"split": {"ranks": str(members)}}, "entries": entries}
+        (tmp_path / f"trace_{rank}").write_bytes(pickle.dumps(dump))
+    assert "nothing shows which side" in api.diagnose(tmp_path).findings[0].summary
+
+
+def test_nor_are_a_group_and_its_successor(tmp_path):
+    before = [entry("all_reduce", number, state="completed") | {"pg_id": 0} for number in (1, 2)]
+    waits = [entry("all_reduce", 1) | {"pg_id": 1}]
+    finding = api.diagnose(write(tmp_path, before + waits, before + waits, waits)).findings[0]
+    assert "All ranks wait in the same place" in finding.summary
+
+
+def retired(backend, name, number):
+    return entry(name, number) | {"profiling_name": f"{backend}:{name}", "retired": True}
+
+
+def test_what_the_new_backend_retires_unfinished_is_not_awaited(tmp_path):
+    result = api.diagnose(write(tmp_path, *[[retired("nccl2", "all_reduce", 3)]] * 2))
+    assert result.findings == ()
+
+
+def test_what_the_old_backend_retires_unfinished_has_timed_out(tmp_path):
+    result = api.diagnose(write(tmp_path, *[[retired("nccl", "all_reduce", 3)]] * 2))
+    assert result.findings[0].evidence == ("ranks 0-1 are in all_reduce 3 at train.py:71",)
+
+
+def test_a_send_that_was_retired_at_once_hides_no_collective(tmp_path):
+    hung = retired("nccl2", "all_reduce", 3) | {"retired": False}
+    send = retired("nccl2", "send 0->1", 3) | {"is_p2p": True}
+    result = api.diagnose(write(tmp_path, [hung, send], [hung]))
+    assert result.findings[0].evidence == ("ranks 0-1 are in all_reduce 3 at train.py:71",)
+
+
+@pytest.mark.parametrize("number", [419_430, 10**40])
+def test_a_number_in_a_name_costs_nothing(tmp_path, number):
+    path = tmp_path / f"trace_0_{number}.pkl"
+    path.write_bytes(pickle.dumps({"entries": WAITS}))
+    dumps.judge([dumps.read_dump(write(tmp_path, WAITS) / "nccl_trace_rank_0")])  # loads tables
+    tracemalloc.start()
+    _, skipped = dumps.judge([dumps.read_dump(path)])
+    _, most_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (skipped[0].what, most_bytes < 1 << 20) == (f"ranks 0-{number - 1}", True)
+
+
 def test_a_rank_without_a_dump_is_only_a_guess(tmp_path):
     result = api.diagnose(write(tmp_path, WAITS, WAITS, world=3))
     assert (result.findings[0].confidence, result.skipped[0].what) == ("possible", "rank 2")
@@ -138,7 +216,11 @@ def test_a_dump_that_was_cut_short_is_named(tmp_path):
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=5), st.lists, max_leaves=4
 )
-FIELDS = st.dictionaries(st.sampled_from([*DONE, "is_p2p", "retired"]), ANYTHING, max_size=3)
+FIELDS = st.dictionaries(
+    st.sampled_from([*DONE, "is_p2p", "retired", "output_sizes", "pg_id", "time_created_ns"]),
+    ANYTHING,
+    max_size=3,
+)
 
 
 @given(st.lists(st.lists(FIELDS, max_size=3), min_size=1, max_size=3))

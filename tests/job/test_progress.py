@@ -1,8 +1,8 @@
 """What counts as progress in a GPU job, whose processes are never idle."""
 
 import os
-import socket
-import threading
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -13,15 +13,19 @@ from envfix.job.activity import Counters, Work
 from envfix.job.roster import Roster
 from envfix.job.sight import Sight
 from envfix.job.stall import StallClock
+from support import jobs
 
 ITEM = (Frame("/project/train.py", 71, "main", code="total += loss.item()"),)
 PENDING = (Collective("all_reduce", 412, "0", on_gpu=True),)
+ANOTHER = (Collective("broadcast", 412, "0", on_gpu=True),)
 READINGS = Work(cpu=0.01, transferred=200_000, wakes=9)
 SPINNING = Work(cpu=1)
 
 
-def after_a_minute(*, recorded=PENDING, has_run=False, state="R", logger=READINGS, ranks=2):
-    """The ranks spin in a wait for their GPUs. Rank 0 has a logger's process."""
+def after_a_minute(
+    *, recorded=(PENDING, ANOTHER), has_run=False, state="R", logger=READINGS, ranks=2
+):
+    """The ranks spin, in collectives that do not match. Rank 0 has a logger's process."""
     roster = Roster(1, None)
     for rank in range(ranks):
         roster.sights[10 + rank] = Sight(
@@ -33,7 +37,7 @@ def after_a_minute(*, recorded=PENDING, has_run=False, state="R", logger=READING
             group_rank=rank,
             group_size=ranks,
             uses_cuda=True,
-            recorded=recorded,
+            recorded=recorded[rank],
         )
     roster.sights[20] = Sight(20, parent=10, is_python=True)
     roster.numbers, roster.world_size = {10 + rank: rank for rank in range(ranks)}, ranks
@@ -67,7 +71,10 @@ def test_a_checkpoint_in_another_process_is_progress():
     assert after_a_minute(logger=Work(transferred=50 << 20)).quiet == 0
 
 
-@pytest.mark.parametrize("change", [{"recorded": ()}, {"ranks": 1}, {"state": "D"}])
+@pytest.mark.parametrize(
+    "change",
+    [{"recorded": ((), ())}, {"recorded": (PENDING, PENDING)}, {"ranks": 1}, {"state": "D"}],
+)
 def test_a_long_kernel_or_a_slow_disk_cannot_be_ruled_out(change):
     clock = after_a_minute(logger=Work(), **change)
     assert (clock.quiet > 50, severity(clock)) == (True, "warning")
@@ -111,19 +118,47 @@ Warnings
 """
 
 
-def test_ras_is_asked_only_if_it_is_this_jobs():
-    with socket.create_server(("127.0.0.1", 0)) as server:
+RAS_SERVER = """
+import socket, sys
+server = socket.create_server(("127.0.0.1", int(sys.argv[1])), reuse_port=True)
+print(server.getsockname()[1], flush=True)
+while True:
+    with server.accept()[0] as connection:
+        if connection.recv(99) == b"VERBOSE STATUS\\n":
+            connection.sendall(sys.argv[2].encode())
+"""
 
-        def answer():
-            connection, _ = server.accept()
-            with connection:
-                if connection.recv(99) == b"VERBOSE STATUS\n":
-                    connection.sendall(RAS_STATUS.encode())
 
-        threading.Thread(target=answer, daemon=True).start()
-        environ = {"NCCL_RAS_ADDR": f"127.0.0.1:{server.getsockname()[1]}"}
-        assert ras.troubles([os.getppid()], environ) == ()
-        assert ras.troubles([os.getpid()], environ) == (
-            "NCCL's RAS: DEAD",
-            "NCCL's RAS: Process 77 on node 10.0.0.3 managing GPU 5",
-        )
+@pytest.fixture
+def ras_server():
+    """Starts a process that listens as NCCL's do. Returns its pid and its port."""
+    servers = []
+
+    def start(status, port=0):
+        command = [sys.executable, "-c", RAS_SERVER, str(port), status]
+        servers.append(subprocess.Popen(command, stdout=subprocess.PIPE))
+        return servers[-1].pid, int(servers[-1].stdout.readline())
+
+    yield start
+    for server in servers:
+        server.kill()
+        server.communicate()
+
+
+def test_ras_is_asked_only_if_it_is_this_jobs(ras_server):
+    pid, port = ras_server(RAS_STATUS)
+    environ = {"NCCL_RAS_ADDR": f"127.0.0.1:{port}"}
+    assert ras.troubles([os.getpid()], environ) == ()
+    assert ras.troubles([pid], environ) == (
+        "NCCL's RAS: DEAD",
+        "NCCL's RAS: Process 77 on node 10.0.0.3 managing GPU 5",
+    )
+
+
+@pytest.mark.slow
+def test_the_answer_of_another_job_on_the_same_port_is_not_taken(ras_server):
+    pid, port = ras_server(RAS_STATUS)
+    ras_server(RAS_STATUS.replace("DEAD", "ANOTHER JOB"), port)
+    environ = {"NCCL_RAS_ADDR": f"127.0.0.1:{port}"}
+    answers = jobs.together(dict.fromkeys(range(12), lambda: ras.troubles([pid], environ)))
+    assert {answer[0] for answer in answers.values() if answer} == {"NCCL's RAS: DEAD"}

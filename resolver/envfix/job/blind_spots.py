@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from envfix.advice.database import BUNDLED
 from envfix.host.model import Host
 from envfix.job import stacks
 from envfix.stack.model import Stack
 from envfix.versions import major_minor
 
 _SKIPS_THE_HOOK = re.compile(r"-[bBdiOPqsuvx]*[EIS]")
-_RECORDER_SINCE = {"NCCL": (2, 5), "gloo": (2, 8)}
 
 
 def of(
@@ -32,9 +32,21 @@ def of(
                 " A silent job gets a warning, and is never ended"
             )
     elif stack and host and (torches := stack.named("torch", "pytorch")):
-        version, backend = torches[0].version, "NCCL" if host.usable_gpus else "gloo"
-        if major_minor(version) < _RECORDER_SINCE[backend]:
-            yield f"torch {version} does not record {backend}'s collectives; only stacks are seen"
+        yield from of_the_recorder(torches[0].version, "NCCL" if host.usable_gpus else "gloo")
+
+
+def of_the_recorder(torch: str, backend: str) -> Iterator[str]:
+    from envfix import toml
+
+    known = toml.loads((BUNDLED / "recorder.toml").read_text("utf-8"))
+    if major_minor(torch) < major_minor(known["since"][backend]):
+        yield f"torch {torch} does not record {backend}'s collectives; only stacks are seen"
+    elif major_minor(torch) > major_minor(known["newest"]):
+        yield (
+            f"this envfix knows the flight recorder up to torch {known['newest']}, so it may not"
+            f" see the collectives of torch {torch}. A hang that only they would show then gets a"
+            " warning, and is not ended"
+        )
 
 
 def _options(command: Sequence[str]) -> Iterator[str]:

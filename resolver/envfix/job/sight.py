@@ -93,12 +93,11 @@ def ended(sight: Sight, number: int | None, words: Mapping[str, Any], printed: s
 
 
 def collectives_in(dumps: Iterable[str]) -> tuple[Collective, ...]:
-    found: list[Collective] = []
+    parsed = []
     for dump in dumps:
         with contextlib.suppress(ValueError):
-            entries = recorder.entries_of(json.loads(dump))
-            found += map(recorder.collective, recorder.latest(entries))
-    return tuple(found)
+            parsed.append(json.loads(dump))
+    return tuple(collective for collective, _ in recorder.latest(parsed))
 
 
 def number_in(variables: Mapping[str, str], name: str) -> int | None:

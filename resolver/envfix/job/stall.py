@@ -182,6 +182,7 @@ class StallClock:
             doubts.append("its stacks cannot be read")
         if waiters := [rank for rank in ranks if self._waits_for_an_unseen_child(rank)]:
             doubts.append(f"a child of {sides.names(waiters)} cannot be seen into")
+        # Those that wait in a collective are judged with the ranks of the other tasks.
         has_peers = len(ranks) > 1 or self._roster.world_size > 1
         if computing := [
             rank

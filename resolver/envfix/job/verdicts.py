@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from envfix.advice.causes import OF_OTHER_RANKS, is_specific
 from envfix.advice.finding import Finding, ranked
 from envfix.advice.observations import observed
-from envfix.advice.ranks import places, sides
+from envfix.advice.ranks import deadlock, places, sides
 from envfix.advice.ranks.explain import explain
 from envfix.advice.ranks.model import Rank
 from envfix.advice.recovery import Recovery, is_of_a_node, recovery_from
@@ -25,6 +25,7 @@ def of_a_stall(accounts: Sequence[Account], quiet: float, doubts: Sequence[str])
     if all(rank.has_ended for rank in seen):  # the job's script has gone on to something else
         seen = []
         doubts.append("its stacks cannot be read")
+    doubts = doubts or deadlock.doubts(seen, quiet)
     explanation = explain(seen).finding() if seen else None
     evidence = [
         *(explanation.evidence if explanation else ()),
@@ -42,6 +43,8 @@ def of_a_long_wait(accounts: Sequence[Account]) -> Finding | None:
     """Some ranks have waited for the whole time-out, in a job that shows progress."""
     ranks = _ranks(accounts)
     if _missing(accounts) or any(rank.state == "debugged" for rank in ranks):
+        return None
+    if all(places.is_joining(rank.stack) for rank in ranks):
         return None
     explanation = explain(ranks)
     working = [rank for rank in ranks if rank.state == "working"]

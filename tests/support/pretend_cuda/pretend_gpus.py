@@ -4,7 +4,8 @@ PRETEND_GPUS          how many there are
 PRETEND_MEMORY        the bytes of each
 PRETEND_EXCLUSIVE     a folder for locks, with which only one process can open a GPU
 PRETEND_EXIT          seconds that a process with a GPU takes to exit
-PRETEND_NCCL_START    seconds that the first collective takes
+PRETEND_NCCL_START    seconds that NCCL takes to start, in the first collective
+PRETEND_NCCL_EAGER    if set, it starts in init_process_group, as from torch 2.15
 PRETEND_NETWORK       NCCL's name for the network between nodes
 PRETEND_FAULT         flipped-bit, bad-memory, slow or one-size-corrupt, each of GPU 1;
                       peer-hang or slow-link

@@ -24,7 +24,7 @@ def _way_to(peer):
 
 @functools.cache
 def _start():
-    """The first collective makes the communicator, and connects a ring."""
+    """Makes the communicator, and connects a ring."""
     time.sleep(float(os.environ.get("PRETEND_NCCL_START", 0)))
     rank = dist.get_rank()
     peer = (rank + 1) % dist.get_world_size()
@@ -74,6 +74,8 @@ def install():
     def init_process_group(backend, **options):
         assert backend == "nccl", backend
         join("gloo", **options)
+        if os.environ.get("PRETEND_NCCL_EAGER"):
+            _start()
 
     dist.init_process_group = init_process_group
     dist.is_nccl_available = lambda: True

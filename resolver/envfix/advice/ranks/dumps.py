@@ -2,15 +2,18 @@
 
 import contextlib
 import io
+import itertools
 import json
 import pickle
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from envfix.advice.finding import Finding, Skipped
+from envfix.advice.observations import observed
 from envfix.advice.ranks import places, recorder, sides
 from envfix.advice.ranks.explain import explain
 from envfix.advice.ranks.model import Rank
@@ -70,14 +73,14 @@ def read_dump(path: Path) -> Dump:
     content = _content(path)
     if not isinstance(content, dict) or not {"entries", "pg_config"} & content.keys():
         raise BadInput(f"{path} is neither a log nor a dump of torch's flight recorder")
-    numbers = re.findall(r"[0-9]{1,7}", path.name)
+    numbers = re.findall(r"[0-9]+", path.name)
     if not numbers:
         hint = "torch ends each file's name with the rank, as in trace_0"
         raise BadInput(f"the name of {path} does not tell its rank", hint=hint)
 
-    entries = recorder.latest(recorder.entries_of(content))
-    recorded = tuple(map(recorder.collective, entries))
-    pending = [entry for entry, each in zip(entries, recorded, strict=True) if not each.is_done]
+    latest = recorder.latest([content])
+    recorded = tuple(collective for collective, _ in latest)
+    pending = [entry for collective, entry in latest if not collective.is_done]
     stack = tuple(recorder.frames(pending[0])) if pending else ()
     rank = Rank(int(numbers[-1]), "dumped", stack=stack, recorded=recorded)
     return Dump(rank, frozenset(recorder.members(content)))
@@ -96,21 +99,27 @@ def judge(dumps: Sequence[Dump]) -> tuple[Finding | None, list[Skipped]]:
     """No finding if every recorded collective has finished."""
     ranks = [dump.rank for dump in dumps]
     numbers = [rank.number or 0 for rank in ranks]
-    if repeated := {number for number in numbers if numbers.count(number) > 1}:
+    if repeated := {number for number, count in Counter(numbers).items() if count > 1}:
         who = sides.rank_numbers(repeated)
         raise BadInput(f"there are several dumps of {who}", hint="give those of one run")
-    members = {member for dump in dumps for member in dump.members} or range(max(numbers))
-    missing = set(members) - set(numbers)
+    members = {member for dump in dumps for member in dump.members}
+    missing = sides.runs_of(members - set(numbers)) if members else _gaps(numbers)
     skipped = []
     if missing:
         reason = "no dump was given; a rank that hangs or dies outside a collective may write none"
-        skipped.append(Skipped(sides.rank_numbers(missing), reason))
+        skipped.append(Skipped(sides.rank_runs(missing), reason))
     if not any(map(places.awaited, ranks)):
         return None, skipped
 
     explanation = explain(ranks)
     if missing and explanation.kind in ("together", "still"):
-        unseen = tuple(Rank(number) for number in sorted(missing))
-        evidence = (*explanation.evidence, f"there is no dump of {sides.names(unseen)}")
-        explanation = replace(explanation, kind="undumped", culprits=unseen, evidence=evidence)
+        who = sides.rank_runs(missing)
+        evidence = (*explanation.evidence, f"there is no dump of {who}")
+        return observed("ranks-apart", evidence, "possible", "undumped").about(who), skipped
     return explanation.finding("possible" if missing else "likely"), skipped
+
+
+def _gaps(numbers: Sequence[int]) -> list[tuple[int, int]]:
+    """As runs, since a name may end in a pid or a date."""
+    neighbours = itertools.pairwise([-1, *sorted(numbers)])
+    return [(below + 1, above - 1) for below, above in neighbours if above - below > 1]

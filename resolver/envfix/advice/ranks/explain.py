@@ -1,27 +1,21 @@
 """Decides why ranks wait. A rank is named only on evidence; in a tie both sides are shown."""
 
-import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from envfix.advice.finding import Confidence, Finding
 from envfix.advice.observations import observed
-from envfix.advice.ranks import places, sides
-from envfix.advice.ranks.model import Rank
+from envfix.advice.ranks import calls, places, sides
+from envfix.advice.ranks.model import Collective, Rank
 from envfix.advice.ranks.parting import how_it_parted
 
-# These need the same number of elements on every rank.
-_SAME_SIZE = (
-    "all_reduce",
-    "broadcast",
-    "reduce",
-    "all_gather",
-    "all_gather_into_tensor",
-    "reduce_scatter_tensor",
-)
 _WITH_A_ROOT = ("broadcast", "scatter", "gather", "reduce")
 _LEFT_A_LOOP = ("ran-out", "left")
 _POINT_TO_POINT = ("send", "recv", "batch_isend")
+# NCCL may let one side of a mismatch finish, and go on.
+_FOLLOW_FROM_A_MISMATCH = ("behind", "absent", "slow", "apart", "another", "skipped", "together")
 
 # The error of a rank that gloo has aborted for that.
 OVERRUN = "a tensor smaller than a peer's"
@@ -41,8 +35,33 @@ class Explanation:
 def explain(ranks: Sequence[Rank]) -> Explanation:
     ranks = sorted(ranks, key=lambda rank: (rank.number or 0, rank.pid))
     kind, culprits = _kind(ranks)
+    if kind in _FOLLOW_FROM_A_MISMATCH and (mismatch := _of_a_mismatch(ranks)):
+        return mismatch
     evidence = sides.describe(ranks, with_shapes=kind.startswith("shape"))
     return Explanation(kind, tuple(culprits), tuple(evidence))
+
+
+def _of_a_mismatch(ranks: Sequence[Rank]) -> Explanation | None:
+    """Compares each awaited collective with the peers' of that number, finished or not."""
+    if len({rank.number for rank in ranks}) < len(ranks):
+        return None  # several launches
+    for made in calls.awaited_among(ranks):
+        if not calls.differ(made):
+            continue
+        if len({call.name for _, call in made}) == 1:
+            key: Callable[[Collective], Hashable] = calls.size
+            of_a_minority, of_a_tie = "shape", "shapes"
+        elif any(call.is_done for _, call in made):
+            key, of_a_minority, of_a_tie = attrgetter("name"), "another", "apart"
+        else:
+            continue  # the ranks are still in those calls, and their lines have said more
+        usual, votes = Counter(key(call) for _, call in made).most_common(1)[0]
+        evidence = tuple(sides.describe_calls(made))
+        if votes <= max(made[0][1].group_size or 0, len(made)) / 2:
+            return Explanation(of_a_tie, (), evidence)
+        others = tuple(rank for rank, call in made if key(call) != usual)
+        return Explanation(of_a_minority, others, evidence)
+    return None
 
 
 def _kind(ranks: Sequence[Rank]) -> tuple[str, Sequence[Rank]]:
@@ -106,21 +125,24 @@ def _of_those_waiting(waiting: list[Rank]) -> tuple[str, Sequence[Rank]]:
 
 def _left_behind(waiting: list[Rank]) -> list[Rank]:
     """Those whose GPU has not finished a collective that a peer's has, with their part in it."""
-    finished: dict[str, int] = {}  # the furthest that any rank has got in each group
+    finished: dict[Hashable, int] = {}  # the furthest that any rank has got in each group
     for rank in waiting:
-        first_pending: dict[str, int] = {}
+        first_pending: dict[Hashable, int] = {}
         for each in rank.recorded:
-            if each.number is not None and each.is_done:
-                finished[each.group] = max(each.number, finished.get(each.group, 0))
-            elif each.number is not None:
-                first_pending.setdefault(each.group, each.number)
+            if each.number is None or not each.is_tracked:
+                continue
+            if each.is_done:
+                finished[each.group_key] = max(each.number, finished.get(each.group_key, 0))
+            else:
+                first_pending.setdefault(each.group_key, each.number)
         for group, number in first_pending.items():
             finished[group] = max(number - 1, finished.get(group, 0))
     behind = []
     for rank in waiting:
         own = places.awaited(rank)
-        needs_everyone = own and own.on_gpu and own.name.startswith(("all_", "reduce_scatter"))
-        if own and needs_everyone and own.number and own.number <= finished[own.group]:
+        if not own or not own.on_gpu or not own.needs_everyone or not own.number:
+            continue
+        if own.number <= finished.get(own.group_key, 0):
             behind.append(rank)
     return behind if len(behind) <= len(waiting) / 2 else []
 
@@ -179,10 +201,11 @@ def _number(rank: Rank) -> int:
     return (collective and collective.number) or 0
 
 
-def _group(rank: Rank) -> str:
+def _group(rank: Rank) -> Hashable:
     collective = places.awaited(rank)
-    group = collective.group if collective else ""
-    return "" if group == "0" else group  # torch's name for the default group
+    if not collective or collective.group in ("", calls.DEFAULT_GROUP):
+        return None
+    return collective.group, collective.members
 
 
 def _name(rank: Rank) -> str | None:
@@ -207,9 +230,7 @@ def _line(rank: Rank) -> Hashable:
 
 def _size(rank: Rank) -> tuple[int, str] | None:
     collective = places.awaited(rank)
-    if not collective or collective.shape is None or collective.name not in _SAME_SIZE:
-        return None
-    return math.prod(collective.shape), collective.dtype or ""
+    return calls.size(collective) if collective else None
 
 
 def _is_point_to_point(rank: Rank) -> bool:

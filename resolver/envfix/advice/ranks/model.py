@@ -45,6 +45,20 @@ class Collective:
     dtype: str | None = None
     is_done: bool = False
     on_gpu: bool = False
+    has_started: bool = False  # on its GPU. Only the old NCCL backend tells, and only with timing
+    is_tracked: bool = True  # if not, it counts as done because torch never learns when it is
+    group_size: int | None = None
+    members: str = ""  # a digest of the group's ranks, since two groups can have one name
+
+    @property
+    def group_key(self) -> tuple[str, str, bool]:
+        """A group with two backends has a sequence for each."""
+        return self.group, self.members, self.on_gpu
+
+    @property
+    def needs_everyone(self) -> bool:
+        """Whether no rank can finish it before all have started it."""
+        return self.name.startswith(("all_", "allreduce", "allgather", "reduce_scatter", "barrier"))
 
 
 State = Literal[

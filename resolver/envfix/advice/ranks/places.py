@@ -16,8 +16,9 @@ _LEFT = ("returned", "exited")
 _C10D = "torch/distributed/distributed_c10d.py"
 _COLLECTIVE = re.compile(
     r"all_|broadcast|reduce|gather|scatter|send|recv|batch_isend|(?:monitored_)?barrier"
-    r"|(?:init|destroy)_process_group|new_(?:sub)?group"
+    r"|(?:init|destroy)_process_group|new_(?:sub)?group|split_group"
 )
+_JOINING = ("init_process_group", "new_group", "new_subgroups", "split_group")
 _FORKED = ("multiprocessing/process.py", "_bootstrap")
 _DEBUGGERS = ("pdb.py", "bdb.py", "pydevd.py", "code.py")
 _RUNS_A_CHILD = re.compile(r"\bos\.(?:system|popen|wait)")
@@ -70,6 +71,11 @@ def call_of(stack: Stack) -> str | None:
         if frame.file.endswith(_C10D) and _COLLECTIVE.match(frame.function):
             return frame.function
     return None
+
+
+def is_joining(stack: Stack) -> bool:
+    """NCCL may start there, which takes a minute on a large machine and leaves no record."""
+    return (call_of(stack) or "").startswith(_JOINING)
 
 
 def awaited(rank: Rank) -> Collective | None:

@@ -1,13 +1,20 @@
 """Reads the entries of torch's flight recorder, as its JSON and its pickles both have them."""
 
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from envfix.advice.ranks.model import Collective, Frame
 
 _KEPT = 24  # entries that are done, and as many that are not
+_MOST_GROUPS = 64
 _MOST_DIMENSIONS = 64
+# These retire a collective that has timed out, too. The others retire one only if it has finished,
+# or at once if they cannot follow it.
+_RETIRE_ON_FAILURE = ("nccl", "xccl")
+_ON_THE_CPU = ("gloo", "mpi")
 _NAMES = {
     "all_reduce_barrier": "barrier",
     "_all_gather_base": "all_gather_into_tensor",
@@ -27,47 +34,83 @@ _DTYPES = {
 }
 
 
-def entries_of(dump: object) -> list[dict[str, Any]]:
-    entries = dump.get("entries") if isinstance(dump, dict) else None
-    if not isinstance(entries, list):
-        return []
-    return [entry for entry in entries if _is_entry(entry)]
+Entry = dict[str, Any]
+Recorded = tuple[Collective, Entry]
 
 
-def latest(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Those around the first that has not finished."""
-    last_done = {}
-    for position, entry in enumerate(entries):
-        if _is_done(entry):
-            last_done[_group(entry)] = position
+def latest(dumps: Iterable[object]) -> list[Recorded]:
+    """One rank's collectives around the first that has not finished, the oldest first."""
+    found = [each for dump in dumps if isinstance(dump, dict) for each in _recorded_in(dump)]
+    if all(type(entry.get("time_created_ns")) is int for _, entry in found):
+        found.sort(key=lambda each: each[1]["time_created_ns"])
+
+    last_finished, last = {}, {}
+    for position, (collective, _) in enumerate(found):
+        if collective.is_done and collective.is_tracked:
+            last_finished[collective.group_key] = position
+        if collective.number is not None:
+            last[collective.group_key] = position
     # A group finishes its collectives in order, but some releases never mark a send as finished.
-    current = [
-        entry
-        for position, entry in enumerate(entries)
-        if _is_done(entry) or position > last_done.get(_group(entry), -1)
+    done, pending = [], []
+    for position, (collective, _) in enumerate(found):
+        if collective.is_done:
+            done.append(position)
+        elif position > last_finished.get(collective.group_key, -1):
+            pending.append(position)
+    # The last of each group shows how far the rank has come in it.
+    furthest = sorted(set(last.values()) & {*done, *pending})[-_MOST_GROUPS:]
+    return [found[position] for position in sorted({*done[-_KEPT:], *pending[:_KEPT], *furthest})]
+
+
+def _recorded_in(dump: dict[str, Any]) -> Iterator[Recorded]:
+    groups = {
+        name: (len(ranks), f"{zlib.crc32(str(sorted(ranks)).encode()):x}")
+        for name, ranks in _groups(dump).items()
+        if ranks
+    }
+    entries = dump.get("entries")
+    found = [
+        (_collective(entry), entry)
+        for entry in (entries if isinstance(entries, list) else ())
+        if isinstance(entry, dict) and isinstance(entry.get("profiling_name"), str)
     ]
-    done = [entry for entry in current if _is_done(entry)]
-    return done[-_KEPT:] + [entry for entry in current if not _is_done(entry)][:_KEPT]
+    # A group that is destroyed and made again keeps its name, and counts from the start.
+    current = {collective.group: entry.get("pg_id") for collective, entry in found}
+    for collective, entry in found:
+        if not collective.is_done or entry.get("pg_id") == current[collective.group]:
+            size, digest = groups.get(collective.group, (None, ""))
+            yield replace(collective, group_size=size, members=digest), entry
 
 
-def collective(entry: dict[str, Any]) -> Collective:
+def _collective(entry: Entry) -> Collective:
     backend, _, name = entry["profiling_name"][:100].rpartition(":")
     is_point_to_point = entry.get("is_p2p") is True
     # Before torch 2.4 there was one count for both.
     number = entry.get("collective_seq_id", entry.get("seq_id"))
-    dtype = _first(entry.get("input_dtypes"))
+    group, dtype = _first(entry.get("process_group")), _first(entry.get("input_dtypes"))
+    is_completed = entry.get("state") == "completed"
+    is_retired = entry.get("retired") is True and backend not in _RETIRE_ON_FAILURE
     return Collective(
         name=_NAMES.get(name, name),
         number=number if type(number) is int and not is_point_to_point else None,
-        group=_group(entry),
-        shape=_shape(_first(entry.get("input_sizes"))),
+        group=group[:100] if isinstance(group, str) else "",
+        shape=None if _is_uneven(entry) else _shape(_first(entry.get("input_sizes"))),
         dtype=_DTYPES.get(dtype, dtype[:40]) if isinstance(dtype, str) else None,
-        is_done=_is_done(entry),
-        on_gpu=backend != "gloo",
+        is_done=is_completed or is_retired,
+        on_gpu=backend not in _ON_THE_CPU,
+        has_started=is_completed or entry.get("state") == "started",
+        # Before torch 2.16, gloo's state never changes.
+        is_tracked=is_completed or not is_retired or backend == "gloo",
     )
 
 
-def frames(entry: dict[str, Any]) -> Iterator[Frame]:
+def _is_uneven(entry: Entry) -> bool:
+    """NCCL lets all_gather take a different size from each rank, if the outputs say so."""
+    outputs = entry.get("output_sizes")
+    return isinstance(outputs, list) and len(set(map(_shape, outputs))) > 1
+
+
+def frames(entry: Entry) -> Iterator[Frame]:
     """Where it was called, the innermost first. Only pickles have this."""
     listed = entry.get("frames")
     for frame in listed[:500] if isinstance(listed, list) else ():
@@ -82,29 +125,17 @@ def frames(entry: dict[str, Any]) -> Iterator[Frame]:
 
 def members(dump: dict[str, Any]) -> set[int]:
     """All the ranks that the dump's groups name."""
+    return {rank for ranks in _groups(dump).values() for rank in ranks}
+
+
+def _groups(dump: dict[str, Any]) -> dict[str, set[int]]:
     groups = dump.get("pg_config")
-    found = set()
-    for group in groups.values() if isinstance(groups, dict) else ():
+    found = {}
+    for name, group in groups.items() if isinstance(groups, dict) else ():
         ranks = group.get("ranks") if isinstance(group, dict) else None
         if isinstance(ranks, str):
-            found |= set(map(int, re.findall(r"[0-9]{1,7}", ranks)))
+            found[name] = set(map(int, re.findall(r"[0-9]{1,7}", ranks)))
     return found
-
-
-def _is_entry(entry: object) -> bool:
-    return isinstance(entry, dict) and isinstance(entry.get("profiling_name"), str)
-
-
-def _is_done(entry: dict[str, Any]) -> bool:
-    # gloo's state never changes. NCCL retires a collective that has timed out, too.
-    if entry["profiling_name"].startswith("gloo:"):
-        return entry.get("retired") is True
-    return entry.get("state") == "completed"
-
-
-def _group(entry: dict[str, Any]) -> str:
-    name = _first(entry.get("process_group"))
-    return name[:100] if isinstance(name, str) else ""
 
 
 def _first(items: object) -> object:

@@ -23,12 +23,23 @@ def names(ranks: Iterable[Rank]) -> str:
 
 
 def rank_numbers(numbers: Iterable[int]) -> str:
-    ordered = sorted(set(numbers))
+    return rank_runs(runs_of(numbers))
+
+
+def runs_of(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and the last of each run of consecutive numbers."""
     runs = []
-    for _, pairs in itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
-        first, *rest = (number for _, number in pairs)
-        runs.append(f"{first}-{rest[-1]}" if rest else str(first))
-    return f"{'rank' if len(ordered) == 1 else 'ranks'} {join_names(runs, _MOST_RUNS)}"
+    ordered = enumerate(sorted(set(numbers)))
+    for _, pairs in itertools.groupby(ordered, lambda pair: pair[1] - pair[0]):
+        run = [number for _, number in pairs]
+        runs.append((run[0], run[-1]))
+    return runs
+
+
+def rank_runs(runs: Sequence[tuple[int, int]]) -> str:
+    texts = [str(first) if first == last else f"{first}-{last}" for first, last in runs]
+    is_one = len(runs) == 1 and runs[0][0] == runs[0][1]
+    return f"{'rank' if is_one else 'ranks'} {join_names(texts, _MOST_RUNS)}"
 
 
 def describe(ranks: Sequence[Rank], *, with_shapes: bool = False) -> list[str]:
@@ -48,6 +59,21 @@ def describe(ranks: Sequence[Rank], *, with_shapes: bool = False) -> list[str]:
     if len(sides) > _MOST_SIDES:
         lines.append(f"the others are in {len(sides) - _MOST_SIDES} further places")
     return lines + _workers(ranks)[:_MOST_SIDES]
+
+
+def describe_calls(calls: Sequence[tuple[Rank, Collective]]) -> list[str]:
+    """What each rank passed to one collective, which some of them have finished."""
+    sides: dict[tuple[bool, str], list[Rank]] = {}
+    for rank, call in calls:
+        text = _collective(call, with_shapes=True, with_group=call.group != "0")
+        if call == places.awaited(rank) and (line := places.line_of(rank.stack)):
+            text += f" at {line}"
+        sides.setdefault((call.is_done, text), []).append(rank)
+    lines = []
+    for (is_done, text), side in sorted(sides.items(), key=lambda item: len(item[1])):
+        one, several = ("has finished", "have finished") if is_done else ("is in", "are in")
+        lines.append(f"{names(side)} {one if len(side) == 1 else several} {text}")
+    return lines[:_MOST_SIDES]
 
 
 def _doing(rank: Rank, *, with_shapes: bool, with_group: bool) -> tuple[str, str]:

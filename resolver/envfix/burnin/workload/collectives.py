@@ -22,7 +22,8 @@ def join(step: Dict[str, Any]) -> device.Cpu:
     """Joins the process group if this rank has not yet, and returns its device."""
     here = device.of(step)
     if not dist.is_initialized():
-        beacon.at("joining the process group", waits_for="peers")
+        # From torch 2.15, NCCL starts here.
+        beacon.at("joining the process group", waits_for="peers", slow=here.backend == "nccl")
         os.environ.update(MASTER_ADDR=step["address"], MASTER_PORT=str(step["port"]))
         dist.init_process_group(here.backend)
     return here
@@ -30,7 +31,7 @@ def join(step: Dict[str, Any]) -> device.Cpu:
 
 def together(here: device.Cpu, name: str, *arguments: Any) -> None:
     """Runs a collective to its end: NCCL's return as soon as they are queued."""
-    # NCCL starts, and connects the GPUs, only when it first needs to.
+    # NCCL connects the GPUs only when it first needs to. Before torch 2.15 it also starts then.
     is_first = here.backend == "nccl" and name not in _used
     _used.add(name)
     beacon.at(f"in {name}", waits_for="peers", slow=is_first)
