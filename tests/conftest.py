@@ -1,6 +1,7 @@
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -32,6 +33,8 @@ GROUPS = ["up", "compiling", "docs", "installers", "slurm", "requeue"]
 
 def pytest_configure():
     NO_WHEELS.mkdir(parents=True, exist_ok=True)
+    # After a script's `&` it is ignored, and the commands that tests interrupt would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(trylast=True)

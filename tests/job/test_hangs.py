@@ -21,7 +21,6 @@ FAULTS = {
     "exited": ("Rank 1 exited early", "exit", "collective-mismatch"),
     "ran-out": ("Rank 1 ran out of batches", "end", "collective-mismatch"),
     "loader": ("No batch comes from the DataLoader of rank 1", "batch", "hang"),
-    "gil": ("a collective that rank 1 did not reach", "gil", "hang"),
 }
 
 
@@ -34,7 +33,7 @@ class ThreeRanks:
     @staticmethod
     def ran(request, no_driver):
         prefix = request.getfixturevalue(request.cls.environment)
-        faults = [*FAULTS, "slow"]
+        faults = [*FAULTS, "gil", "slow"]
         return jobs.together(
             {fault: functools.partial(forked, prefix, fault, 3, no_driver) for fault in faults}
         )
@@ -47,8 +46,17 @@ class ThreeRanks:
         assert job.code != 0
         assert (summary in finding["summary"], finding["cause"]) == (True, cause), job.err
         assert re.search(rf"\| rank 1 .*{at(comment)}\b", job.ours), job.ours
-        assert re.search(rf"\| ranks? 0\b.* all_reduce.* at {at('reduce')}\b", job.ours), job.ours
+        # gloo aborts one of the others for a shape, and that one leaves no stack.
+        other = "[02]" if fault == "shape" else "0"
+        waits = rf"\| ranks? {other}\b.* all_reduce.* at {at('reduce')}\b"
+        assert re.search(waits, job.ours), job.ours
         assert job.ours.count("cause: ") == 1, job.ours
+
+    def test_a_rank_that_holds_its_gil_is_named_and_ended(self, ran):
+        job = ran["gil"]
+        assert job.code != 0
+        assert "a collective that rank 1 did not reach" in job.ours
+        assert "rank 1 is at <compiled code that holds the GIL>" in job.ours
 
     def test_the_stuck_worker_is_shown(self, ran):
         assert f"of rank 1 is in __getitem__ at {at('worker')}" in ran["loader"].ours
@@ -60,8 +68,8 @@ class ThreeRanks:
         assert f"rank 1 is working at {at('work')}" in job.ours
 
     def test_only_a_hang_that_may_pass_is_worth_another_run(self, ran):
-        actions = {fault: ran[fault].report["recovery"]["action"] for fault in FAULTS}
-        assert {fault for fault in FAULTS if actions[fault] == "retry"} == {"loader", "gil"}
+        actions = {fault: ran[fault].report["recovery"]["action"] for fault in [*FAULTS, "gil"]}
+        assert {fault for fault in actions if actions[fault] == "retry"} == {"loader", "gil"}
 
 
 @pytest.mark.xdist_group("hangs-oldest")
@@ -99,7 +107,7 @@ class TestTwoRanks:
                 "shape": lambda: forked(oldest, "shape", 2, no_driver),
                 "no hook": lambda: jobs.run(
                     oldest,
-                    *["timeout", "8", "python", HANGS, "another"],
+                    *["timeout", "12", "python", HANGS, "another"],
                     options=[*jobs.STRICT, "--no-hook"],
                     env=no_driver | jobs.rendezvous(2),
                 ),
@@ -114,7 +122,8 @@ class TestTwoRanks:
         assert finding["cause"] == "collective-mismatch"
         assert not re.search(r"[Rr]ank [0-9]", finding["summary"])
         first, second = finding["evidence"][:2]
-        assert first.startswith("rank 0 ") and at("reduce") in first
+        assert first.startswith("rank 0 ")
+        assert ("a tensor smaller than a peer's" if fault == "shape" else at("reduce")) in first
         assert second.startswith("rank 1 ") and at(comment) in second
 
     def test_its_own_signal_is_not_somebody_elses(self, ran):

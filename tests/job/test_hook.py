@@ -1,11 +1,13 @@
 """The hook changes nothing that a job can rely on."""
 
 import json
+import signal
 import subprocess
 import sys
 
 import pytest
 
+from support import jobs
 from support.cli import ENVFIX, envfix, environment
 
 pytestmark = pytest.mark.slow
@@ -80,3 +82,64 @@ def test_a_hook_that_cannot_work_does_not_fail_the_job(tmp_path):
 def test_a_python_that_skips_the_hook_is_told_of_at_the_start():
     result = envfix("run", "--", sys.executable, "-uI", "-c", "pass")
     assert "python -uI skips the hook" in result.err
+
+
+@pytest.fixture
+def with_tiny_torch(tmp_path):
+    """Enough to start the hook."""
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").write_text("from torch import version")
+    (tmp_path / "torch/version.py").write_text("__version__ = '2.9.0'")
+    return tmp_path
+
+
+@pytest.mark.parametrize("names", ["", "INT QUIT", "TERM HUP USR1", "CHLD"])
+def test_the_job_inherits_what_is_ignored_and_what_is_blocked(names):
+    def arrange():
+        for name in names.split():
+            signal.signal(getattr(signal, f"SIG{name}"), signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2] if names else [])
+
+    job = ["grep", "-E", "^Sig(Ign|Blk)", "/proc/self/status", "no-such-file"]
+    results = []
+    for before in ([], [ENVFIX, "run", "--"]):
+        done = subprocess.run([*before, *job], preexec_fn=arrange, capture_output=True, text=True)
+        glibcs_own = 3 << 31
+        masks = [int(line.split()[-1], 16) & ~glibcs_own for line in done.stdout.splitlines()]
+        results.append((done.returncode, masks))
+    assert results[0] == results[1]
+    assert (results[1][0], len(results[1][1])) == (2, 2)
+
+
+def test_short_lived_children_leave_no_files(with_tiny_torch):
+    program = """
+import multiprocessing, os, time, torch
+def files(): return len(os.listdir(os.environ["PYTHONPATH"].split(":")[0]))
+before = files()
+for _ in range(200):
+    child = multiprocessing.Process(target=int); child.start(); child.join()
+deadline = time.time() + 30
+while files() > before and time.time() < deadline: time.sleep(0.1)
+print(files() - before)
+"""
+    result = envfix("run", "--", sys.executable, "-c", program, cwd=with_tiny_torch)
+    assert (result.code, result.out) == (0, "0\n")
+
+
+def test_py_spy_tells_the_line_of_a_process_that_holds_its_gil(with_tiny_torch, needs, may_trace):
+    needs(may_trace, "leave to trace")
+    (with_tiny_torch / "job.py").write_text("import ctypes, torch\nctypes.PyDLL(None).sleep(60)")
+    result = envfix("run", *jobs.STRICT, "--", sys.executable, "job.py", cwd=with_tiny_torch)
+    assert result.code == -signal.SIGTERM
+    assert "is at job.py:2" in result.err
+
+
+@pytest.mark.network
+def test_a_job_is_still_watched_after_it_has_forked_and_as_it_exits(modern, no_driver):
+    program = (
+        "import atexit, os, threading; atexit.register(lambda: threading.Event().wait(60))\n"
+        "import torch; os.waitpid(os.fork() or os._exit(0), 0)"
+    )
+    job = jobs.run(modern, "python", "-c", program, env=no_driver)
+    assert job.code == -signal.SIGTERM
+    assert "is at <string>:1" in job.ours, job.err

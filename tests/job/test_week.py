@@ -37,7 +37,7 @@ class Hooks:
         return {pid: self.answers[pid] for pid in pids if pid in self.answers}
 
     def last_words(self, pid):
-        return {}, ""
+        return {}
 
     def forget(self, pid, own_pid):
         self.files.discard(own_pid)

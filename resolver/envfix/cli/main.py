@@ -30,7 +30,7 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, or a script's `&`
             signal.signal(number, _interrupt)
     if sys.argv[1:2] == ["burnin"] and "--node-health" in sys.argv:
         code = _run_as_health_check()

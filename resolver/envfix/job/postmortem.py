@@ -12,8 +12,8 @@ from envfix.advice.database import Database
 from envfix.advice.finding import Finding, errors_among, ranked
 from envfix.advice.logs.excerpts import excerpts
 from envfix.advice.observations import observed
-from envfix.advice.ranks import places
 from envfix.advice.ranks.explain import OVERRUN
+from envfix.advice.ranks.model import Rank
 from envfix.advice.recovery import is_of_a_node
 from envfix.host import sensors
 from envfix.host.model import Host
@@ -83,16 +83,27 @@ def postmortem(
 
 
 def with_overruns(account: Account, output: bytes) -> Account:
-    """Marks the ranks that gloo aborted because a peer passed a larger tensor."""
-    if _GLOO_OVERRUN not in output:
+    """Marks the ranks that gloo aborted because a peer passed a larger tensor.
+
+    They leave no word, and nor do those that the launcher then ends. So the counts must agree.
+    """
+    silent = [rank for rank in account.ranks if rank.state in ("gone", "terminated")]
+    unseen = set(range(account.world_size)) - {rank.number for rank in account.ranks}
+    aborts = output.count(_GLOO_OVERRUN)
+    if len(silent) + len(unseen) == aborts:  # a rank may have been too short-lived to be seen
+        silent += [
+            Rank(number, "gone", node=rank.node) for number in unseen for rank in account.ranks[:1]
+        ]
+    if not aborts or len(silent) != aborts:
         return account
-    ranks = [
-        replace(rank, error=OVERRUN)
-        if rank.state == "crashed" and places.may_wait_for_peers(rank)
-        else rank
-        for rank in account.ranks
+    aborted = [
+        # Its last stack holds only if it was waiting there.
+        replace(
+            rank, state="crashed", error=OVERRUN, stack=() if rank.state == "gone" else rank.stack
+        )
+        for rank in silent
     ]
-    return replace(account, ranks=tuple(ranks))
+    return replace(account, ranks=(*(r for r in account.ranks if r not in silent), *aborted))
 
 
 def _gpu_holders(host: Host, pids: set[int]) -> list[Finding]:

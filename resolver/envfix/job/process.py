@@ -2,10 +2,12 @@
 
 import contextlib
 import errno
+import functools
 import math
 import os
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -43,7 +45,7 @@ def original_environment() -> dict[str, str]:
 def restoring_signals() -> Iterator[None]:
     """Undoes what `start` and `wait` do to the signal mask and the handlers."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
-    handlers = {number: signal.getsignal(number) for number in _FORWARDED}
+    handlers = {number: signal.getsignal(number) for number in {*_FORWARDED, signal.SIGCHLD}}
     try:
         yield
     finally:
@@ -57,24 +59,38 @@ def start(
     command: Sequence[str],
     environ: Mapping[str, str],
     outputs: Mapping[int, FileOutput | RelayedOutput],
+    heard: set[int],
 ) -> int:
     """In our process group, with our input, so that terminal and scheduler treat it as ever."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-    redirections = [
-        (os.POSIX_SPAWN_DUP2, output.for_job, number)
-        for number, output in outputs.items()
-        if output.for_job != number
-    ]
+    early: list[int] = []
+    ignores_children = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
+    if threading.current_thread() is threading.main_thread():
+        # What is ignored must stay so until the job has inherited that.
+        for number in _FORWARDED:
+            if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                signal.signal(number, lambda number, _: early.append(number))
+        if ignores_children:  # the kernel would drop the job's exit status
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    ignore_children = functools.partial(signal.signal, signal.SIGCHLD, signal.SIG_IGN)
+    stdout, stderr = (outputs[each].for_job if each in outputs else None for each in (1, 2))
 
     def spawn(program: str, arguments: Sequence[str]) -> int:
-        return os.posix_spawn(
-            program,
-            list(arguments),
-            environ,
-            file_actions=redirections,
-            setsigmask=mask,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),
+        job = subprocess.Popen(
+            arguments,
+            executable=program,
+            env=environ,
+            stdout=stdout,
+            stderr=stderr,
+            close_fds=False,
+            cwd=".",  # which keeps Python from glibc's posix_spawn, whose child ignores two signals
+            preexec_fn=ignore_children if ignores_children else None,
         )
+        job.returncode = 0  # or Python would take the real one away from `wait`
+        signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        for number in early:
+            heard.add(number)
+            os.kill(job.pid, number)
+        return job.pid
 
     try:
         program = _program(command[0], environ.get("PATH", os.defpath))
@@ -107,12 +123,8 @@ def _is_binary(program: str) -> bool:
     return start.startswith(b"\x7fELF") or b"\0" in start
 
 
-def wait(
-    pid: int, outputs: Mapping[int, FileOutput | RelayedOutput], heard: set[int] | None = None
-) -> int:
+def wait(pid: int, outputs: Mapping[int, FileOutput | RelayedOutput], heard: set[int]) -> int:
     """Returns the exit code, or minus the signal that ended the job. `heard` gets our signals."""
-    if heard is None:
-        heard = set()
 
     def pass_on(number: int, frame: FrameType | None) -> None:
         heard.add(number)
@@ -142,9 +154,9 @@ def wait(
 
 
 def ending_signals() -> set[int]:
-    """Those that end envfix. Under nohup, SIGHUP does not."""
-    hangup = () if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else (signal.SIGHUP,)
-    return {signal.SIGTERM, signal.SIGINT, *hangup}
+    """Those that end envfix. Under nohup SIGHUP does not, nor SIGINT after a script's `&`."""
+    usual = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    return {number for number in usual if signal.getsignal(number) != signal.SIG_IGN}
 
 
 def in_background(work: Callable[[], None]) -> threading.Thread:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import psutil
 
 from envfix.advice.ranks import places
-from envfix.advice.ranks.model import Rank
+from envfix.advice.ranks.model import Frame, Rank
 from envfix.host import sensors
 from envfix.job import roles, sight, stacks
 from envfix.job.hook.protocol import VARIABLES
@@ -19,6 +19,7 @@ _GLANCE = 0.25  # seconds that a process has to answer
 _LONG_LOOK = 3
 _MOST_TRACED = 64
 _MOST_ENDED = 1024
+_HOLDING_THE_GIL = Frame("<compiled code that holds the GIL>", 0, "")
 
 
 class Roster:
@@ -34,8 +35,6 @@ class Roster:
         self.world_size = 0
         # The tracebacks with which processes have ended, as each told the hook itself.
         self.tracebacks: deque[str] = deque(maxlen=16)
-        # Those that crashed in a collective before any look had found their group.
-        self._unnumbered: deque[Rank] = deque(maxlen=16)
 
     @property
     def leaders(self) -> dict[int, int | None]:
@@ -51,18 +50,15 @@ class Roster:
         }
 
     def the_ended(self) -> list[Rank]:
-        missing = set(range(self.world_size)) - {*self.numbers.values(), *self.ended}
-        unnumbered = list(self._unnumbered)
-        if len(missing) == len(unnumbered) == 1:
-            unnumbered = [replace(unnumbered[0], number=missing.pop())]
-        return [*self.ended.values(), *unnumbered]
+        return list(self.ended.values())
 
     def has_rank_without_hook(self) -> bool:
         for pid in self.numbers:
             process = None if self.sights[pid].is_hooked else sensors.Process.read(pid)
-            # The hook makes its file before torch loads that library.
+            # The hook connects before torch loads that library.
             if self._witnesses and process and "libtorch_python" in process.file("maps"):
-                return not self._witnesses.is_in(pid)
+                self._admit()
+                return not self.sights[pid].is_hooked
         return False
 
     def survey(self) -> None:
@@ -90,12 +86,21 @@ class Roster:
     def glance(self) -> None:
         if not self._witnesses:
             return
-        for pid, greeting in self._witnesses.admit().items():
-            self._note(pid, greeting)
+        self._admit()
         self._ask(self._witnesses.pids, b"g", _GLANCE)
         for pid, seen in list(self.sights.items()):
-            if seen.has_run is None and not sensors.Process.read(pid):
+            if seen.has_run is not None:
+                continue
+            process = sensors.Process.read(pid)
+            if not process:
                 self._bury(pid)
+            elif (
+                seen.is_hooked
+                and pid not in self._witnesses.pids
+                and process.file("statm")[:2] != "0 "
+            ):
+                # It lives on without the hook, as after `exec`. One that is ending has no memory.
+                self.sights[pid] = seen.at(())
         self._assign_roles()
 
     def trace(self) -> None:
@@ -117,20 +122,27 @@ class Roster:
         answering = [pid for pid in hooked if pid not in silent]
         answers = self._answers(answering, b"d" if in_detail else b"r", _LONG_LOOK)
         examined = {pid: self.sights[pid].answered(answers[pid]) for pid in answers}
-        for pid in set(hooked) - examined.keys():
-            examined[pid] = self._without_its_gil(self.sights[pid], with_stack=in_detail)
+        unanswered = [pid for pid in hooked if pid not in examined]
+        traced = stacks.traced(unanswered[:_MOST_TRACED]) if in_detail else {}
+        for pid in unanswered:
+            seen = replace(self.sights[pid], recorded=())
+            examined[pid] = self._unanswered(seen, traced.get(pid)) if in_detail else seen
         return {pid: examined.get(pid, self.sights[pid]) for pid in pids}
 
-    def _without_its_gil(self, seen: Sight, *, with_stack: bool) -> Sight:
+    def _unanswered(self, seen: Sight, traced: list[Frame] | None) -> Sight:
+        """The stack of its last answer is out of date, unless the process has been stopped."""
         process = sensors.Process.read(seen.pid)
-        if not self._witnesses or not process or seen.own_pid is None:
-            return seen
-        can_act = not process.stopped
-        if with_stack:
-            printed = self._witnesses.stack_by_signal(seen.pid) if can_act else ""
-            stack = stacks.main_thread(printed) or stacks.traced([seen.pid]).get(seen.pid)
-            seen = seen.at(stack or (() if can_act else seen.stack))
-        return replace(seen, recorded=())
+        if traced or not process or process.stopped:
+            return seen.at(traced or seen.stack)
+        question = self._witnesses.open_question(seen.pid) if self._witnesses else None
+        if question == b"g":
+            return seen.at([_HOLDING_THE_GIL])
+        # The recorder asks the GPU, which after a fault may never answer.
+        return seen if question and seen.was_waiting_for_peers else seen.at(())
+
+    def _admit(self) -> None:
+        for pid, greeting in self._witnesses.admit().items() if self._witnesses else ():
+            self._note(pid, greeting)
 
     def _answers(self, pids: list[int], question: Question, patience: float) -> dict[int, Answer]:
         return self._witnesses.ask(pids, question, patience) if self._witnesses else {}
@@ -172,20 +184,16 @@ class Roster:
         if seen is None:
             return
         words: Answer = {}
-        printed = ""
         if self._witnesses and seen.own_pid is not None:
-            words, printed = self._witnesses.last_words(seen.own_pid)
+            words = self._witnesses.last_words(seen.own_pid)
             self._witnesses.forget(pid, seen.own_pid)
         if "traceback" in words:
             self.tracebacks.append(words["traceback"])
         if words.get("group"):
             number, size = words["group"]
             self.world_size = size
-        rank = sight.ended(seen, number, words, printed)
         if number is not None and len(self.ended) < _MOST_ENDED:
-            self.ended[number] = rank
-        elif rank.state == "crashed" and places.may_wait_for_peers(rank):
-            self._unnumbered.append(rank)
+            self.ended[number] = sight.ended(seen, number, words)
 
     def _assign_roles(self) -> None:
         before = self.numbers
@@ -198,5 +206,4 @@ class Roster:
         for pid, number in self.numbers.items():
             if pid not in before and number in self.ended:
                 self.ended.clear()  # the launcher has started over
-                self._unnumbered.clear()
             self.world_size = self.sights[pid].world_size or self.world_size

@@ -90,7 +90,7 @@ class Session:
             self._errors = outputs.get(2)
             written = streams.counter(outputs.values())
             try:
-                pid = process.start(command, environ, outputs)
+                pid = process.start(command, environ, outputs, self.signals_heard)
             except OSError as error:
                 self._check.is_done.wait()
                 raise CannotRun(error) from None

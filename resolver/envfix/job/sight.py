@@ -9,7 +9,6 @@ from typing import Any
 from envfix.advice.ranks import places, recorder
 from envfix.advice.ranks.model import Collective, Frame, Rank
 from envfix.advice.ranks.source import with_source
-from envfix.job import stacks
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,7 @@ class Sight:
     # The rest comes from the hook.
     own_pid: int | None = None  # as it knows itself
     has_run: bool | None = None  # any Python since the look before; None if it gave no answer
+    stood_still: bool = False  # by its last answer
     other_stacks: int = 0  # a hash
     python_threads: tuple[int, ...] = ()
     group_rank: int | None = None
@@ -42,6 +42,10 @@ class Sight:
     def world_size(self) -> int | None:
         return self.group_size or number_in(self.variables, "WORLD_SIZE")
 
+    @property
+    def was_waiting_for_peers(self) -> bool:
+        return self.stood_still and places.may_wait_for_peers(self.as_rank(None))
+
     def answered(self, answer: Mapping[str, Any]) -> "Sight":
         """With what the hook has said, in an answer or in its last words."""
         group_rank, group_size = answer.get("group") or (self.group_rank, self.group_size)
@@ -53,6 +57,7 @@ class Sight:
             stack=stack,
             own_pid=answer.get("pid", self.own_pid),
             has_run=answer.get("has_run"),
+            stood_still=answer.get("has_run") is False,
             other_stacks=answer.get("others", 0),
             python_threads=tuple(filter(None, answer.get("threads", ()))),
             group_rank=group_rank,
@@ -76,20 +81,15 @@ class Sight:
         )
 
 
-def ended(sight: Sight, number: int | None, words: Mapping[str, Any], printed: str) -> Rank:
-    """`words` and `printed` are what the hook and faulthandler left."""
+def ended(sight: Sight, number: int | None, words: Mapping[str, Any]) -> Rank:
+    """`words` are what the hook left. A process that a signal has ended leaves none."""
     if "how" in words:
         rank = sight.answered(words).as_rank(number)
         return replace(
             rank, state=words["how"], exit_code=words.get("code"), error=words.get("error")
         )
-    if stack := stacks.main_thread(printed):
-        sight = sight.at(stack)
-    crash = stacks.crash_in(printed)
     rank = replace(sight.as_rank(number), recorded=())
-    if crash:
-        return replace(rank, state="crashed", error=f'"{crash}"')
-    return replace(rank, state="terminated" if stack else "gone")
+    return replace(rank, state="terminated" if sight.was_waiting_for_peers else "gone")
 
 
 def collectives_in(dumps: Iterable[str]) -> tuple[Collective, ...]:

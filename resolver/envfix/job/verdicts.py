@@ -126,7 +126,7 @@ def _with_its_nodes(
 
 def _from_the_ranks(ranks: Sequence[Rank], vague: Finding) -> Finding | None:
     """If a rank failed in a collective, where the others were may show why."""
-    failed = [rank for rank in ranks if rank.state in ("raised", "crashed")]
+    failed = [rank for rank in ranks if rank.state in ("raised", "terminated")]
     if len(ranks) < 2 or not any(map(places.may_wait_for_peers, failed)):
         return None
     explanation = explain(ranks)

@@ -14,24 +14,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-import psutil
-
 from envfix.host import procfs
-from envfix.job.hook.protocol import SOCKET_NAME, STACK_SIGNAL
+from envfix.job.hook.protocol import SOCKET_NAME
 
 Answer = dict[str, Any]
 Question = Literal[b"g", b"d", b"r"]  # hook/protocol.py says what they ask
 
 _PREFIX = "envfix-run-"
 _LONGEST_FOLDER = 80  # a socket's whole path may have 107 bytes
-_PATIENCE = 2  # seconds
 
 
 @dataclass
 class _Line:
     connection: socket.socket
     received: bytes = b""
-    is_asked: bool = True  # its greeting is the first answer
+    question: Question | None = b"g"  # not yet answered; its greeting is the first answer
     greeting: Answer = field(default_factory=dict)
 
 
@@ -69,13 +66,6 @@ class Witnesses:
     def pids(self) -> set[int]:
         return set(self._lines)
 
-    def is_in(self, pid: int) -> bool:
-        """Whether the hook has started in a process, which may not have been heard from yet."""
-        with contextlib.suppress(psutil.Error):
-            files = psutil.Process(pid).open_files()
-            return any(Path(file.path).parent.name == self.folder.name for file in files)
-        return True
-
     def admit(self) -> dict[int, Answer]:
         """The greetings of the processes that have arrived, even if they have ended since."""
         arrived = []
@@ -96,11 +86,14 @@ class Witnesses:
         """No answer comes from a process whose GIL is held. It comes when that ends."""
         for pid in pids:
             line = self._lines.get(pid)
-            if line and not line.is_asked:
-                line.is_asked = True
+            if line and not line.question:
+                line.question = question
                 with contextlib.suppress(OSError):
                     line.connection.send(question, socket.MSG_NOSIGNAL)
         return self._answers(pids, patience)
+
+    def open_question(self, pid: int) -> Question | None:
+        return self._lines[pid].question if pid in self._lines else None
 
     def _answers(self, pids: Collection[int], patience: float) -> dict[int, Answer]:
         waiting = {self._lines[pid].connection.fileno(): pid for pid in pids if pid in self._lines}
@@ -130,7 +123,7 @@ class Witnesses:
         if not data.endswith(b"\n"):
             return None
         answer: Answer = json.loads(line.received)
-        line.received, line.is_asked = b"", False
+        line.received, line.question = b"", None
         line.greeting = line.greeting or answer
         return answer
 
@@ -138,48 +131,17 @@ class Witnesses:
         if line := self._lines.pop(pid, None):
             line.connection.close()
 
-    def stack_by_signal(self, pid: int) -> str:
-        """What faulthandler prints. It can crash a process whose threads are running Python."""
-        line = self._lines.get(pid)
-        if not line or not line.greeting or not _catches(pid, STACK_SIGNAL):
-            return ""
-        file = self._file(line.greeting["pid"], "stack")
-        # A signal to a thread's id is for the whole process, but that thread takes it.
-        thread = line.greeting["thread"]
-        target = thread if Path(f"/proc/{pid}/task/{thread}").exists() else pid
-        with contextlib.suppress(OSError):
-            os.truncate(file, 0)
-            os.kill(target, STACK_SIGNAL)
-            text, deadline = "", time.monotonic() + _PATIENCE
-            while time.monotonic() < deadline:
-                time.sleep(0.05)
-                before, text = text, procfs.read(file)
-                if text and text == before:
-                    break
-            os.truncate(file, 0)
-            return text
-        return ""
-
-    def last_words(self, own_pid: int) -> tuple[Answer, str]:
-        """What an ended process left: its own account, and faulthandler's."""
+    def last_words(self, own_pid: int) -> Answer:
+        """What an ended process has said of its end."""
         words: Answer = {}
-        for line in procfs.read(self._file(own_pid, "last")).splitlines():
+        for line in procfs.read(self._last_file(own_pid)).splitlines():
             with contextlib.suppress(ValueError):  # it was ended as it wrote
                 words |= json.loads(line)
-        return words, procfs.read(self._file(own_pid, "stack"))
+        return words
 
     def forget(self, pid: int, own_pid: int) -> None:
         self._hang_up(pid)
-        for kind in ("stack", "last"):
-            self._file(own_pid, kind).unlink(missing_ok=True)
+        self._last_file(own_pid).unlink(missing_ok=True)
 
-    def _file(self, own_pid: int, kind: str) -> Path:
-        return self.folder / f"{own_pid}.{kind}"
-
-
-def _catches(pid: int, number: int) -> bool:
-    """The signal would kill a process that does not."""
-    for line in procfs.read(Path(f"/proc/{pid}/status")).splitlines():
-        if line.startswith("SigCgt:"):
-            return bool(int(line.split()[1], 16) >> (number - 1) & 1)
-    return False
+    def _last_file(self, own_pid: int) -> Path:
+        return self.folder / f"{own_pid}.last"

@@ -30,7 +30,7 @@ class Samples(Dataset):
 def train(fault):
     dist.init_process_group("gloo")
     if fault == "gil":
-        time.sleep(1.5)  # envfix has torch start its server at its first look at a group
+        work(seconds=2)  # a forked rank tells its number at envfix's first look
     fault = fault if dist.get_rank() == 1 else None
     samples = Samples(5 if fault == "ran-out" else 8, 5 if fault == "loader" else None)
     loader = DataLoader(samples, num_workers=int(fault == "loader"))

@@ -73,11 +73,13 @@ def _kind(ranks: Sequence[Rank]) -> tuple[str, Sequence[Rank]]:
     if stopped := [rank for rank in ranks if rank.state == "stopped"]:
         return "stopped", stopped
     starved = [rank for rank in outside if places.waits_for_batch(rank.stack)]
-    if any(rank.state in ("waiting", "terminated") for rank in starved):
+    if any(rank.state == "waiting" for rank in starved):
         return "loader", starved
     if not waiting or len(ranks) == 1:
         return "still", ()
-    if outside and not _overran(waiting):
+    if aborted := _overran(ranks):
+        return _of_different_shapes([rank for rank in ranks if rank in waiting or rank in aborted])
+    if outside:
         return _of_those_outside(outside, waiting)
     return _of_those_waiting(waiting)
 
@@ -111,8 +113,6 @@ def _of_those_waiting(waiting: list[Rank]) -> tuple[str, Sequence[Rank]]:
     # The stages of a pipeline are always in different places, and wait for their neighbours.
     in_collectives = [rank for rank in waiting if not _is_point_to_point(rank)]
     groups = _by(in_collectives, _group)
-    if _overran(in_collectives) and len(_by(in_collectives, _name)) == 1:
-        return _of_different_shapes(in_collectives)
     for group in groups:
         position = _position if all(map(_number, group)) else _line
         if len(_by(group, position)) > 1:
@@ -179,7 +179,7 @@ def _of_different_shapes(ranks: list[Rank]) -> tuple[str, Sequence[Rank]]:
     return ("shape", others) if len(others) + unknown < len(most) else ("shapes", ())
 
 
-def _overran(ranks: list[Rank]) -> list[Rank]:
+def _overran(ranks: Sequence[Rank]) -> list[Rank]:
     aborted = [rank for rank in ranks if rank.error == OVERRUN]
     return aborted if any(map(_size, ranks)) else []
 
@@ -224,7 +224,7 @@ def _line(rank: Rank) -> Hashable:
     call = _name(rank)
     if call and call.startswith(_WITH_A_ROOT) and not call.startswith("reduce_scatter"):
         return call  # the root often has a line of its own
-    # Not all of them, because faulthandler cuts a deep stack short.
+    # Not all of them, because the hook cuts a deep stack short.
     return call, tuple(frame.line for frame in places.users_frames(rank.stack)[-4:])
 
 

@@ -73,7 +73,7 @@ State = Literal[
     "exited",  # by a call of exit
     "raised",
     "crashed",
-    "terminated",  # by SIGTERM, as a launcher ends the ranks that are left
+    "terminated",  # by a signal, as it waited for the others
     "gone",  # without a word
 ]
 ENDED: tuple[State, ...] = ("returned", "exited", "raised", "crashed", "terminated", "gone")
@@ -99,7 +99,7 @@ class Rank:
     workers: tuple[Worker, ...] = ()
     uses_cuda: bool = False
     exit_code: int | None = None
-    error: str | None = None  # the type of its exception, or the signal of its crash
+    error: str | None = None  # the type of its exception, or why it crashed
 
     @property
     def has_ended(self) -> bool:

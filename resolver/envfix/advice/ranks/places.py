@@ -62,7 +62,8 @@ def _is_below_frameworks(frame: Frame) -> bool:
 
 def _short(frame: Frame) -> str:
     _, in_packages, below = frame.file.rpartition("-packages/")
-    return f"{below if in_packages else PurePath(frame.file).name}:{frame.line}"
+    file = below if in_packages else PurePath(frame.file).name
+    return f"{file}:{frame.line}" if frame.line else file
 
 
 def call_of(stack: Stack) -> str | None:

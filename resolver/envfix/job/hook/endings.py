@@ -1,64 +1,37 @@
 """Notices how and where a process ends: by an exception, by `exit`, or after its last line."""
 
-import atexit
 import builtins
 import contextlib
 import sys
-import threading
 import time
 import traceback
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any, Callable, Dict, Optional
 
 from . import frames
+from .wrapper import Wrapper
 
 Ending = Dict[str, Any]
 
 _LONGEST_EXIT = 30  # seconds; if the process lives on for longer, its SystemExit was caught
 
 
-class _Wrapper:
-    """Takes a function's place in its module, and has `note` see each call first.
+class Endings:
+    """Calls `tell` with each ending that it sees. The last one holds.
 
-    It is no function itself, because one of those would become a method in a class.
+    `sys.excepthook` is left alone, because libraries act on whether it is Python's own.
     """
 
-    def __init__(self, module: ModuleType, name: str, note: Callable[..., None]) -> None:
-        self.__wrapped__: Any = getattr(module, name, None)
-        self._note = note
-        self.__name__ = self.__qualname__ = name
-        self.__module__ = module.__name__
-        if self.__wrapped__:
-            setattr(module, name, self)
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        with contextlib.suppress(Exception):
-            self._note(sys._getframe().f_back, *arguments)
-        return self.__wrapped__(*arguments, **keywords)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
-class Endings:
-    """Calls `tell` with each ending that it sees. The last one holds."""
-
-    def __init__(self, tell: Callable[[Ending], None]) -> None:
-        self._tell = tell
+    def __init__(self, tell: Callable[[Ending], None], is_main_thread: Callable[[], bool]) -> None:
+        self._tell, self._is_main_thread = tell, is_main_thread
         self._script = _frame_of_the_script()
         self._exit: Optional[Ending] = None
         self._exit_called = 0.0
         self._has_raised = False
-        _Wrapper(sys, "exit", self._note_exit)
-        _Wrapper(builtins, "exit", self._note_exit)
-        _Wrapper(builtins, "quit", self._note_exit)
-        # Before it is printed, because a launcher may end this rank at any moment then.
-        _Wrapper(sys, "excepthook", lambda caller, kind, error, origin: self._raised(error))
-        _Wrapper(traceback, "print_exc", self._note_failed_process)
-        atexit.register(self.at_exit)
+        Wrapper(sys, "exit", self._note_exit)
+        Wrapper(builtins, "exit", self._note_exit)
+        Wrapper(builtins, "quit", self._note_exit)
+        Wrapper(traceback, "print_exc", self._note_failed_process)
 
     def forget(self) -> None:
         """In a forked child, what its parent did says nothing."""
@@ -69,7 +42,7 @@ class Endings:
             script, self._script = self._script, None
             if self._has_raised:
                 return
-            if hasattr(sys, "last_value"):  # the script has an excepthook of its own
+            if hasattr(sys, "last_value"):
                 self._raised(sys.last_value)
             elif self._exit and time.monotonic() - self._exit_called < _LONGEST_EXIT:
                 self._tell(self._exit)
@@ -77,7 +50,7 @@ class Endings:
                 self._tell({"how": "returned", "stack": frames.of_stack(script, with_values=True)})
 
     def _note_exit(self, caller: FrameType, status: object = 0) -> None:
-        if threading.current_thread() is not threading.main_thread():
+        if not self._is_main_thread():
             return  # it ends only that thread
         error = sys.exc_info()[1]
         if status and isinstance(error, Exception):  # as torch.multiprocessing ends a rank

@@ -12,7 +12,17 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 class _TorchTrigger(object):
     """A finder that finds nothing. Only a real import of torch looks for its submodules."""
 
-    has_fired = False
+    def __init__(self):
+        # type: () -> None
+        import _thread
+        import atexit
+
+        self.has_fired = False
+        self.threads = dict(vars(_thread))  # before gevent patches them
+        self.main_thread = _thread.get_ident()
+        # The first to be registered runs last, so a job that hangs in its own is still seen.
+        self.witness = None
+        atexit.register(lambda: self.witness and self.witness.stop())
 
     def find_spec(self, name, path=None, target=None):
         # type: (str, object, object) -> None
@@ -27,7 +37,8 @@ class _TorchTrigger(object):
             spec = importlib.util.spec_from_file_location("_envfix_hook", start)
             if spec:
                 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-                importlib.import_module("_envfix_hook.witness").start(_FOLDER)
+                witness = importlib.import_module("_envfix_hook.witness")
+                self.witness = witness.Witness(_FOLDER, self.threads, self.main_thread)
         except Exception:
             pass  # the job goes on unwatched, and envfix says so
 

@@ -1,173 +1,170 @@
-"""A thread in each process that has imported torch. It sleeps until envfix asks where that is.
+"""What a process that has imported torch tells envfix: where it is, and how it has ended.
 
-Whatever goes wrong here ends this thread, and nothing else.
+The hook handles no signal. A library in C may own any of them, and Python cannot see that.
 """
 
-import _thread
 import atexit
 import contextlib
-import faulthandler
+import gc
 import json
 import multiprocessing.util
 import os
-import signal
-import socket
+import posix
 import sys
 import threading
-from types import FrameType
+from types import BuiltinFunctionType, FrameType
 from typing import Any, Dict, List, Optional, Tuple
 
 from . import frames, recorder
 from .endings import Ending, Endings
-from .protocol import SOCKET_NAME, STACK_SIGNAL, VARIABLES
+from .protocol import SOCKET_NAME, VARIABLES
 from .pulse import Pulse
+from .responder import Responder
+from .wrapper import Wrapper
 
-_JOBS_SIGNALS = {*signal.Signals, *range(signal.SIGRTMIN, signal.SIGRTMAX)} - {STACK_SIGNAL}
-_LAST_ANSWER = 2  # seconds for which an answer that is under way may delay the exit
-
-
-def start(folder: str) -> None:
-    with contextlib.suppress(Exception):
-        recorder.switch_on()
-    Witness(folder)
+_NEVER = (1 << 31) - 2  # as the garbage collector's threshold
 
 
 class Witness:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
-        self._pulse = Pulse()
-        self._line: Optional[socket.socket] = None
-        self._has_inherited_group = False
-        self._pid = os.getpid()
-        self._stacks = self._open_stacks()
-        self._register_signals()
-        self._begin()
-        self._endings = Endings(self._leave_last_words)
-        atexit.register(self._fall_silent)
-        multiprocessing.util.register_after_fork(self, Witness._after_fork)
+    """`threads` has the functions of `_thread` as they were when Python started."""
 
-    def _begin(self) -> None:
-        self._main = threading.main_thread().ident or 0
-        self._group: Optional[Tuple[int, int]] = None
-        self._answering = threading.Lock()
-        # Not a threading.Thread, which the job would see among its own.
-        _thread.start_new_thread(self._serve, ())
-
-    def _after_fork(self) -> None:
+    def __init__(self, folder: str, threads: Dict[str, Any], main_thread: int) -> None:
+        if not isinstance(threads["start_new_thread"], BuiltinFunctionType):
+            raise RuntimeError("threads were patched even before that")
         with contextlib.suppress(Exception):
-            if self._line:
-                self._line.close()
-            self._pid = os.getpid()
-            # faulthandler keeps the descriptor, which now leads to this process's own file.
-            if os.path.samestat(os.fstat(self._stacks), self._stacks_file):
-                own = self._open_stacks()
-                os.dup2(own, self._stacks, inheritable=False)
-                os.close(own)
-            self._has_inherited_group = self._group_now() is not None
+            recorder.switch_on()
+        self._folder, self._threads = folder, threads
+        self._pulse = Pulse()
+        self._has_inherited_group = False
+        self._begin(main_thread)
+        self._endings = Endings(self._leave_last_words, self._is_main_thread)
+        atexit.register(self._endings.at_exit)
+        multiprocessing.util.register_after_fork(self, Witness._in_multiprocessing_child)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._collect_garbage_again)
+        if sys.version_info >= (3, 12):
+            # A second thread makes `fork` warn, and these two fail.
+            os.register_at_fork(before=self._stop_if_alone, after_in_parent=self._resume)
+            for name in ("unshare", "setns"):
+                Wrapper(os, name, self._stop_if_alone, self._resume)
+
+    def stop(self) -> None:
+        """Python ends a thread that outlives it, which inside torch's C++ aborts the process."""
+        self._responder.stop()
+        self._responder.close()
+
+    def _begin(self, main_thread: int) -> None:
+        greeting = _line({"pid": posix.getpid(), "stack": [], "variables": _variables()})
+        address, start_thread = f"{self._folder}/{SOCKET_NAME}", self._threads["start_new_thread"]
+        self._responder = Responder(address, greeting, self._answer, start_thread)
+        self._pid, self._main = posix.getpid(), main_thread
+        self._group: Optional[Tuple[int, int]] = None
+        self._is_paused = False
+        self._responder.start()
+
+    def _is_main_thread(self) -> bool:
+        return bool(self._threads["get_ident"]() == self._main)
+
+    def _stop_if_alone(self, *arguments: object) -> None:
+        if self._is_main_thread() and self._threads["_count"]() <= 1:
+            self._is_paused = True
+            self._responder.stop()
+
+    def _resume(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self._responder.start()
+
+    def _in_multiprocessing_child(self) -> None:
+        with contextlib.suppress(Exception):
+            if posix.getpid() == self._pid:  # it was spawned, and has a hook of its own
+                return
+            self._responder.close()
+            self._has_inherited_group = _default_group() is not None
             self._endings.forget()
-            self._begin()
+            self._begin(self._threads["get_ident"]())
             # Such a child ends without atexit.
             multiprocessing.util.Finalize(None, self._endings.at_exit, exitpriority=0)
 
-    def _register_signals(self) -> None:
-        """faulthandler needs no GIL, so it can tell of a process that is stuck in C, or dying."""
-        if signal.getsignal(STACK_SIGNAL) == signal.SIG_DFL:
-            faulthandler.register(STACK_SIGNAL, self._stacks, all_threads=True)
-        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            faulthandler.register(signal.SIGTERM, self._stacks, all_threads=False, chain=True)
-        if not faulthandler.is_enabled():
-            faulthandler.enable(self._stacks)
+    def _answer(self, question: bytes) -> bytes:
+        """Without garbage collection, which would finalize the job's objects on our thread.
 
-    def _open_stacks(self) -> int:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-        descriptor = os.open(self._path("stack"), flags, 0o600)
-        self._stacks_file = os.fstat(descriptor)
-        return descriptor
+        That is done by the threshold, since many jobs switch the collector off and on themselves.
+        """
+        self._threshold = gc.get_threshold()[0]
+        gc.set_threshold(_NEVER)
+        try:
+            answer = self._glance(with_values=question == b"d")
+            if question != b"g":
+                with contextlib.suppress(Exception):
+                    answer["recorders"] = recorder.dumps(with_nccl=answer["uses_cuda"])
+            return _line(answer)
+        finally:
+            self._collect_garbage_again()
 
-    def _path(self, kind: str) -> str:
-        return os.path.join(self._folder, f"{self._pid}.{kind}")
+    def _collect_garbage_again(self) -> None:
+        if gc.get_threshold()[0] == _NEVER:
+            gc.set_threshold(self._threshold)
 
-    def _serve(self) -> None:
-        with contextlib.suppress(BaseException), socket.socket(socket.AF_UNIX) as line:
-            # The job's signals must go to its own threads. Ours comes here, and wakes none of them.
-            signal.pthread_sigmask(signal.SIG_SETMASK, _JOBS_SIGNALS)
-            self._line = line
-            line.settimeout(None)
-            line.connect(os.path.join(self._folder, SOCKET_NAME))
-            self._send(line, dict(self._answer(b"g"), thread=_own_thread()))
-            while True:
-                question = line.recv(1)
-                if not question:
-                    return
-                with self._answering:
-                    answer = self._answer(question)
-                self._send(line, answer)
-
-    def _send(self, line: socket.socket, message: Dict[str, Any]) -> None:
-        line.sendall(json.dumps(message).encode() + b"\n", socket.MSG_NOSIGNAL)
-
-    def _answer(self, question: bytes) -> Dict[str, Any]:
+    def _glance(self, with_values: bool) -> Dict[str, Any]:
         stacks = sys._current_frames()
-        del stacks[threading.get_ident()]
+        del stacks[self._threads["get_ident"]()]
         main = stacks.pop(self._main, None)
-        answer = {
-            "stack": frames.of_stack(main, with_values=question == b"d"),
+        return {
+            "stack": frames.of_stack(main, with_values),
             "has_run": self._pulse.has_beaten(),
             "others": hash(tuple((each.f_code, each.f_lineno) for each in stacks.values())),
             "threads": _python_threads(main, stacks),
             "group": self._own_group(),
             "uses_cuda": bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False)),
             "variables": _variables(),
-            "pid": self._pid,
         }
-        del stacks, main  # a frame that is held keeps its tensors
-        if question in (b"r", b"d"):
-            answer["recorders"] = []
-            with contextlib.suppress(Exception):
-                answer["recorders"] = recorder.dumps(with_nccl=bool(answer["uses_cuda"]))
-        return answer
 
     def _own_group(self) -> Optional[Tuple[int, int]]:
         """This process's rank and the number of ranks, remembered after the group has gone."""
         if not self._group and not self._has_inherited_group:
-            self._group = self._group_now()
+            self._group = _default_group()
         return self._group
 
-    def _group_now(self) -> Optional[Tuple[int, int]]:
-        with contextlib.suppress(Exception):  # such as while torch is still being imported
-            distributed = sys.modules["torch.distributed"]
-            if distributed.is_initialized():
-                return int(distributed.get_rank()), int(distributed.get_world_size())
-        return None
-
     def _leave_last_words(self, ending: Ending) -> None:
-        if os.getpid() != self._pid or self._has_inherited_group:
+        if posix.getpid() != self._pid or self._has_inherited_group:
             return
-        with open(self._path("last"), "w") as file:
-            file.write(json.dumps(dict(ending, group=self._own_group())) + "\n")
-            file.flush()
+        flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        file = posix.open(f"{self._folder}/{self._pid}.last", flags, 0o600)
+        try:
+            posix.write(file, _line(dict(ending, group=self._own_group())))
             if ending["how"] == "raised":
-                file.write(json.dumps({"recorders": recorder.dumps(with_nccl=False)}) + "\n")
+                posix.write(file, _line({"recorders": recorder.dumps(with_nccl=False)}))
+        finally:
+            posix.close(file)
 
-    def _fall_silent(self) -> None:
-        """Python ends a thread that outlives it, which inside torch's C++ aborts the process."""
-        if os.getpid() == self._pid:
-            self._answering.acquire(timeout=_LAST_ANSWER)
+
+def _default_group() -> Optional[Tuple[int, int]]:
+    """Not through `get_rank`, which the job may have replaced with a function of its own."""
+    with contextlib.suppress(Exception):  # such as while there is none
+        c10d = sys.modules["torch.distributed.distributed_c10d"]
+        group = vars(c10d).get("_default_pg") or c10d.GroupMember.WORLD
+        return int(group.rank()), int(group.size())
+    return None
 
 
 def _python_threads(main: Optional[FrameType], stacks: Dict[int, FrameType]) -> List[Optional[int]]:
     """By the kernel's ids. Before Python 3.8 any thread may be one that `main` waits for."""
     if hasattr(threading.Thread, "native_id"):
         idle = {ident for ident, frame in stacks.items() if frames.is_housekeeping(frame)}
-        return [each.native_id for each in threading.enumerate() if each.ident not in idle]
+        # `enumerate` would take a lock, which under gevent is for one thread only.
+        started = list(vars(threading)["_active"].values())
+        return [each.native_id for each in started if each.ident not in idle]
     if main and main.f_code.co_filename == threading.__file__:
-        return [int(name) for name in os.listdir("/proc/self/task") if int(name) != _own_thread()]
+        own = posix.readlink("/proc/thread-self").rpartition("/")[2]
+        return [int(name) for name in posix.listdir("/proc/self/task") if name != own]
     return []
 
 
-def _own_thread() -> int:
-    return int(os.readlink("/proc/thread-self").rpartition("/")[2])
-
-
 def _variables() -> Dict[str, str]:
-    return {name: os.environ[name] for name in VARIABLES if name in os.environ}
+    values = {name: os.environ.get(name) for name in VARIABLES}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _line(message: Dict[str, Any]) -> bytes:
+    return json.dumps(message).encode() + b"\n"
