@@ -4,7 +4,7 @@ OLDEST := $(VENV)/python3.10
 # More workers than CI has cores, because many tests wait. tests/conftest.py chooses the order.
 PARALLEL := --numprocesses 3 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce catalog benchmark benchmark-projects
+.PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce newest-torch catalog benchmark benchmark-projects
 
 up: $(VENV)/installed
 	$(VENV)/bin/envfix up $(ARGS)
@@ -41,6 +41,9 @@ reference: $(VENV)/installed
 
 reproduce: $(VENV)/installed
 	$(VENV)/bin/python maintain/reproduce.py $(ARGS)
+
+newest-torch: $(VENV)/installed
+	PYTHONPATH=tests $(VENV)/bin/python maintain/newest_torch.py $(ARGS)
 
 catalog: $(VENV)/installed
 	$(VENV)/bin/envfix catalog build lockfiles $(ARGS)

@@ -42,3 +42,22 @@ def test_diagnose_reports_each_case(name):
         found = diagnosis(case["log"] + EXITED, situation=situation_of(case))
         is_second_guess = f"`envfix db show {name}`" in found.finding.remedy
         assert name in [each.id for each in found.findings] or is_second_guess, case["log"]
+
+
+def test_a_time_out_of_the_new_nccl_backend_is_the_cause_of_the_abort():
+    lines = [
+        f"[E102 09:14:27.118204551 {place}] [TC][rank={rank}][name=0] {text}"
+        for rank in (0, 2, 3)
+        for place, text in (
+            ("WorkNCCL.cpp:301", "Operation timed out after 600412 ms"),
+            (
+                "ProcessGroupNCCL.cpp:702",
+                f"Aborting process on rank {rank} due to timeout"
+                " - timeout watchdog detected operation timeout",
+            ),
+        )
+    ]
+    lines.append("E0102 09:14:29 api.py:882] failed (exitcode: -6) local_rank: 0 (pid: 7)")
+    finding = diagnosis("\n".join(lines)).finding
+    assert finding.id == "collective-timeout"
+    assert "no time-out from rank 1: look there first" in finding.remedy

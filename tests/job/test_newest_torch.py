@@ -3,6 +3,8 @@
 import functools
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 
 from envfix import api
 from support import jobs, newest_torch
-from support.cli import envfix
+from support.cli import REPOSITORY, envfix, environment
 
 pytestmark = [
     pytest.mark.heavy,
@@ -78,3 +80,46 @@ def test_a_short_burn_in_passes(newest, no_driver):
     result = envfix("burnin", "-p", newest, *options, env=no_driver)
     assert result.code == 0, result.out
     assert {stage["status"] for stage in result.json["stages"]} == {"pass"}
+
+
+# The file, a text in it, what takes its place, and what `make newest-torch` must then say.
+PLANTED = [
+    ("envfix/job/hook/recorder.py", "._device_types", "._kinds", "recorder.py uses _kinds,"),
+    ("envfix/job/hook/recorder.py", '"_dump_fr_trace_json"', '"_dump_x"', "uses _dump_x,"),
+    ("envfix/burnin/workload/device.py", "cuda.empty_cache", "cuda.purge", "torch.cuda.purge,"),
+    ("envfix/advice/ranks/places.py", '"_worker_loop"', '"_toil"', "looks for _toil in"),
+    ("envfix/advice/ranks/places.py", "elastic/agent/", "elastic/spy/", "elastic/spy/, which is"),
+    ("envfix/advice/ranks/places.py", "|reduce|", "|", "does not know reduce as"),
+    (
+        "envfix/compat/advisories/no-gpu-visible.toml",
+        '"No supported gpu backend found"',
+        '"out of range for"',
+        "text: torch has 'out of range for', of no-gpu-visible",
+    ),
+    (
+        "maintain/torch-texts.toml",
+        "printed = [",
+        'printed = ["Heartbeat monitor timed out",',
+        "text: torch no longer has 'Heartbeat monitor timed out', of nccl-watchdog-stuck",
+    ),
+    ("envfix/compat/recorder.toml", 'newest = "2', 'newest = "1', "table: recorder.toml ends at"),
+    ("envfix/compat/builds-wheels.toml", " 9.0 10.0", " 10.0", "table: builds-wheels.toml gives"),
+]
+
+
+def test_each_kind_of_mismatch_is_reported(newest, tmp_path):
+    """It may report others as well, which are for the scheduled workflow to fail on."""
+    shutil.copytree(REPOSITORY / "resolver/envfix", tmp_path / "envfix")
+    shutil.copytree(REPOSITORY / "maintain", tmp_path / "maintain")
+    for name, text, replacement, _ in PLANTED:
+        content = (tmp_path / name).read_text()
+        assert text in content, name
+        (tmp_path / name).write_text(content.replace(text, replacement))
+    done = subprocess.run(
+        [sys.executable, tmp_path / "maintain/newest_torch.py", "-p", newest],
+        env=environment({"PYTHONPATH": f"{tmp_path}:{REPOSITORY / 'tests'}"}),
+        capture_output=True,
+        text=True,
+    )
+    unreported = [said for *_, said in PLANTED if said not in done.stdout]
+    assert (done.returncode, unreported) == (1, []), done.stdout + done.stderr

@@ -16,7 +16,7 @@ from envfix.text import join_names, plural
 _LIBRARY = re.compile(r"-packages/([A-Za-z]\w*)")
 _NAMED_MODULE = re.compile(r"(?:from|module|named) '([A-Za-z]\w*)")
 _ENVIRONMENT = re.compile(r"(/\S+)/lib/python(3\.[0-9]+)/(?:site|dist)-packages/")
-_REPORTING_RANK = re.compile(r"\bRank ([0-9]{1,9})\]")
+_REPORTING_RANK = re.compile(r"(?:\bRank |\[rank=)([0-9]{1,9})\]")
 _SLURM_JOB = re.compile(r"(?:StepId=|in step |JOB |STEP |/job)([0-9]+)")
 _LINES_BELOW = 6
 _MOST_READINGS = 2

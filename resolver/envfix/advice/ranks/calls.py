@@ -15,7 +15,9 @@ _SAME_SIZE = (
     "reduce",
     "all_gather",
     "all_gather_into_tensor",
+    "all_gather_single",
     "reduce_scatter_tensor",
+    "reduce_scatter_single",
 )
 
 Calls = list[tuple[Rank, Collective]]  # each rank's part in one collective
