@@ -143,3 +143,16 @@ def test_a_job_is_still_watched_after_it_has_forked_and_as_it_exits(modern, no_d
     job = jobs.run(modern, "python", "-c", program, env=no_driver)
     assert job.code == -signal.SIGTERM
     assert "is at <string>:1" in job.ours, job.err
+
+
+def test_a_process_that_has_lost_the_hook_is_not_taken_to_hold_its_gil(with_tiny_torch):
+    """Its child, forked in C, keeps the hook's socket open."""
+    program = """
+import ctypes, os, time, torch
+time.sleep(1)
+if not ctypes.PyDLL(None).fork():
+    ctypes.PyDLL(None).sleep(8); os._exit(0)
+os.execvp("sleep", ["sleep", "8"])
+"""
+    result = envfix("run", *jobs.STRICT, "--", sys.executable, "-c", program, cwd=with_tiny_torch)
+    assert result.code == 0, result.err

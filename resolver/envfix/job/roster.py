@@ -1,15 +1,17 @@
 """The job's processes on this node, and what became of the ranks that have ended."""
 
 import contextlib
+import time
 from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
 from envfix.advice.ranks import places
 from envfix.advice.ranks.model import Frame, Rank
-from envfix.host import sensors
+from envfix.host import procfs, sensors
 from envfix.job import roles, sight, stacks
 from envfix.job.hook.protocol import VARIABLES
 from envfix.job.sight import Sight
@@ -135,10 +137,10 @@ class Roster:
         if traced or not process or process.stopped:
             return seen.at(traced or seen.stack)
         question = self._witnesses.open_question(seen.pid) if self._witnesses else None
-        if question == b"g":
+        if question == b"g" and _has_thread_waiting_for_gil(seen.pid):
             return seen.at([_HOLDING_THE_GIL])
         # The recorder asks the GPU, which after a fault may never answer.
-        return seen if question and seen.was_waiting_for_peers else seen.at(())
+        return seen if question in (b"r", b"d") and seen.was_waiting_for_peers else seen.at(())
 
     def _admit(self) -> None:
         for pid, greeting in self._witnesses.admit().items() if self._witnesses else ():
@@ -207,3 +209,20 @@ class Roster:
             if pid not in before and number in self.ended:
                 self.ended.clear()  # the launcher has started over
             self.world_size = self.sights[pid].world_size or self.world_size
+
+
+def _has_thread_waiting_for_gil(pid: int) -> bool:
+    """Such a thread wakes every 5 ms. Without one, the hook is silent for some other reason."""
+
+    def wakes() -> dict[str, int]:
+        files = Path(f"/proc/{pid}/task").glob("*/status")
+        return {
+            file.parent.name: procfs.counters(file).get("voluntary_ctxt_switches", 0)
+            for file in files
+        }
+
+    with contextlib.suppress(OSError):
+        before = wakes()
+        time.sleep(0.1)
+        return any(count - before.get(thread, count) > 2 for thread, count in wakes().items())
+    return False

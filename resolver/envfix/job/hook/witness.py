@@ -41,7 +41,7 @@ class Witness:
         atexit.register(self._endings.at_exit)
         multiprocessing.util.register_after_fork(self, Witness._in_multiprocessing_child)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._collect_garbage_again)
+            os.register_at_fork(after_in_child=self._in_forked_child)
         if sys.version_info >= (3, 12):
             # A second thread makes `fork` warn, and these two fail.
             os.register_at_fork(before=self._stop_if_alone, after_in_parent=self._resume)
@@ -75,11 +75,15 @@ class Witness:
             self._is_paused = False
             self._responder.start()
 
+    def _in_forked_child(self) -> None:
+        self._responder.close()
+        self._collect_garbage_again()
+
     def _in_multiprocessing_child(self) -> None:
         with contextlib.suppress(Exception):
             if posix.getpid() == self._pid:  # it was spawned, and has a hook of its own
                 return
-            self._responder.close()
+            self._in_forked_child()  # Python 3.6 has not called it
             self._has_inherited_group = _default_group() is not None
             self._endings.forget()
             self._begin(self._threads["get_ident"]())
