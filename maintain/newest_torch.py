@@ -29,7 +29,10 @@ HERE = Path(__file__).parent
 SOURCE = database.BUNDLED.parent
 TEXTS = HERE / "torch-texts.toml"
 PRIVATE = re.compile(r"_[A-Za-z]\w*")
+LOADED = re.compile(r"(\w+) = sys\.modules\['(torch[\w.]*)'\]")  # the hook imports nothing
 TORCHS_FILE = re.compile(r"torch/[\w/]+(?:\.py|/)")
+# The code looks for these only for the sake of old releases, and has another way on new ones.
+OLD_NAMES = {"_default_pg"}
 PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}
 SHORTEST_TEXT = 12  # a shorter one is in any large program by chance
 
@@ -77,6 +80,8 @@ def names_used(tree):
             imported |= {
                 each.asname or each.name: f"{node.module}.{each.name}" for each in node.names
             }
+        elif isinstance(node, ast.Assign) and (found := LOADED.fullmatch(ast.unparse(node))):
+            imported[found[1]] = found[2]
         elif isinstance(node, ast.FunctionDef):
             own.add(node.name)
         elif isinstance(node, ast.Attribute):
@@ -93,7 +98,9 @@ def names_used(tree):
         dotted |= set(re.findall(r"\b(torch\._C\.\w+)\(", text))  # in code that is run with -c
     return {
         "dotted": sorted(name for name in dotted if name.startswith("torch.")),
-        "private": sorted(set(filter(PRIVATE.fullmatch, words - own - frame_names(tree)))),
+        "private": sorted(
+            set(filter(PRIVATE.fullmatch, words - own - frame_names(tree) - OLD_NAMES))
+        ),
         "words": sorted(words | set(imported.values())),
     }
 

@@ -22,11 +22,18 @@ READINGS = Work(cpu=0.01, transferred=200_000, wakes=9)
 SPINNING = Work(cpu=1)
 
 
+class Answering(Roster):
+    """Its made-up processes answer with what is already known of them."""
+
+    def examine(self, pids, *, in_detail):
+        return {pid: self.sights[pid] for pid in pids}
+
+
 def after_a_minute(
     *, recorded=(PENDING, ANOTHER), has_run=False, state="R", logger=READINGS, ranks=2
 ):
     """The ranks spin, in collectives that do not match. Rank 0 has a logger's process."""
-    roster = Roster(1, None)
+    roster = Answering(1, None)
     for rank in range(ranks):
         roster.sights[10 + rank] = Sight(
             10 + rank,
@@ -82,7 +89,7 @@ def test_a_long_kernel_or_a_slow_disk_cannot_be_ruled_out(change):
 
 @pytest.mark.parametrize(("state", "is_progress"), [("R", True), ("S", False)])
 def test_a_long_import_on_a_crowded_node_is_progress(state, is_progress):
-    roster, totals = Roster(1, None), [Work()]
+    roster, totals = Answering(1, None), [Work()]
     stack = (Frame("/project/train.py", 1, "<module>", code="import torch"),)
     roster.sights[10] = Sight(10, is_python=True, stack=stack, own_pid=10, has_run=False)
     roster.numbers, roster.world_size = {10: 0}, 1

@@ -33,8 +33,8 @@ BODIES = {
 def make(prefix):
     prefix = prefix.resolve()
     _output(find_uv_bin(), "venv", "--quiet", "--python", sys.executable, prefix)
-    install = [find_uv_bin(), "pip", "install", "--quiet", "--python", prefix / "bin/python"]
-    _output(*install, "--no-deps", "--upgrade", "torch")
+    install = [find_uv_bin(), "pip", "install", "--quiet", "--no-cache", "--python", prefix]
+    _output(*install, "--no-deps", "torch")
     _output(*install, "numpy", *_dependencies(prefix))
     add_empty_libraries(site_packages(prefix) / "torch/lib")
     # This leaves its bytecode, which a user who cannot write here would compile at every start.

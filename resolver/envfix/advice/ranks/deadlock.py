@@ -11,7 +11,7 @@ from envfix.advice.ranks import calls, places, sides
 from envfix.advice.ranks.model import Collective, Rank
 
 _SLOWEST_LINK = 10_000  # elements a second, far below any network that works
-_FAILED = ("raised", "crashed", "terminated")
+_FAILED = ("raised", "crashed")
 
 
 def doubts(ranks: Sequence[Rank], quiet: float) -> list[str]:
