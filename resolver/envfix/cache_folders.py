@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import shutil
 import stat
+import time
 from pathlib import Path
 
 from envfix.errors import Unavailable
 from envfix.files import cache_dir
+
+_LONGEST_JOB = 30 * 24 * 3600  # seconds
 
 
 def shared(name: str) -> Path:
@@ -16,10 +20,30 @@ def shared(name: str) -> Path:
 
 def private(name: str) -> Path:
     """A folder for this user alone, for what must be trusted as it is found."""
-    own = _made(shared("users") / str(os.geteuid()), 0o700)
+    shared("users")
+    own = _made(private_root(), 0o700)
     if own.stat().st_uid != os.geteuid():
         raise Unavailable(f"{own} belongs to another user", hint=_HINT)
     return _made(own / name, 0o700)
+
+
+def private_root() -> Path:
+    """Where the private folders are, whether or not any has been made."""
+    return cache_dir() / "users" / str(os.geteuid())
+
+
+def short_lived(name: str) -> Path:
+    """A private folder for what running jobs tell each other. It drops what no job can need."""
+    folder = private(name)
+    for entry in folder.iterdir():
+        with contextlib.suppress(OSError):
+            if time.time() - entry.stat().st_mtime < _LONGEST_JOB:
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
+    return folder
 
 
 def share(file: Path) -> None:

@@ -29,9 +29,13 @@ class Launch:
     key: str  # the same for all tasks of this launch, and for no other
 
 
+def node_name(environ: Mapping[str, str]) -> str:
+    return environ.get("SLURMD_NODENAME") or os.uname().nodename
+
+
 def launch_of(environ: Mapping[str, str]) -> Launch | None:
     """None for a process that is on its own."""
-    node = environ.get("SLURMD_NODENAME") or os.uname().nodename
+    node = node_name(environ)
     try:
         # torchrun comes first, because srun often starts it.
         if "TORCHELASTIC_RUN_ID" in environ:
@@ -77,7 +81,7 @@ def _srun_launch(environ: Mapping[str, str], node: str) -> Launch:
         node=node,
         node_index=int(environ["SLURM_NODEID"]),
         node_names=names,
-        head=_address(names[0]),
+        head=address_of(names[0]),
         key=key,
     )
 
@@ -88,7 +92,7 @@ def output_goes_through_srun() -> bool:
     return is_task and not stat.S_ISREG(os.fstat(1).st_mode)
 
 
-def _address(node: str) -> str:
+def address_of(node: str) -> str:
     """A Slurm node's name is usually its host name. Otherwise the controller knows the address."""
     with contextlib.suppress(OSError):
         socket.getaddrinfo(node, None)
