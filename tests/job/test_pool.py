@@ -1,6 +1,7 @@
 """The monitors of several tasks pool what they see, and do without each other if they must."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ import pytest
 
 from support import cluster, jobs
 from support.cli import ENVFIX, environment
+from support.tiny_torch import stand_in_for_torch
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -19,9 +21,10 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def tasks(tmp_path, no_driver):
     """Starts a task for each program, with srun's variables. They all write to one log."""
-    started = []
+    everyone = []
 
-    def start(*programs, options=(), env=None):
+    def start(*programs, options=(), env=None, folder=tmp_path):
+        started = []
         step = {
             "SLURM_JOB_ID": jobs.free_port(),
             "SLURM_STEP_ID": 0,
@@ -31,17 +34,19 @@ def tasks(tmp_path, no_driver):
         }
         for task, program in enumerate(programs):
             variables = no_driver | step | {"SLURM_PROCID": task} | (env or {})
-            with (tmp_path / "log").open("a") as log:
-                command = [ENVFIX, "run", *options, "--", sys.executable, "-c", program]
+            with (folder / "log").open("a") as log:
+                words = [sys.executable, "-c", program] if isinstance(program, str) else program
+                command = [ENVFIX, "run", *options, f"--report={task}.json", "--", *words]
                 started.append(
                     subprocess.Popen(
-                        command, env=environment(variables), stdout=log, stderr=log, cwd=tmp_path
+                        command, env=environment(variables), stdout=log, stderr=log, cwd=folder
                     )
                 )
+        everyone.extend(started)
         return started
 
     yield start
-    for process in started:
+    for process in everyone:
         process.kill()
 
 
@@ -82,6 +87,61 @@ def test_independent_tasks_get_their_own_causes_and_codes(tasks, tmp_path):
     assert codes(tasks("import time; time.sleep(1)", early, late)) == [0, 1, 1]
     log = (tmp_path / "log").read_text()
     assert (log.count("[user-exception]"), log.count("[module-missing]")) == (1, 1), log
+
+
+def until(name):
+    return f"import os, time\nwhile not os.path.exists({name!r}): time.sleep(0.1)\n"
+
+
+def report_of(folder, task):
+    return json.loads((folder / f"{task}.json").read_text())
+
+
+def test_one_task_that_hangs_is_ended_whatever_the_others_do(tasks, tmp_path):
+    stand_in_for_torch(tmp_path)
+    locked = "import threading, torch; threading.Event().wait(40)"
+    asleep = "import time, torch; time.sleep(40)"
+    sweeps = {
+        "another has failed": (asleep, "raise SystemExit(1)"),
+        "task 0 has ended": ("pass", asleep, "import time; time.sleep(1)"),
+        "another works": ("pass", locked, f"import torch\n{until('1.json')}"),
+    }
+    started = {}
+    for name, programs in sweeps.items():
+        (tmp_path / name).mkdir()
+        env = {"PYTHONPATH": tmp_path}
+        started[name] = tasks(*programs, options=jobs.STRICT, env=env, folder=tmp_path / name)
+    ended = -signal.SIGTERM
+    assert {name: codes(each) for name, each in started.items()} == {
+        "another has failed": [ended, 1],
+        "task 0 has ended": [0, ended, 0],
+        "another works": [0, ended, 0],
+    }, [(tmp_path / name / "log").read_text() for name in sweeps]
+    reports = [report_of(tmp_path / "another works", task) for task in range(3)]
+    assert [each["recovery"] and each["recovery"]["action"] for each in reports] == [
+        None,
+        "retry",
+        None,
+    ]
+    assert reports[1]["findings"][0]["id"] == "job-stalled"
+
+
+@pytest.mark.network
+def test_a_process_group_within_one_task_is_judged_and_ended_alone(tasks, oldest, tmp_path):
+    def group(*arguments):
+        variables = [f"{name}={value}" for name, value in jobs.rendezvous(3).items()]
+        return ["env", *variables, oldest / "bin/python", *arguments]
+
+    works = f"""
+import torch.distributed as dist
+dist.init_process_group("gloo", rank=0, world_size=1)
+{until("1.json")}
+"""
+    hangs = group(jobs.SCRIPTS / "hangs.py", "another")
+    first, second = codes(tasks(group("-c", works), hangs, options=jobs.STRICT))
+    assert (first, second != 0) == (0, True), (tmp_path / "log").read_text()
+    assert "Rank 1 called another collective" in report_of(tmp_path, 1)["findings"][0]["summary"]
+    assert report_of(tmp_path, 0)["recovery"] is None
 
 
 @pytest.mark.network

@@ -47,6 +47,16 @@ class Recovery:
     exclude: tuple[str, ...] = ()  # the nodes to leave out, as far as they are known
 
 
+def combined(recoveries: Sequence[Recovery]) -> Recovery:
+    """One new run for several failures that are each worth one, without any of their bad nodes."""
+    elsewhere = any(each.action == "retry-elsewhere" for each in recoveries)
+    return Recovery(
+        "retry-elsewhere" if elsewhere else "retry",
+        "; ".join(dict.fromkeys(each.reason for each in recoveries)),
+        tuple(dict.fromkeys(node for each in recoveries for node in each.exclude)),
+    )
+
+
 def is_of_a_node(cause: Finding) -> bool:
     return cause.id not in _LASTING and (cause.cause in OF_THE_NODE or cause.id in _OF_ITS_LINK)
 

@@ -1,5 +1,6 @@
 """run"""
 
+import contextlib
 import json
 import os
 import signal
@@ -21,7 +22,7 @@ from envfix.errors import BadInput
 from envfix.files import write_atomically
 from envfix.host.detect import detect
 from envfix.job import process
-from envfix.job.head import Alarms
+from envfix.job.alarms import Alarms
 from envfix.job.session import CannotRun, Check, Options, Session, harmless
 from envfix.stack.accelerator import Unsupported
 from envfix.stack.activation import activated
@@ -76,6 +77,7 @@ def run(
     arguments.check_number("requeue", requeue, 0)
     words = _words(command)
     report_file = _report_file(report) if report else None
+    earlier_report = _version_of(report_file)
     reporter = Reporter(progress)
     environ = dict(os.environ if env is None else env)
     if prefix:
@@ -113,7 +115,9 @@ def run(
         result, is_for_the_job = _run_job(session, words, reporter)
     findings = ranked([*result.findings, *check.findings, *burnt_in])
     result = replace(result, findings=findings, skipped=tuple(skipped))
-    if report_file and is_for_the_job:
+    # Tasks may be given one file. A success must not hide what another has just written there.
+    is_taken = not result.returncode and _version_of(report_file) != earlier_report
+    if report_file and is_for_the_job and not is_taken:
         with harmless(reporter.warning, "there is no report"):
             write_atomically(report_file, json.dumps(result.to_json(), indent=2) + "\n")
     raises_on_ctrl_c = signal.getsignal(signal.SIGINT) is signal.default_int_handler
@@ -171,6 +175,13 @@ def _report_file(report: PathLike) -> Path:
         if start and b'"returncode":' not in start:
             raise BadInput(f"{file} holds something other than a report", hint="name a new file")
     return file
+
+
+def _version_of(file: Path | None) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        if file and file.is_file():
+            return file.stat().st_ino, file.stat().st_mtime_ns
+    return None
 
 
 def _words(command: Sequence[PathLike | Sequence[PathLike]]) -> list[str]:

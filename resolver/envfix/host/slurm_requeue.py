@@ -28,8 +28,21 @@ class BatchJob:
             raise Unavailable("the job may not be requeued; submit it with sbatch --requeue")
         self.restarts = int(fields.get("Restarts", 0))
         self.is_running = fields.get("JobState") == "RUNNING"
+        self.start_time = fields.get("StartTime", "")
+        # These may have spaces, and so end their lines.
+        self.log_patterns = set(re.findall(r"^\s*Std(?:Out|Err)=(.+)", shown, re.MULTILINE))
         self._excluded = _nodes(fields.get("ExcNodeList", ""))
         self._required = _nodes(fields.get("ReqNodeList", ""))
+
+    def appends_to_logs(self) -> bool:
+        """Otherwise Slurm empties each log as it opens it. Both kinds are opened with O_APPEND."""
+        if mode := self._environ.get("SLURM_OPEN_MODE"):
+            return mode.lower().startswith("a")
+        return bool(re.search(r"JobFileAppend\s*=\s*(?i:1|yes)", self._scontrol("show config")))
+
+    def steps(self) -> set[str]:
+        """Those that are running, by number. The script's own is `batch`."""
+        return set(re.findall(r"\bStepId=[0-9_+]+\.(\w+)", self._scontrol(f"show step {self.id}")))
 
     def check_exclusion(self, nodes: Sequence[str]) -> None:
         if required := set(nodes) & set(self._required):

@@ -1,275 +1,183 @@
-"""The monitor of task 0 hears from all tasks, decides, and prints the one report.
+"""One monitor, at first that of task 0, hears from all tasks and decides for them.
 
-It never blocks and reads no clock: `step` is called with the time.
+The tasks may be one distributed job, or independent jobs as in a sweep. Each job has its own Watch.
+The head decides what concerns them all: whether a quiet job may be waiting for another, and when a
+task may exit. It never blocks and reads no clock: `step` is called with the time.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import replace
 
-from envfix.advice.finding import Finding
-from envfix.advice.recovery import Recovery
 from envfix.job import verdicts
+from envfix.job.alarms import Alarms, Announcer
 from envfix.job.memory import NodeMemory
-from envfix.job.messages import Account, End, Order, Outcome, Remark, Status
-from envfix.job.pool import Link, LocalLink
-from envfix.job.stragglers import stragglers
+from envfix.job.messages import Handover, LogFile, Order, Outcome, Remark
+from envfix.job.pending_requeue import PendingRequeue, Requeues
+from envfix.job.pool import Link
+from envfix.job.tasks import JobKey, Task, is_whole, jobs_among
+from envfix.job.unproven import UnprovenPeers
+from envfix.job.watch import Stall, Watch
 
-_ANSWER_SECONDS = 30
-_GRACE = 3  # seconds after the first failure, in which the other tasks may end too
-_LAST_ANSWER_SECONDS = 10
-# A job that has made progress for this long has got over a stall, or the loss of a monitor.
-_RECOVERED = 30
-_STILL_GOING = 5  # seconds of the others' progress, after which a finished head leaves them
-_MOST_TOPICS = 200
-
-Purpose = Literal["stall", "wait", "failure"]
-
-
-@dataclass(frozen=True)
-class Alarms:
-    warn: Callable[[str], None]
-    report: Callable[[Finding], None]
-    recover: Callable[[Recovery], None] = lambda recovery: None
-
-
-@dataclass
-class _Task:
-    node: str
-    link: Link
-    status: Status = field(default_factory=Status)
-    account: Account | None = None
-    end: End | None = None
-    has_spoken: bool = False
-    is_answered: bool = False  # it has got the outcome
-    lost_at: float | None = None  # by the count of seconds with progress
-
-    @property
-    def is_running(self) -> bool:
-        return self.end is None and self.lost_at is None
+_JOIN_SECONDS = 3
 
 
 class Head:
-    """`tasks` is how many there should be, where a launcher has said so."""
+    """`tasks` is how many there should be. The first that is admitted is the head's own."""
 
-    def __init__(self, alarms: Alarms, timeout: float, *, kill: bool, tasks: int = 1) -> None:
-        self._alarms, self._timeout, self._kill, self._expected = alarms, timeout, kill, tasks
-        self._tasks: dict[int, _Task] = {}
-        self._failed: list[_Task] = []
+    def __init__(
+        self,
+        alarms: Alarms,
+        timeout: float,
+        *,
+        kill: bool,
+        tasks: int = 1,
+        requeuer: Requeues | None = None,
+    ) -> None:
+        self._timeout, self._kill, self._expected = timeout, kill, tasks
+        self._tasks: dict[int, Task] = {}  # the proven ones, on whose word all decisions rest
+        self._unproven = UnprovenPeers(alarms)
+        self._jobs: dict[JobKey, Watch] = {}
+        self._announcer = Announcer(alarms, tasks)
+        self._requeue = PendingRequeue(requeuer, timeout, self._announcer)
         self._memory = NodeMemory()
-        self._told: set[str] = set()
-        self._now: float | None = None
-        self._progress = 0.0  # the seconds in which the job has moved
-        self._asking: Purpose | None = None
-        self._deadline = 0.0
-        self._next_stall, self._next_wait = timeout, timeout
-        self._stall: tuple[Finding, float] | None = None
-        self._failed_at: float | None = None
-        self._last_end = 0.0  # by the count of seconds with progress
-        self.outcome: Outcome | None = None
+        self._now = self._age = 0.0
+        self._is_holding = False  # the tasks that have ended, for a requeue
+        # Tasks that find no head to join know too little of each other to act.
+        self._waits_for_all = kill or requeuer is not None
 
-    def admit(self, task: int, node: str, link: Link) -> None:
-        if task in self._tasks:  # its script has gone on to another `envfix run`
+    def admit(self, number: int, node: str, link: Link) -> None:
+        if not link.is_proven:
+            self._unproven.admit(number, node, link)
+        elif number in self._tasks:  # its script has gone on to another `envfix run`
             link.send(Order("leave"))
         else:
-            self._tasks[task] = _Task(node, link)
+            self._unproven.dismiss(number)
+            self._tasks[number] = Task(number, node, link, is_own=not self._tasks)
+            if self._is_holding:
+                link.send(Order("stay"))
 
-    def note_lost(self, task: int, node: str) -> None:
-        """For a monitor that takes over: the head that it has lost."""
-        self._tasks[task] = _Task(node, LocalLink.pair()[0], lost_at=self._progress)
+    def note_lost(self, number: int, node: str) -> None:
+        """For a monitor that goes on alone: the head that it has lost."""
+        self._tasks[number] = Task(number, node, is_lost=True)
+
+    def step(self, now: float) -> None:
+        seconds, self._now = now - (self._now or now), now
+        self._age += seconds
+        self._unproven.step(now)
+        self._listen()
+        self._sort_into_jobs()
+        for job in self._jobs.values():
+            before = job.stall
+            job.step(now, seconds, awaits_tasks=self.unheard > 0 and not is_whole(job.tasks))
+            if job.stall and job.stall is not before:
+                self._unproven.ask_where_they_are(now)
+        for job in self._jobs.values():
+            if job.stall and not job.was_ended:
+                self._act_on_stall(job, job.stall)
+        self._answer_those_that_ended()
 
     @property
     def may_leave(self) -> bool:
-        """Once its own task has ended. The others may be hanging because of that."""
-        if self._failed and not self.outcome:
+        """Once its own task has ended."""
+        if self._is_holding or any(job.awaits_its_report for job in self._jobs.values()):
             return False
-        if self.outcome or not self._running or not self._is_distributed:
-            return True
-        has_told = self._stall is not None and not self._kill
-        return has_told or self._progress - self._last_end > _STILL_GOING
+        if self.unheard and self._waits_for_all and self._age < _JOIN_SECONDS:
+            return False
+        (own,) = (job for job in self._jobs.values() if any(task.is_own for task in job.tasks))
+        return not own.may_hang_without_its_head or (own.has_told_of_a_stall and not self._kill)
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether tasks are at work that will outlive the head's own."""
+        return not self._requeue.is_done and any(job.at_work for job in self._jobs.values())
+
+    @property
+    def unheard(self) -> int:
+        """How many tasks have not joined."""
+        return max(0, self._expected - len(self._tasks))
+
+    @property
+    def logs(self) -> set[LogFile]:
+        return {log for task in self._tasks.values() for log in task.status.logs}
+
+    def hand_over(self) -> None:
+        """Makes a running task the head. Those that end meanwhile tell that one again."""
+        *others, heir = sorted(self._running, key=lambda task: task.number)
+        ended = tuple(task.summary() for task in self._tasks.values() if task.end)
+        heir.link.send(Handover(heir.number, heir.node, ended))
+        for task in others:
+            task.link.send(Handover(heir.number, heir.node))
+
+    def take_over(self, handover: Handover, now: float) -> None:
+        self._waits_for_all = True
+        for ended in handover.ended:
+            self._tasks[ended.number] = Task.from_summary(ended, now)
+            if ended.recovery:
+                self._requeue.add(ended.recovery, quietly=True)
 
     def close(self) -> None:
+        self._unproven.close()
         for task in self._tasks.values():
             task.link.send(Order("leave"))
             task.link.close()
 
-    def step(self, now: float) -> None:
-        seconds, self._now = now - (self._now or now), now
-        for task in self._tasks.values():
-            self._hear(task, now)
-        statuses = [task.status for task in self._running]
-        quiet = min((status.quiet for status in statuses), default=0)
-        if statuses and not quiet:
-            self._progress += seconds
-        for node, text in self._memory.warnings(now, [(t.node, t.status) for t in self._running]):
-            self._alarms.warn(f"{self._on(node)}{text} [host-oom]")
-
-        if self._failed:
-            self._conclude(now)
-        elif self._asking:
-            self._judge_when_all_have_answered(now)
-        elif statuses:
-            self._look_for_trouble(now, quiet, statuses)
-
     @property
-    def _running(self) -> list[_Task]:
+    def _running(self) -> list[Task]:
         return [task for task in self._tasks.values() if task.is_running]
 
-    @property
-    def _is_distributed(self) -> bool:
-        return any(task.status.is_distributed for task in self._tasks.values())
-
-    def _on(self, node: str) -> str:
-        return f"{node}: " if len({task.node for task in self._tasks.values()}) > 1 else ""
-
-    def _hear(self, task: _Task, now: float) -> None:
-        for message in task.link.received():
-            task.has_spoken = True
-            if isinstance(message, Status):
-                task.status = message
-            elif isinstance(message, Account):
-                task.account = message
-            elif isinstance(message, Remark):
-                self._remark(message, task.node)
-            elif isinstance(message, End):
-                task.end, task.account = message, message.account
-                self._last_end = self._progress
-                if message.code:
-                    self._failed.append(task)
-                    self._failed_at = self._failed_at or now
-        if task.link.lost and task.is_running:
-            # One that never spoke had ended as it arrived, which says nothing of its node.
-            if not task.has_spoken:
-                task.end = End(code=0)
-                return
-            task.lost_at = self._progress
-            self._remark(Remark(f"lost {task.node}", lost_monitor(task.node)), "")
-
-    def _remark(self, remark: Remark, node: str) -> None:
-        if remark.topic in self._told or len(self._told) > _MOST_TOPICS:
-            return
-        self._told.add(remark.topic)
-        if remark.finding:
-            self._alarms.report(remark.finding)
-        else:
-            self._alarms.warn(f"{self._on(node) if node else ''}{remark.text}")
-
-    def _look_for_trouble(self, now: float, quiet: float, statuses: list[Status]) -> None:
-        longest_wait = max(status.longest_wait for status in statuses)
-        if quiet < self._timeout:
-            self._next_stall = self._timeout
-        if longest_wait < self._timeout:
-            self._next_wait = self._timeout
-        if quiet >= self._next_stall:
-            self._next_stall = quiet + self._timeout
-            self._ask("stall", now + _ANSWER_SECONDS)
-        elif longest_wait >= self._next_wait and quiet < self._timeout / 4:
-            self._next_wait = float("inf")
-            self._ask("wait", now + _ANSWER_SECONDS)
-        elif slow := stragglers([pace for status in statuses for pace in status.paces]):
-            self._remark(Remark(slow.summary, finding=slow), "")
-
-    def _ask(self, purpose: Purpose, deadline: float) -> None:
-        self._asking, self._deadline = purpose, deadline
-        for task in self._running:
-            task.account = None
-            task.link.send(Order("account"))
-
-    def _have_all_answered(self, now: float) -> bool:
-        return now > self._deadline or all(task.account for task in self._running)
-
-    @property
-    def _accounts(self) -> list[Account]:
-        return [
-            task.account for task in self._tasks.values() if task.account and task.lost_at is None
-        ]
-
-    def _judge_when_all_have_answered(self, now: float) -> None:
-        if not self._have_all_answered(now):
-            return
-        purpose, self._asking = self._asking, None
-        running = [task.account for task in self._running if task.account]
-        if not running:
-            return
-        if purpose == "wait":
-            if finding := verdicts.of_a_long_wait(self._accounts):
-                self._remark(Remark(finding.summary, finding=finding), "")
-        elif all(account.quiet >= self._timeout for account in running):
-            quiet = min(account.quiet for account in running)
-            self._tell_of_stall(verdicts.of_a_stall(self._accounts, quiet, self._doubts()))
-
-    def _doubts(self) -> list[str]:
-        unheard = max(self._expected, len(self._tasks)) - len(self._accounts)
-        return [f"{unheard} of the job's monitors gave no answer"] if unheard else []
-
-    def _tell_of_stall(self, finding: Finding) -> None:
-        before = self._recent_stall
-        if not before or (before.summary, before.evidence[:1]) != (
-            finding.summary,
-            finding.evidence[:1],
-        ):
-            self._alarms.report(finding)
-        self._stall = finding, self._progress
-        if finding.severity != "error":
-            return
-        self._next_stall = float("inf")
-        if self._kill:
-            self._alarms.warn("ending the job, because of --kill-on-stall")
-            for task in self._running:
-                task.link.send(Order("kill"))
-
-    @property
-    def _recent_stall(self) -> Finding | None:
-        if self._stall and self._progress - self._stall[1] < _RECOVERED:
-            return self._stall[0]
-        return None
-
-    def _conclude(self, now: float) -> None:
-        if not self.outcome and not self._has_all_the_evidence(now):
-            return
-        unanswered = [task for task in self._failed if not task.is_answered]
-        # Tasks that have nothing to do with each other fail for reasons of their own.
-        if unanswered and not (self.outcome and self._is_distributed):
-            self.outcome = self._report(unanswered)
-        for task in unanswered:
-            task.is_answered = True
-            task.link.send(self.outcome or Outcome())
-
-    def _has_all_the_evidence(self, now: float) -> bool:
-        is_hurried = any(task.end and task.end.was_interrupted for task in self._failed)
-        is_awaited = self._running or len(self._tasks) < self._expected
-        if is_awaited and now - (self._failed_at or now) < (1 if is_hurried else _GRACE):
-            return False
-        if self._asking != "failure":
-            self._ask("failure", now + (1 if is_hurried else _LAST_ANSWER_SECONDS))
-        return self._have_all_answered(now)
-
-    def _report(self, failed: list[_Task]) -> Outcome:
-        lost = [
-            task.node
-            for task in self._tasks.values()
-            if task.lost_at is not None and self._progress - task.lost_at < _RECOVERED
-        ]
-        # If another task of that node is still there, it is only a monitor that has gone.
-        alive = {task.node for task in self._tasks.values() if task.lost_at is None}
-        stall = self._recent_stall
-        outcome = verdicts.of_a_failure(
-            verdicts.Failure(
-                ends=[(task.node, task.end) for task in failed if task.end],
-                accounts=self._accounts,
-                stall=stall,
-                lost_nodes=sorted(set(lost) - alive) if self._is_distributed else (),
+    def _listen(self) -> None:
+        remarks = [(t.node, remark) for t in self._tasks.values() for remark in t.hear(self._now)]
+        statuses = [(task.node, task.status) for task in self._running]
+        for node, text in self._memory.warnings(self._now, statuses):
+            remarks.append((node, Remark("", f"{text} [host-oom]")))
+        has_several_nodes = len({task.node for task in self._tasks.values()}) > 1
+        for node, remark in remarks:
+            text = f"{node}: {remark.text}" if has_several_nodes else remark.text
+            self._announcer.say(replace(remark, text=text))
+        for node in {task.node for task in self._tasks.values() if task.is_lost}:
+            text = (
+                f"the monitor on {node} is lost. The job goes on, and will not be ended for a stall"
             )
-        )
-        for finding in outcome.findings:
-            if finding != stall:
-                self._alarms.report(finding)
-            elif not self._kill:
-                self._alarms.warn(f"the job had been found stuck before it ended [{finding.id}]")
-        if outcome.recovery:
-            self._alarms.recover(outcome.recovery)
-        return outcome
+            self._announcer.say(Remark(f"lost {node}", text))
 
+    def _sort_into_jobs(self) -> None:
+        before, self._jobs = self._jobs, {}
+        for key, tasks in jobs_among(self._tasks.values()).items():
+            self._jobs[key] = before.get(key) or Watch(self._timeout, self._say_of)
+            self._jobs[key].tasks = tasks
 
-def lost_monitor(node: str) -> str:
-    return f"the monitor on {node} is lost. The job goes on, and will not be ended for a stall"
+    def _say_of(self, job: Watch, remark: Remark) -> None:
+        first = min(job.tasks, key=lambda task: (not task.is_own, task.number))
+        has_others = len(self._jobs) > 1 or (self.unheard > 0 and not job.is_distributed)
+        self._announcer.say_of(first, remark, is_one_of_several=has_others)
+
+    def _act_on_stall(self, job: Watch, stall: Stall) -> None:
+        """Tasks can wait for each other in ways that cannot be seen, as through files or MPI."""
+        finding = stall.finding
+        if not (stall.is_sure and stall.needs_no_other_task):
+            others = [other for other in self._jobs.values() if other is not job]
+            if any(other.has_worked_lately(self._now) for other in others):
+                self._say_of(job, Remark("waiting", verdicts.may_be_waiting(finding, job.quiet)))
+                return
+            lost = sum(task.is_lost for other in others for task in other.tasks)
+            doubts = verdicts.no_answer(self.unheard + lost)
+            if any(other.stall and not other.stall.is_sure for other in others):
+                doubts.append("it may be waiting for another task, which may be working")
+            finding = verdicts.in_doubt(finding, doubts)
+        job.tell_of_stall(finding)
+        if self._kill and finding.severity == "error":
+            job.end()
+
+    def _answer_those_that_ended(self) -> None:
+        """A task exits once it has its answer, unless it has been told to stay."""
+        ended = [task for task in self._tasks.values() if task.awaits_its_answer]
+        for task in ended:
+            if task.outcome and task.outcome.recovery:
+                self._requeue.add(task.outcome.recovery)
+        is_holding = self._requeue.step(self._jobs.values(), self.unheard, self._age)
+        if is_holding != self._is_holding:
+            self._is_holding = is_holding
+            for task in self._tasks.values():
+                task.link.send(Order("stay" if is_holding else "go"))
+        for task in ended:
+            task.is_answered = True
+            task.link.send(self._unproven.added_to(task.outcome) if task.outcome else Outcome())

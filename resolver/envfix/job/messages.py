@@ -7,6 +7,8 @@ from envfix.advice.finding import Finding
 from envfix.advice.ranks.model import Rank
 from envfix.advice.recovery import Recovery
 
+UNSEEN = "unseen"  # a log's writer on another node, or one that came and went between two looks
+
 
 @dataclass(frozen=True)
 class Pace:
@@ -19,15 +21,35 @@ class Pace:
 
 
 @dataclass(frozen=True)
+class World:
+    """A task's share of a process group. The size is 0 until a rank has been seen."""
+
+    size: int = 0
+    here: int = 0  # how many of the ranks are this task's
+    rendezvous: str = ""
+
+
+@dataclass(frozen=True)
+class LogFile:
+    node: str
+    path: str
+    is_appended_to: bool
+
+
+@dataclass(frozen=True)
 class Status:
     """Sent every few looks."""
 
     quiet: float = 0  # seconds without any progress
+    idle: float = 0  # seconds without output or any Python, though it may be using a processor
     longest_wait: float = 0  # of a rank that has stood still in a collective
     memory: int = 0
     memory_limit: int | None = None
     paces: tuple[Pace, ...] = ()
-    is_distributed: bool = False  # its ranks have peers in other tasks
+    is_distributed: bool = False  # its ranks cannot go on without those of other tasks
+    world: World = World()
+    logs: tuple[LogFile, ...] = ()  # its standard output and error, where they are files
+    lineage: tuple[str, ...] = ()  # envfix's process and its ancestors, as NODE:PID
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,15 @@ class Account:
     quiet: float = 0
     doubts: tuple[str, ...] = ()  # why it cannot be sure that a quiet job is stuck
     from_nccl: tuple[str, ...] = ()
+    is_deadlocked: bool = False  # it waits for locks that no other task could release
+
+
+@dataclass(frozen=True)
+class SharedLog:
+    """What a task's log shows if all of it is read, though others wrote to it too."""
+
+    findings: tuple[Finding, ...]
+    writers: tuple[str, ...]  # as NODE:PID, or UNSEEN
 
 
 @dataclass(frozen=True)
@@ -49,12 +80,15 @@ class End:
     account: Account = Account()
     findings: tuple[Finding, ...] = ()  # of its own output and node, the cause first
     was_interrupted: bool = False  # somebody sent envfix a signal that ends jobs
-    was_killed: bool = False  # by envfix, for a stall
+    shared_log: SharedLog | None = None
 
 
 @dataclass(frozen=True)
 class Remark:
-    """A warning or a finding, of which the head prints the first with each `topic`."""
+    """A warning or a finding, of which the head prints the first with each `topic`.
+
+    The head sends one to a task that has nothing to do with the others, for that task's own log.
+    """
 
     topic: str
     text: str = ""
@@ -63,17 +97,41 @@ class Remark:
 
 @dataclass(frozen=True)
 class Order:
-    """From the head. After "leave", a monitor is on its own."""
+    """From the head. After "leave", a monitor is on its own.
 
-    to: Literal["account", "kill", "leave"]
+    Between "stay" and "go" it does not exit, even if its job has ended.
+    """
+
+    to: Literal["account", "kill", "leave", "stay", "go"]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """From the head: its report, which it has printed."""
+    """The head's answer to an End. After a failure it is the report, which has been printed."""
 
     findings: tuple[Finding, ...] = ()
     recovery: Recovery | None = None
 
 
-Message = Status | Account | End | Remark | Order | Outcome
+@dataclass(frozen=True)
+class EndedTask:
+    number: int
+    node: str
+    status: Status
+    code: int
+    recovery: Recovery | None
+
+
+@dataclass(frozen=True)
+class Handover:
+    """From a head whose own task has ended: which task is the head from now on.
+
+    Only that task is told of those that have ended. The others join it.
+    """
+
+    task: int
+    node: str
+    ended: tuple[EndedTask, ...] = ()
+
+
+Message = Status | Account | End | Remark | Order | Outcome | Handover

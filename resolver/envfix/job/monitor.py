@@ -5,22 +5,24 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 from envfix.advice.database import Database
-from envfix.host.launcher import launch_of
+from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
-from envfix.job import ending
+from envfix.job import deadlock, ending
+from envfix.job.alarms import Alarms
 from envfix.job.chain import Chain
-from envfix.job.head import Alarms, Head
+from envfix.job.head import Head
 from envfix.job.messages import Account, End, Order, Outcome, Remark, Status
+from envfix.job.peers import Peers
 from envfix.job.pool import launch_of_ranks
+from envfix.job.requeue import Requeuer
 from envfix.job.resources import Resources
 from envfix.job.roster import Roster
+from envfix.job.shared_log import JobOutput
 from envfix.job.stall import StallClock
 from envfix.job.witnesses import Witnesses
-
-T = TypeVar("T")
+from envfix.job.writers import lineage
 
 _SHORTEST_PAUSE = 0.5
 _LAST_RANKS = 2  # seconds
@@ -46,39 +48,40 @@ class _Chore:
 
 
 class Monitor:
-    """`written` changes whenever the job has output.
-
-    Memory and GPUs are watched once `db` and `host` are known, here or through `watch_resources`.
-    """
+    """Memory and GPUs are watched once `db` and `host` are known, through `watch_resources`."""
 
     def __init__(
         self,
-        db: Database | None,
-        host: Host | None,
         pid: int,
-        written: Callable[[], int],
+        output: JobOutput,
         alarms: Alarms,
         stall_timeout: float,
         *,
         kill: bool,
+        requeuer: Requeuer | None = None,
         witnesses: Witnesses | None = None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
         self._timeout, self._kill, self._environ = stall_timeout, kill, environ
-        self._node = environ.get("SLURMD_NODENAME") or os.uname().nodename
-        self._output = _Output(written)
-        aside = self._output.aside
+        self._node = node_name(environ)
+        self._output, self._requeuer = output, requeuer
+        aside = output.aside
         self._alarms = replace(alarms, warn=aside(alarms.warn), report=aside(alarms.report))
         self._roster = Roster(pid, witnesses)
         self._clock = StallClock(self._roster, stall_timeout)
+        self._peers = Peers(environ, stall_timeout, is_hooked=witnesses is not None)
+        self._lineage = lineage(self._node)
+        self._idle = 0.0
         self._glances = _Chore(duty=0.002, longest_pause=stall_timeout / 6)
         self._surveys = _Chore(duty=0.006, longest_pause=60)
         self._last_look = time.monotonic()
         self._status_due = self._trace_due = 0.0
         self._stopping = threading.Event()
         self._remarked: set[str] = set()
-        self._chain = Chain(launch_of(environ), self._node, self._new_head, self._obey)
-        self.resources = Resources(db, host) if db and host else None
+        self._chain = Chain(
+            launch_of(environ), self._node, self._new_head, self._obey, self._alarms
+        )
+        self.resources: Resources | None = None
         self.was_killed = False
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -88,8 +91,17 @@ class Monitor:
         return set(self._roster.sights)
 
     @property
+    def tracebacks(self) -> list[str]:
+        return list(self._roster.tracebacks)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self._chain.outcome or Outcome()
+
+    @property
     def speaks_for_the_job(self) -> bool:
-        return self._chain.is_head
+        """False for one of a distributed job's several tasks, unless it is the head."""
+        return self._chain.is_head or not self._peers.is_distributed
 
     def watch_resources(self, db: Database, host: Host) -> None:
         self.resources = Resources(db, host)
@@ -107,18 +119,23 @@ class Monitor:
         while has_failed and self._roster.numbers and time.monotonic() < deadline:
             time.sleep(0.05)
             self._roster.survey()
+        self._peers.note_end(self._roster)
         ended = (replace(rank, node=self._node) for rank in self._roster.the_ended())
         return Account(tuple(ended), self._roster.world_size)
 
-    def conclude(self, end: End) -> Outcome:
-        """To be called after `stop`. If the job has failed, it waits for the head's report."""
+    def conclude(self, end: End) -> None:
+        """To be called after `stop`. It waits for the head's answer, which is then `outcome`."""
         try:
-            return self._chain.conclude(self._status(), end)
+            last_head = self._chain.conclude(self._status(), end)
         finally:
             self._chain.close()
+        if self._requeuer and last_head and not end.was_interrupted:
+            self._requeuer.finish(last_head.logs)
 
     def _new_head(self, tasks: int) -> Head:
-        return Head(self._alarms, self._timeout, kill=self._kill, tasks=tasks)
+        return Head(
+            self._alarms, self._timeout, kill=self._kill, tasks=tasks, requeuer=self._requeuer
+        )
 
     def _run(self) -> None:
         try:
@@ -145,6 +162,7 @@ class Monitor:
             self._remark(f"{self._node} {cause}", f"{text} [{cause}]")
         if "no hook" not in self._remarked and self._roster.has_rank_without_hook():
             self._remark("no hook", _NO_HOOK)
+            self._peers.is_hooked = False
 
     def _look(self) -> None:
         now = time.monotonic()
@@ -161,6 +179,9 @@ class Monitor:
         if has_output or now >= self._trace_due:
             self._trace_due = now + self._timeout / 5
         self._clock.tick(seconds, has_output=has_output)
+        self._peers.note(self._roster, seconds)
+        has_run = any(self._roster.sights[pid].has_run for pid in self._roster.leaders)
+        self._idle = 0 if has_output or has_run else self._idle + seconds
         if not self._chain.is_pooled:
             self._find_the_other_monitors()
         if now >= self._status_due:
@@ -168,14 +189,17 @@ class Monitor:
             self._status_due = now + self._chain.tasks / _STATUSES_A_SECOND
 
     def _status(self) -> Status:
-        here = len(self._roster.numbers) + len(self._roster.ended)
         return Status(
             quiet=self._clock.quiet,
+            idle=self._idle,
             longest_wait=self._clock.longest_wait,
             memory=self.resources.memory if self.resources else 0,
             memory_limit=self.resources.memory_limit if self.resources else None,
             paces=self._clock.paces(),
-            is_distributed=self._roster.world_size > here,
+            is_distributed=self._peers.is_distributed,
+            world=self._peers.world,
+            logs=self._output.log_files,
+            lineage=self._lineage,
         )
 
     def _find_the_other_monitors(self) -> None:
@@ -187,30 +211,15 @@ class Monitor:
             numbers = {*self._roster.numbers.values(), *self._roster.ended}
             if launch := launch_of_ranks(ranks[0].variables, numbers, self._node):
                 self._chain.pool_with(launch)
+                self._peers.is_tied = True
+                if self._requeuer and launch.task:
+                    self._requeuer.withdraw()
 
     def _obey(self, order: Order) -> None:
         if order.to == "account":
-            self._chain.send(self._clock.account(self._node, self._environ))
+            account = self._clock.account(self._node, self._environ)
+            is_deadlocked = deadlock.is_deadlocked(account.ranks, self._roster.sights)
+            self._chain.send(replace(account, is_deadlocked=is_deadlocked))
         elif order.to == "kill" and self._kill:
             self.was_killed = True
             ending.end(self.pids)
-
-
-class _Output:
-    """Tells the job's output from our own lines, which may go to the same file."""
-
-    def __init__(self, written: Callable[[], int]) -> None:
-        self._written = written
-        self._seen: int | None = None
-
-    def is_new(self) -> bool:
-        before, self._seen = self._seen, self._written()
-        return before != self._seen
-
-    def aside(self, say: Callable[[T], None]) -> Callable[[T], None]:
-        def saying(what: T) -> None:
-            had_output = self.is_new()
-            say(what)
-            self._seen = None if had_output else self._written()
-
-        return saying

@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, replace
 from envfix.advice.database import Database
 from envfix.advice.finding import Finding
 from envfix.errors import EnvfixError
-from envfix.host.launcher import launch_of
+from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
 from envfix.host.sensors import OomCounter
-from envfix.job import blind_spots, process, requeue, streams
-from envfix.job.head import Alarms
-from envfix.job.messages import Account, End, Outcome
+from envfix.job import blind_spots, process, streams
+from envfix.job.alarms import Alarms
+from envfix.job.messages import Account, End, Outcome, SharedLog
 from envfix.job.monitor import Monitor
+from envfix.job.requeue import Requeuer
+from envfix.job.shared_log import JobOutput, Written
 from envfix.job.witnesses import Witnesses
 from envfix.stack.model import Stack
 
@@ -59,14 +61,8 @@ class Session:
         self, environ: Mapping[str, str], options: Options, check: Check, alarms: Alarms
     ) -> None:
         self._environ, self._options, self._check, self._alarms = environ, options, check, alarms
-        if options.requeue:
-            self._alarms = replace(
-                alarms,
-                recover=lambda how: requeue.requeue(how, options.requeue, environ, alarms.warn),
-            )
         self._monitor: Monitor | None = None
         self._witnesses: Witnesses | None = None
-        self._outcome = Outcome()
         self._errors: streams.FileOutput | streams.RelayedOutput | None = None
         self._errors_seen = 0
         self.signals_heard: set[int] = set()
@@ -88,19 +84,19 @@ class Session:
                     environ = self._witnesses.hooked(environ)
             oom_counter, outputs = OomCounter(), streams.outputs()
             self._errors = outputs.get(2)
-            written = streams.counter(outputs.values())
+            output = JobOutput(outputs.values(), node_name(environ), environ)
             try:
                 pid = process.start(command, environ, outputs, self.signals_heard)
             except OSError as error:
                 self._check.is_done.wait()
                 raise CannotRun(error) from None
-            setting_up = process.in_background(lambda: self._watch(pid, command, written))
+            output.follow(pid)
+            setting_up = process.in_background(lambda: self._watch(pid, command, output))
             code = process.wait(pid, outputs, self.signals_heard)
             was_interrupted = bool(self.signals_heard & ending_signals)
 
             def finish() -> None:
-                tails = [stream.finish() for stream in dict.fromkeys(outputs.values())]
-                output = b"\n".join(dict.fromkeys(tails))  # both streams may go to one file
+                output.drain()
                 setting_up.join()
                 with harmless(self._alarms.warn, "there is no diagnosis"):
                     end = End(code, was_interrupted=was_interrupted)
@@ -112,23 +108,28 @@ class Session:
             code = -signal.SIGTERM  # a job that ends politely has still not finished
         elif code == 0 and cut_short_by:
             code = -cut_short_by
-        return Ended(code, self._outcome, not monitor or monitor.speaks_for_the_job)
+        return Ended(code, monitor.outcome, monitor.speaks_for_the_job) if monitor else Ended(code)
 
-    def _watch(self, pid: int, command: Sequence[str], written: Callable[[], int]) -> None:
+    def _watch(self, pid: int, command: Sequence[str], output: JobOutput) -> None:
         options, check = self._options, self._check
         with harmless(self._alarms.warn, "the job is not watched"):
             launch = launch_of(self._environ)
+            output.ignore_earlier_jobs()
+            requeuer = None
+            if options.requeue:
+                requeuer = Requeuer(options.requeue, self._environ, launch, self._alarms.warn)
             self._monitor = Monitor(
-                db=None,
-                host=None,
                 pid=pid,
-                written=written,
+                output=output,
+                requeuer=requeuer,
                 alarms=self._alarms,
                 stall_timeout=options.stall_timeout,
                 kill=options.kill_on_stall,
                 witnesses=self._witnesses,
                 environ=self._environ,
             )
+            if requeuer and (not launch or launch.task == 0):
+                requeuer.announce()
             check.is_done.wait()
             if check.db and check.host:
                 self._monitor.watch_resources(check.db, check.host)
@@ -136,10 +137,8 @@ class Session:
                 is_hooked = self._witnesses is not None
                 for text in blind_spots.of(command, check.stack, check.host, is_hooked=is_hooked):
                     self._alarms.warn(text)
-                if options.requeue:
-                    requeue.warn_if_impossible(self._environ, self._alarms.warn)
 
-    def _conclude(self, end: End, output: bytes, oom_kills: int | None) -> None:
+    def _conclude(self, end: End, output: JobOutput, oom_kills: int | None) -> None:
         monitor = self._monitor
         if not monitor:
             return
@@ -149,22 +148,28 @@ class Session:
         if end.code in _NEEDS_NO_DIAGNOSIS and not monitor.was_killed:
             end = replace(end, code=0, account=account)
         else:
-            end = self._diagnosed(monitor, end, account, output, oom_kills)
-        self._outcome = monitor.conclude(end)
+            written = output.read(monitor.tracebacks)
+            end = self._diagnosed(monitor, end, account, written, oom_kills)
+        monitor.conclude(end)
 
     def _diagnosed(
-        self, monitor: Monitor, end: End, account: Account, output: bytes, oom_kills: int | None
+        self, monitor: Monitor, end: End, account: Account, written: Written, oom_kills: int | None
     ) -> End:
         from envfix.job.postmortem import postmortem, with_overruns
 
         check = self._check
-        findings: tuple[Finding, ...] = ()
-        if check.db and check.host:
+
+        def diagnosis(output: bytes) -> tuple[Finding, ...]:
+            if not check.db or not check.host:
+                return ()
             stack = check.stack if check.is_for_other_gpus else None
-            findings = postmortem(
+            return postmortem(
                 check.db, check.host, monitor, end.code, output, oom_kills, stack, check.findings
             )
-        return replace(end, account=with_overruns(account, output), findings=findings)
+
+        shared = SharedLog(diagnosis(written.whole), written.others) if written.others else None
+        account = with_overruns(account, written.whole)
+        return replace(end, account=account, findings=diagnosis(written.own), shared_log=shared)
 
 
 @contextlib.contextmanager

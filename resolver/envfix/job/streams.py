@@ -9,9 +9,8 @@ import subprocess
 import termios
 import threading
 import tty
-from collections.abc import Callable, Iterable
 
-_KEPT = 1 << 20
+KEPT = 1 << 20
 
 
 class FileOutput:
@@ -25,7 +24,7 @@ class FileOutput:
 
     def __init__(self, descriptor: int) -> None:
         self.for_job = descriptor
-        self._start = self.written()
+        self.is_regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
 
     def written(self) -> int:
         return os.fstat(self.for_job).st_size
@@ -44,13 +43,12 @@ class FileOutput:
                     return file.read(1)
         return b""
 
-    def finish(self) -> bytes:
-        """The end of what the job wrote."""
-        if not stat.S_ISREG(os.fstat(self.for_job).st_mode):
+    def read(self, start: int, end: int) -> bytes:
+        if start >= end:
             return b""
         with contextlib.suppress(OSError), open(f"/proc/self/fd/{self.for_job}", "rb") as file:
-            file.seek(max(self._start, self.written() - _KEPT))
-            return file.read(_KEPT)
+            file.seek(start)
+            return file.read(end - start)
         return b""
 
 
@@ -105,7 +103,7 @@ class RelayedOutput:
         poll = select.poll()
         poll.register(self._source, select.POLLIN)
         poll.register(self._real, 0)  # only to hear that its reader has gone
-        allowance = _KEPT
+        allowance = KEPT
         while allowance > 0:
             # Read before waiting, so that silence counts only if all of it came after the end.
             ending = self._ending
@@ -120,7 +118,7 @@ class RelayedOutput:
             if not data:
                 return False
             if ending:
-                allowance -= max(len(data), _KEPT // 64)
+                allowance -= max(len(data), KEPT // 64)
             self._keep(data)
             self._pass_on(data)
         return True
@@ -131,7 +129,7 @@ class RelayedOutput:
     def _keep(self, data: bytes) -> None:
         self._count += len(data)
         self._tail += data
-        del self._tail[:-_KEPT]
+        del self._tail[:-KEPT]
 
     def _pass_on(self, data: bytes) -> None:
         self.is_held_up = True
@@ -212,15 +210,3 @@ def _has_no_reader(descriptor: int) -> bool:
     poll = select.poll()
     poll.register(descriptor, 0)
     return bool(poll.poll(0))
-
-
-def counter(streams: Iterable[FileOutput | RelayedOutput]) -> Callable[[], int]:
-    """A number that changes when the job writes, and while it has to wait for its reader."""
-    distinct, waits = set(streams), 0
-
-    def written() -> int:
-        nonlocal waits
-        waits += any(stream.is_held_up for stream in distinct)
-        return waits + sum(stream.written() for stream in distinct)
-
-    return written

@@ -1,6 +1,6 @@
 """From the accounts of all tasks to one finding: of a stall, of a long wait, or of a failure."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from envfix.advice.causes import OF_OTHER_RANKS, is_specific
@@ -11,8 +11,10 @@ from envfix.advice.ranks.explain import explain
 from envfix.advice.ranks.model import Rank
 from envfix.advice.recovery import Recovery, is_of_a_node, recovery_from
 from envfix.host import hostlist
-from envfix.job.messages import Account, End, Outcome
+from envfix.job.messages import UNSEEN, Account, End, Outcome
 from envfix.text import duration
+
+_NO_PROGRESS = "no output, collective, change of stack, read or write"
 
 
 def of_a_stall(accounts: Sequence[Account], quiet: float, doubts: Sequence[str]) -> Finding:
@@ -30,13 +32,52 @@ def of_a_stall(accounts: Sequence[Account], quiet: float, doubts: Sequence[str])
     evidence = [
         *(explanation.evidence if explanation else ()),
         *next((account.from_nccl for account in accounts if account.from_nccl), ()),
-        f"no output, collective, change of stack, read or write for {duration(quiet)}",
+        f"{_NO_PROGRESS} for {duration(quiet)}",
     ]
     if doubts or not explanation:
         return observed("job-silent", [*evidence, *dict.fromkeys(doubts)], "possible")
     stalled = observed("job-stalled", evidence, "likely")
     summary = f"{stalled.summary} {explanation.summary}"
     return replace(stalled, summary=summary, cause=explanation.cause, remedy=explanation.remedy)
+
+
+def gist(finding: Finding) -> Finding:
+    """Without what differs between two tellings of one thing, such as how long it has lasted."""
+    return replace(finding, evidence=finding.evidence[:1])
+
+
+def may_be_waiting(stall: Finding, quiet: float) -> str:
+    where = "" if stall.evidence[0].startswith(_NO_PROGRESS) else f" ({stall.evidence[0]})"
+    return (
+        f"no progress for {duration(quiet)}{where}. It may be waiting for another task, and is left"
+        " alone while any of those works [job-silent]"
+    )
+
+
+def no_answer(monitors: int) -> list[str]:
+    return [f"{monitors} of the job's monitors gave no answer"] if monitors else []
+
+
+def in_doubt(stall: Finding, doubts: Sequence[str]) -> Finding:
+    """A stall that something outside the job's own accounts may explain."""
+    if not doubts:
+        return stall
+    return observed("job-silent", dict.fromkeys([*stall.evidence, *doubts]), "possible")
+
+
+def needs_no_other_task(accounts: Sequence[Account]) -> bool:
+    """Whether a stuck job is shown not to wait for a task outside it, as through a file or MPI."""
+    if all(account.is_deadlocked for account in accounts):
+        return True
+    ranks = _ranks(accounts)
+    calls = [places.awaited(rank) for rank in ranks if not rank.has_ended]
+    if len(ranks) < 2 or any(rank.number is None for rank in ranks):
+        return False
+    # A group other than the default one may have ranks in other tasks, and so may one being made.
+    return all(
+        call and call.group in ("", "0") and not call.name.startswith(("init_", "new_"))
+        for call in calls
+    )
 
 
 def of_a_long_wait(accounts: Sequence[Account]) -> Finding | None:
@@ -67,9 +108,12 @@ class Failure:
     accounts: Sequence[Account]
     stall: Finding | None  # if the job has made next to no progress since
     lost_nodes: Sequence[str]  # likewise
+    processes: Collection[str] = ()  # the lineages of all the job's tasks
+    nodes: Collection[str] = ()
 
 
 def of_a_failure(failure: Failure) -> Outcome:
+    failure = _with_the_jobs_own_logs(failure)
     cause, nodes = _cause(failure)
     others = [
         finding
@@ -81,7 +125,41 @@ def of_a_failure(failure: Failure) -> Outcome:
         recovery = Recovery("stop", "somebody sent envfix a signal to end the job")
     else:
         recovery = recovery_from(cause, nodes)
-    return Outcome(ranked([cause, *others]), recovery)
+    return Outcome(ranked([cause, *others, *_only_in_a_shared_log(failure, cause)]), recovery)
+
+
+def _with_the_jobs_own_logs(failure: Failure) -> Failure:
+    """A log that only the job's tasks wrote is the job's own, but does not show which wrote what.
+
+    So it is read only for a cause that no task can show to be its own, and names no node.
+    """
+    named = {end.findings[0].id for _, end in failure.ends if _names_a_cause(end.findings)}
+    is_on_one_node = len(failure.nodes) == 1
+    # A writer that a task did not see may be the job's task on another node.
+    ours = {*failure.processes, *([] if is_on_one_node else [UNSEEN])}
+    ends = []
+    for node, end in failure.ends:
+        log = end.shared_log
+        adds_to_it = log and log.findings and log.findings[0].id not in named
+        if log and adds_to_it and not _names_a_cause(end.findings) and ours >= set(log.writers):
+            node, end = node if is_on_one_node else "", replace(end, findings=log.findings)
+        ends.append((node, end))
+    return replace(failure, ends=ends)
+
+
+def _names_a_cause(findings: Sequence[Finding]) -> bool:
+    return bool(findings) and findings[0].severity == "error" and is_specific(findings[0])
+
+
+def _only_in_a_shared_log(failure: Failure, cause: Finding) -> list[Finding]:
+    if is_specific(cause):
+        return []
+    logs = [end.shared_log for _, end in failure.ends if end.shared_log]
+    errors = [log.findings[0] for log in logs if _names_a_cause(log.findings)]
+    return [
+        observed("job-shared-log", [f"{error.summary} [{error.id}]", *error.evidence], "possible")
+        for error in errors[:1]
+    ]
 
 
 def _cause(failure: Failure) -> tuple[Finding, Sequence[str]]:
@@ -92,6 +170,8 @@ def _cause(failure: Failure) -> tuple[Finding, Sequence[str]]:
     own.sort(key=lambda pair: pair[1].cause != "gpu-hardware")
     several_nodes = len({rank.node for rank in _ranks(failure.accounts)} | {n for n, _ in own}) > 1
     for node, finding in own:
+        if is_specific(finding) and not node:
+            return finding, ()
         if is_specific(finding):
             return _with_its_nodes(finding, node, own, named=several_nodes)
     if failure.lost_nodes:
