@@ -259,6 +259,8 @@ def admit(listener: Listener, count: int, seconds: float) -> dict[int, tuple[Pee
             if len(hellos) == count and not any(peer.may_be_a_stranger for peer in peers.values()):
                 break
             time.sleep(_POLL)
+    while late := listener.next_peer():
+        late.line.close()
     return {
         task: (peer, hellos.get(task, {}))
         for task, peer in sorted(peers.items())
@@ -267,10 +269,11 @@ def admit(listener: Listener, count: int, seconds: float) -> dict[int, tuple[Pee
 
 
 def await_hang_ups(lines: Iterable[Connection]) -> None:
-    """To end first could discard what was just sent."""
+    """Closes them after their other ends. Closing first could discard what was just sent."""
     deadline = time.monotonic() + _HANG_UP_SECONDS
     for line in lines:
         line.receive(max(deadline - time.monotonic(), 0))
+        line.close()
 
 
 def _standing(peer: Peer) -> tuple[bool, bool, bool]:
