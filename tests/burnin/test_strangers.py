@@ -116,6 +116,13 @@ class TestRun:
         assert "ECC" not in head.err
         assert "could not prove" not in head.err
 
+    @pytest.mark.parametrize("launcher", ["srun", "torchrun"])
+    def test_one_who_could_be_a_task_is_marked_and_decides_nothing(self, heads, launcher):
+        head = heads[f"{launcher} 3"]
+        assert (head.code, head.report["recovery"]) == (0, None)
+        assert "envfix: error" not in head.err
+        assert "could not prove" in head.err
+
 
 @pytest.mark.network
 class TestBurnIn:
