@@ -18,7 +18,8 @@ from envfix.job.tasks import Task
 
 CANNOT_BE_PROVEN = (
     "a peer could not prove that it is a task of this job. Its word is only quoted: --kill-on-stall"
-    " and --requeue act on what proven tasks show, and leave alone a job that may wait for others"
+    " and --requeue act on what proven tasks show, and leave alone a job that may wait for others."
+    " For proof, give all tasks one private file, and name it in ENVFIX_KEY_FILE"
 )
 _MOST_PEERS = 256
 _MOST_REPORTS = 20
