@@ -5,7 +5,6 @@ So each leaves a note in the user's cache, and the last one to finish requeues t
 """
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -24,6 +23,7 @@ from envfix.host.slurm_requeue import BatchJob
 from envfix.job import kept_logs
 from envfix.job.messages import LogFile
 
+_ASK_AGAIN = 60  # seconds
 _START_SECONDS = 15  # in which a step that was started together with this one leaves its note
 
 
@@ -51,7 +51,8 @@ class Requeuer:
         pids = f"{node_name(environ)} {os.readlink('/proc/self/ns/pid')}"
         step = environ.get("SLURM_STEP_ID", "batch")
         self._note = _Note(step, pids, None if launch else os.getpid())
-        self._started = time.monotonic()
+        self._started = self._asked = time.monotonic()
+        self._known: BatchJob | Unavailable | None = None
         self._name = _digest(launch.key if launch else f"{pids} {os.getpid()}")
 
     @property
@@ -88,12 +89,17 @@ class Requeuer:
         if self.is_possible and not self._note.wanted:
             self._finish(logs)
 
-    @functools.cached_property
+    @property
     def _job(self) -> BatchJob | Unavailable:
-        try:
-            return BatchJob(self._environ)
-        except Unavailable as error:
-            return error
+        """A controller that did not answer at the start may do so by the time of a failure."""
+        is_due = time.monotonic() > self._asked + _ASK_AGAIN
+        if self._known is None or (is_due and isinstance(self._known, Unavailable)):
+            try:
+                self._known = BatchJob(self._environ)
+            except Unavailable as error:
+                self._known = error
+            self._asked = time.monotonic()
+        return self._known
 
     def _finish(self, logs: Iterable[LogFile]) -> None:
         # Once its step has ended, nothing shows where its output went.

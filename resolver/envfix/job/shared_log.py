@@ -150,7 +150,7 @@ class JobOutput:
 
     def drain(self) -> None:
         """To be called as soon as the job has ended."""
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):  # no fault of ours may lose the rest of the output
             self._look()
         self._tails = [relay.finish() for relay in self._relays]
 
