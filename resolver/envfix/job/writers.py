@@ -172,4 +172,7 @@ def _is_zombie(pid: int) -> bool:
 
 
 def _bytes_written(pid: int) -> int | None:
-    return procfs.counters(Path(f"/proc/{pid}/io")).get("wchar")
+    """This is read for each process at each look, for which procfs.counters is too slow."""
+    with contextlib.suppress(OSError, ValueError), open(f"/proc/{pid}/io", "rb", 0) as file:
+        return int(file.read(200).partition(b"wchar:")[2].partition(b"\n")[0])
+    return None
