@@ -20,6 +20,7 @@ import psutil
 from measure import ENVFIX, compare, print_row, seconds
 
 WINDOW = 0.5
+WARM_UP = 5  # windows
 SETTLING = 0.05  # at the start of a window, which is not counted
 prefix, pairs = Path(sys.argv[1]).resolve(), int(sys.argv[2]) if sys.argv[2:] else 240
 watching = [ENVFIX, "run", "-p", prefix, "--"]
@@ -49,6 +50,19 @@ class Training:
         self.windows.append((start + SETTLING, time.monotonic()))
         self.send(signal.SIGSTOP)
 
+    def cpu_seconds(self):
+        """Those of envfix with the hook's threads, and those of everything else."""
+        ours, rest = sum(psutil.Process(self.process.pid).cpu_times()[:4]), 0
+        for member in self.family:
+            for thread in Path(f"/proc/{member.pid}/task").iterdir():
+                spent = int((thread / "schedstat").read_text().split()[0]) / 1e9
+                # Only the hook's thread blocks every signal.
+                if "SigBlk:\tfffffffe7ffbfeff" in (thread / "status").read_text():
+                    ours += spent
+                else:
+                    rest += spent
+        return ours, rest
+
     def end(self):
         self.send(signal.SIGCONT)
         self.process.terminate()
@@ -59,7 +73,7 @@ class Training:
         steps = list(itertools.pairwise(ends))
         return [
             statistics.mean(end - begin for begin, end in steps if start < begin < end < stop)
-            for start, stop in self.windows
+            for start, stop in self.windows[WARM_UP:]
         ]
 
 
@@ -77,8 +91,14 @@ with contextlib.ExitStack() as running:
     for before in (watching, []):
         jobs.append(Training(before))
         running.callback(jobs[-1].end)
+    for job in jobs * WARM_UP:
+        job.take_turn()
+    before = jobs[0].cpu_seconds()
     for job in jobs * pairs:
         job.take_turn()
+    ours, rest = (now - then for now, then in zip(jobs[0].cpu_seconds(), before, strict=True))
+print_row("CPU time of `run` and its hook / of the job", ours, rest)
+print(f"share {ours / rest:.4f}")
 watched, alone = (job.step_seconds() for job in jobs)
 print_row(
     "100 training steps under `run` / alone",
