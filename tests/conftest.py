@@ -95,9 +95,13 @@ def likeness(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_env(tmp_path_factory, pytestconfig):
-    """Makes a CPU environment from conda-forge, once a run for each set of arguments to `lock`."""
+    """Makes a CPU environment from conda-forge, once a run for each set of arguments to `lock`.
+
+    They are kept for later runs if ENVFIX_TEST_ENVS names a folder for them.
+    """
     own_folder = tmp_path_factory.getbasetemp()
-    folder = (own_folder.parent if is_worker(pytestconfig) else own_folder) / "envs"
+    run_folder = own_folder.parent if is_worker(pytestconfig) else own_folder
+    folder = Path(os.environ.get("ENVFIX_TEST_ENVS") or run_folder / "envs")
     folder.mkdir(exist_ok=True)
 
     def make(*arguments):

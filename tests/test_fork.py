@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.cli import environment
 
 PROGRAM = """
@@ -24,6 +26,7 @@ lock_in_a_child("spawn")
 """
 
 
+@pytest.mark.slow
 def test_a_child_that_would_hang_is_told_to_spawn(likeness):
     output = subprocess.check_output(
         [sys.executable, "-c", PROGRAM], env=environment(likeness.env), text=True

@@ -61,6 +61,7 @@ def test_every_folder_has_its_place():
     assert not {parts[1] for parts in imports(PACKAGE.glob("sites/*.py")) if parts[1:]} & set(BELOW)
 
 
+@pytest.mark.slow
 def test_only_the_command_line_prints_or_exits():
     own_processes = {"nvml_probe.py", "keeper.py"}
     for path in PACKAGE.rglob("*.py"):
@@ -77,6 +78,7 @@ def test_only_the_command_line_prints_or_exits():
             assert not {parts[0] for parts in imports([path])} & {"typer", "rich"}, path
 
 
+@pytest.mark.slow
 def test_only_the_workload_imports_torch_and_it_imports_nothing_of_ours():
     workload = set((PACKAGE / "burnin/workload").glob("*.py"))
     hook = (PACKAGE / "job/hook").glob("*.py")
@@ -100,6 +102,7 @@ def test_the_parts_of_lock_point_one_way(folder, may_use):
     assert parts & {"formats", "backends", "catalog", "solve"} <= {folder, *may_use}
 
 
+@pytest.mark.slow
 def test_no_code_of_ours_goes_through_the_table_of_moves():
     paths = [
         path
@@ -112,6 +115,7 @@ def test_no_code_of_ours_goes_through_the_table_of_moves():
             assert not {module, f"{module}:{parts[-1]}", ".".join(parts[1:])} & _moved.MOVES.keys()
 
 
+@pytest.mark.slow
 def test_every_package_that_is_imported_is_declared():
     project = toml.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
     declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}

@@ -60,6 +60,7 @@ def test_catalog_entry():
 
 
 @pytest.mark.parametrize("name", ["explicit-1.txt", "conda-lock-1.yml"])
+@pytest.mark.slow
 def test_the_commands_take_them(name):
     result = envfix("check", RELEASED / name, "--host", RELEASED / "profile-1.json", "--json")
     assert (result.code, result.json["stack"][:5]) == (0, "torch")

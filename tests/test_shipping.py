@@ -130,6 +130,7 @@ def assert_image_works(entry_point, env, root):
     assert run([*entry_point, "envfix", "run", "--", "echo", "a  b"], env, root) == "a  b\n"
 
 
+@pytest.mark.slow
 def test_dockerfile(project, base, tmp_path):
     root, stages = tmp_path / "root", tmp_path / "stages"
     stages.mkdir()
@@ -167,6 +168,7 @@ def test_dockerfile(project, base, tmp_path):
     assert_image_works(settings["ENTRYPOINT"], env, root)
 
 
+@pytest.mark.slow
 def test_apptainer_definition(project, base, tmp_path):
     root = tmp_path / "root"
     text = below(root, recipe("Apptainer", "singularity")).replace("{{ ENVFIX_SOURCE }}", SOURCE)
@@ -202,6 +204,7 @@ def run_job(job, project, base, temp):
             run(["bash", "-e", "-c", step["run"]], env | {"PATH": path} | expanded(step), project)
 
 
+@pytest.mark.slow
 def test_github_job(project, base, lock, tmp_path):
     (job,) = yaml.safe_load(recipe("GitHub Actions", "yaml"))["jobs"].values()
     (cache,) = [step["with"] for step in job["steps"] if "actions/cache" in step.get("uses", "")]
@@ -222,6 +225,7 @@ def test_github_job(project, base, lock, tmp_path):
     run_job(job, project, base, second)
 
 
+@pytest.mark.slow
 def test_jupyter_kernel(project, base, tmp_path, monkeypatch):
     installed = envfix("install", "env.lock", "-p", "env", cwd=project, env=base)
     assert installed.code == 0, installed.err

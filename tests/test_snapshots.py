@@ -52,6 +52,7 @@ def masked(text):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_snapshot(name, tmp_path, likeness, no_driver):
     for file, text in FILES.items():
         (tmp_path / file).write_text(text)

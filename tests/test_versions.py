@@ -41,6 +41,7 @@ def test_order(older, newer):
 
 
 @pytest.mark.parametrize("text", ["", ">=", "1.x", ">=1.*", "1,,2", "~=1.2"])
+@pytest.mark.slow
 def test_a_malformed_range_is_refused(text):
     with pytest.raises(ValueError, match="not a version range"):
         Range.parse(text)

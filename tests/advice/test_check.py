@@ -42,6 +42,7 @@ def test_labelled_texts(check, name):
 
 
 @pytest.mark.parametrize("name", LABELS)
+@pytest.mark.slow
 def test_no_break_spaces_and_bare_carriage_returns_change_nothing(check, name):
     text, arguments = (LISTINGS / name).read_text(), LABELS[name]["args"]
     messy = text.replace(" ", "\N{NO-BREAK SPACE}").replace("\n", "\r")
@@ -84,6 +85,7 @@ def test_no_break_spaces_and_bare_carriage_returns_change_nothing(check, name):
         ),
     ],
 )
+@pytest.mark.slow
 def test_wheels_on_detected_gpus(check, nvml, tmp_path, torch, driver, models, cause, change):
     for program, script in (
         ("nvcc", "echo release 13.0"),
@@ -151,6 +153,7 @@ def test_a_remedy_for_a_text_names_the_change_and_is_no_command(check, text, adv
     assert f"{change or ''}. `envfix fix`, run in that environment" in finding["remedy"]
 
 
+@pytest.mark.slow
 def test_what_could_not_be_judged_is_said(check):
     assert [one["what"] for one in check("torch==2.6.0").json["skipped"]] == ["GPU support"]
     assert check("torch==2.10.0", "--gpus", "0").json["verdict"] == "pass"
@@ -171,6 +174,7 @@ def test_text_that_is_no_environment_is_refused(text):
     assert envfix("check", "-", input=text).code == 2
 
 
+@pytest.mark.slow
 def test_a_prefix_is_read_without_running_it_and_compared_with_its_lock(tmp_path, no_driver):
     channel, prefix, lock = Channel(tmp_path), tmp_path / "env", tmp_path / "env.lock"
     python = channel.add("python", "3.11.9", files={"bin/python": "#!/bin/sh\nexit 1"})

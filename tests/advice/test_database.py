@@ -73,6 +73,7 @@ def test_list_and_show(db):
     assert "did you mean python-signal-32-glibc" in envfix("db", "show", "signal-32").err
 
 
+@pytest.mark.slow
 def test_a_sites_advisory_serves_every_command(tmp_path, likeness, no_driver):
     (tmp_path / "site-bad-numpy.toml").write_text(SITE)
     env = likeness.env | no_driver | {"ENVFIX_ADVISORIES": tmp_path}

@@ -50,6 +50,7 @@ def library(path, source="", *needed):
 
 
 @pytest.mark.parametrize("way", ["user site", "PYTHONPATH", "pth"])
+@pytest.mark.slow
 def test_a_package_from_outside_is_judged_in_place_of_the_own(packages, check, tmp_path, way):
     add_torch(packages)
     assert not check()
@@ -133,6 +134,7 @@ def test_an_extension_is_held_against_the_symbols_of_this_torch(packages, check,
 @pytest.mark.parametrize(
     ("number", "severity"), [("9.0.0", "error"), ("9.1.0", None), ("9.8.0", "warning")]
 )
+@pytest.mark.slow
 def test_a_modules_cudnn_ahead_of_the_environments(
     packages, check, no_driver, tmp_path, number, severity
 ):

@@ -78,6 +78,7 @@ class Simulation:
         ({"slow": 0}, "gpu0000 is slow with each of two partners", "gpu0000", 3),
     ],
 )
+@pytest.mark.slow
 def test_1024_nodes(fault, evidence, exclude, rounds):
     run = Simulation(1024, **fault)
     assert (run.report.findings[0].evidence, run.report.exclude) == ((evidence,), exclude)
@@ -158,6 +159,7 @@ def test_the_soak_is_spent_alone_only_by_a_single_member(nodes, is_alone):
 
 
 @given(st.sets(st.from_regex(r"(gpu|rack1-n|login)[0-9]{0,3}", fullmatch=True), min_size=1))
+@pytest.mark.slow
 def test_node_lists_come_back(names):
     assert sorted(hostlist.expand(hostlist.compress(names))) == sorted(names)
 

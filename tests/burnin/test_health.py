@@ -20,6 +20,7 @@ from support.cli import envfix
         ({"init": "!18"}, ["-p", "/no/such/environment"], 1),
     ],
 )
+@pytest.mark.slow
 def test_only_a_fault_of_the_node_is_non_zero(nvml, setting, arguments, code):
     env = nvml("535.104.05", "A100", "A100", **setting) | {"PATH": ""}
     assert envfix("burnin", "--node-health", *arguments, env=env).code == code

@@ -54,6 +54,7 @@ def results(tried):
 
 
 @pytest.mark.parametrize("named", ["arrow", "tables"])
+@pytest.mark.slow
 def test_a_wheel_that_spoils_torch_fails_even_if_nobody_named_it(run, packages, compiled, named):
     packages.conda("pytorch", compiled("torch", "new"))
     packages.pip("arrow", compiled("arrow", "old"))

@@ -25,6 +25,7 @@ time.sleep(60)
 
 @pytest.mark.xdist_group("environments")  # every bench watches the whole of /dev/shm
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_logs_outlive_envfix_and_nothing_else_does(bench, tmp_path, number):
     (tmp_path / "env/bin").mkdir(parents=True)
     (tmp_path / "env/bin/python").symlink_to(psutil.Process().exe())

@@ -7,6 +7,8 @@ import sys
 import threading
 import time
 
+import pytest
+
 from envfix.burnin import processes
 
 PTRACE_SEIZE, PTRACE_DETACH, STOP_AT_EXIT = 0x4206, 17, 0x40
@@ -33,6 +35,7 @@ def test_a_killed_process_may_take_seconds_over_its_exit(tmp_path):
     child.wait()
 
 
+@pytest.mark.slow
 def test_only_a_process_that_sleeps_is_left_over(tmp_path):
     busy = "import time\nend = time.time() + 2\nwhile time.time() < end: pass"
     leaving = subprocess.Popen([sys.executable, "-c", busy], start_new_session=True)

@@ -79,6 +79,7 @@ time.sleep(99)""",
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == "zombie"
 
 
+@pytest.mark.slow
 def test_an_import_that_computes_is_not_taken_for_a_hang(run, packages):
     busy = "import time\nend = time.time() + 1.7\nwhile time.time() < end: pass"
     packages.pip("slow", {"slow.py": busy})

@@ -13,7 +13,7 @@ from envfix.install.journal import Places
 from envfix.lock.formats import read_lock
 from support.project import SITE, Project
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.heavy]
 
 NAMES = ("alpha", "beta", "gamma", "delta")
 SEEDS = int(os.environ.get("ENVFIX_TEST_SEEDS", "1"))

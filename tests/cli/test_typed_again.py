@@ -93,6 +93,7 @@ def gpus_of(lock):
     return sorted(gpu[1] for host in json.loads(lock.meta.made_for) for gpu in host.get("gpus", []))
 
 
+@pytest.mark.slow
 def test_target_extras_and_added_packages_stay(user):
     user.lock(file="pyproject.toml", extra="dev", host=A100, gpus=2)
     first = user.lock("ffmpeg")
@@ -122,6 +123,7 @@ def test_an_extra_that_has_gone_can_be_forgotten(user):
     assert of_pypi(user.lock(forget="extra")) == {"models"}
 
 
+@pytest.mark.slow
 def test_detected_gpus_stay_on_a_login_node_and_beside_others(user, nvml, no_driver):
     user.moves_to(nvml("535.104.05", "A100"))
     first = user.lock("small")
@@ -138,6 +140,7 @@ def test_detected_gpus_stay_on_a_login_node_and_beside_others(user, nvml, no_dri
 
 
 @pytest.mark.parametrize("name", ["explicit-1.txt", "conda-lock-1.yml"])
+@pytest.mark.slow
 def test_a_released_lock_keeps_its_target(user, name):
     shutil.copy(REPOSITORY / "tests/released" / name, "env.lock")
     with pytest.raises(api.BadInput, match="does not say which"):
@@ -158,6 +161,7 @@ def test_a_lock_from_another_keeps_its_target(user):
     assert (gpus_of(new), new.meta.named) == (["8.0"], ("ffmpeg", "small"))
 
 
+@pytest.mark.slow
 def test_a_bare_name_comes_from_where_the_others_do(user):
     user.lock(file="pyproject.toml")
     new = user.lock("tuner", "small=2", "ffmpeg", "models>=1", "numpy")
@@ -201,6 +205,7 @@ def test_a_database_that_knows_no_arm_models_loads():
 
 
 @pytest.mark.parametrize("options", [GH200, {"platform": "linux-aarch64"}], ids=str)
+@pytest.mark.slow
 def test_the_platform_reads_the_markers_and_is_kept(user, options):
     user.lock(file="pyproject.toml", **options)
     for lock in (read_lock(Path("env.lock")), user.lock("ffmpeg")):
@@ -225,6 +230,7 @@ def test_a_platform_that_cannot_be_is_refused(user, options, message):
         user.lock(**options)
 
 
+@pytest.mark.slow
 def test_another_platform_is_not_installed_and_the_hint_locks_it(user):
     path = Path("it's arm.lock")
     typed = ["numpy<2", "-f", ".", "--extra", "dev", "--gpu-model", "DGX Spark", "--driver", "580"]

@@ -154,6 +154,7 @@ def test_an_unpinned_torch_moves_so_that_the_pinned_timm_imports(folder, no_driv
     assert result.code == 0, result.out + result.err
 
 
+@pytest.mark.heavy
 def test_from_a_built_wheel_to_day_two_in_a_folder_with_a_space(built, tmp_path, no_driver):
     folder = tmp_path / "my project"
     folder.mkdir()

@@ -63,6 +63,7 @@ def test_a_proof_on_gpus_is_not_traded_for_one_on_the_cpu(tmp_path, likeness, no
         (["--add", "../x"], "plain"),
     ],
 )
+@pytest.mark.slow
 def test_refusals(tmp_path, arguments, message):
     result = envfix("catalog", "build", tmp_path / "new", *arguments)
     assert (result.code, list(tmp_path.iterdir())) == (2, [])

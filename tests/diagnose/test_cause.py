@@ -218,6 +218,7 @@ def test_any_text_gets_an_answer_and_a_fatal_line_at_its_end_is_never_passed(lin
         ("PyTorch version: 2.6.0+rocm6.2.4", "RuntimeError: miopenStatusUnknownError"),
     ],
 )
+@pytest.mark.slow
 def test_an_error_of_another_makers_gpu_is_not_judged(header, error):
     result = envfix("diagnose", "-", "--json", input=f"{header}\n{traceback(error)}")
     assert [finding["id"] for finding in result.json["findings"]] == ["not-nvidia"]

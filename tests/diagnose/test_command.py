@@ -91,6 +91,7 @@ def test_a_rank_of_thousands_of_digits():
         (gzip.compress(steps(900).encode())[:-300], "cut short"),
     ],
 )
+@pytest.mark.slow
 def test_what_is_no_log_is_refused(content, message):
     result = envfix("diagnose", "-", input=content)
     assert result.code == 2

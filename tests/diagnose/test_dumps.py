@@ -224,6 +224,7 @@ FIELDS = st.dictionaries(
 
 
 @given(st.lists(st.lists(FIELDS, max_size=3), min_size=1, max_size=3))
+@pytest.mark.slow
 def test_any_plain_data_gets_an_answer_about_the_given_ranks(tmp_path_factory, changes):
     folder = tmp_path_factory.mktemp("dumps")
     write(folder, *([WAITS[1] | change for change in rank] for rank in changes))

@@ -115,6 +115,7 @@ def test_what_a_driver_or_gpu_lacks_is_unknown_with_a_reason(nvml):
         ({"gpu1_fabric": "3 999"}, "fabric-manager", "fail"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_is_a_finding_and_the_rest_is_still_reported(nvml, setting, cause, verdict):
     env = nvml("535.104.05", "A100", "A100", **setting)
     result = detect(env)
@@ -184,6 +185,7 @@ def test_only_a_new_driver_shows_two_slices(nvml, driver, shown, advisory):
         ("3090", {"CUDA_VISIBLE_DEVICES": "0"}, False),
     ],
 )
+@pytest.mark.slow
 def test_an_index_among_mixed_models(nvml, second, variables, warned):
     result = detect(nvml("535.104.05", "3090", second) | variables)
     assert ("gpu-order-ambiguous" in ids(result)) == warned

@@ -69,6 +69,7 @@ def remove_from_env(folder):
         library.unlink(missing_ok=True)
 
 
+@pytest.mark.heavy
 @pytest.mark.xdist_group("compiling")
 def test_a_cpp_extension_from_its_first_failure_to_the_cache(tmp_path):
     def run(*arguments):

@@ -94,6 +94,7 @@ def present(site):
     return sorted(map(str, preload.present_in(site.prefix)))
 
 
+@pytest.mark.slow
 def test_it_is_restored_and_follows_python(site):
     lock, paths = lock_with_python(site, "3.11"), [f"{SITE}/{name}" for name in FILES]
     assert site.install(lock).code == 0
@@ -113,6 +114,7 @@ def test_it_is_restored_and_follows_python(site):
     assert present(site) == paths
 
 
+@pytest.mark.slow
 def test_an_environment_that_is_handed_back_loses_it(site):
     assert site.install(lock_with_python(site, "3.11")).code == 0
     shutil.rmtree(site.prefix / "conda-meta/envfix")
@@ -162,6 +164,7 @@ def project(tmp_path_factory, no_driver):
 
 
 @pytest.mark.network
+@pytest.mark.heavy
 @pytest.mark.xdist_group("preload")
 @pytest.mark.parametrize("script", ["prepare.py", "fit.py"])
 def test_a_real_wheel_and_condas_torch_in_either_order(project, script):

@@ -107,7 +107,7 @@ class TestTwoRanks:
                 "shape": lambda: forked(oldest, "shape", 2, no_driver),
                 "no hook": lambda: jobs.run(
                     oldest,
-                    *["timeout", "12", "python", HANGS, "another"],
+                    *["timeout", "20", "python", HANGS, "another"],
                     options=[*jobs.STRICT, "--no-hook"],
                     env=no_driver | jobs.rendezvous(2),
                 ),

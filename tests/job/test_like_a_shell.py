@@ -24,6 +24,7 @@ def redirected(redirection):
 @pytest.mark.parametrize(
     ("redirection", "still_open"), [("<&-", "12"), (">&-", "02"), ("2>&-", "01"), (ALL_CLOSED, "")]
 )
+@pytest.mark.slow
 def test_a_closed_stream_is_closed_for_the_job(tmp_path, redirection, still_open):
     job = ["sh", "-c", NOTE_OPEN_STREAMS]
     result = envfix("run", "--", *job, before=redirected(redirection), cwd=tmp_path)
@@ -50,6 +51,7 @@ def test_a_program_with_a_closed_stream_can_run_a_job(tmp_path):
         (["diagnose", "no-such.log"], "2>/dev/full", 2),
     ],
 )
+@pytest.mark.slow
 def test_other_commands_keep_their_exit_codes(no_driver, arguments, redirection, code):
     result = envfix(*arguments, before=redirected(redirection), env=no_driver)
     assert (result.code, result.out) == (code, "")

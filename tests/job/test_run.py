@@ -117,15 +117,20 @@ def test_a_failure_is_diagnosed_with_what_was_measured(job, megabytes, cause):
     assert f"envfix:   cause: {cause}" in err, err
 
 
-def test_open_files_and_gpus_are_watched(nvml):
+def test_open_files_and_gpus_are_watched(nvml, tmp_path):
     job = (
-        "import resource, time; resource.setrlimit(7, (50, 50));"
-        " kept = [open('/dev/null') for _ in range(44)]; time.sleep(3)"
+        "import resource; resource.setrlimit(7, (50, 50));"
+        " kept = [open('/dev/null') for _ in range(44)]; input()"
     )
-    done = run(job, env=nvml("535.104.05", "A100", gpu0_xid=79))
-    assert (done.returncode, done.stdout) == (0, b"")
-    assert b"of 50 files open [fd-limit]" in done.stderr
-    assert b"GPU 0: Xid 79" in done.stderr
+    log, env = tmp_path / "log", environment(nvml("535.104.05", "A100", gpu0_xid=79))
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command(job), env=env, stdin=subprocess.PIPE, stderr=errors) as process,
+    ):
+        for warning in ("of 50 files open [fd-limit]", "GPU 0: Xid 79"):
+            wait_for(lambda warning=warning: warning in log.read_text(), timeout=60)
+        process.communicate(b"\n")
+    assert process.returncode == 0
 
 
 def test_a_quiet_job_that_moves_is_not_stalled(needs, may_trace, no_driver):

@@ -3,6 +3,8 @@
 import gc
 import sys
 
+import pytest
+
 from envfix.job.head import Alarms, Head
 from envfix.job.messages import Remark, Status
 from envfix.job.pool import LocalLink
@@ -43,6 +45,7 @@ class Hooks:
         self.files.discard(own_pid)
 
 
+@pytest.mark.slow
 def test_a_week_takes_no_more_memory_than_its_first_days():
     hooks, said = Hooks(), []
     roster = Roster(4_999_999, hooks)

@@ -24,6 +24,7 @@ def lock(likeness, no_driver):
         ["pypi:torch==2.6.0+rocm6.2.4"],
     ],
 )
+@pytest.mark.slow
 def test_another_makers_build_is_refused(lock, pin):
     result = lock(*pin)
     assert (result.code, "NVIDIA only" in result.err) == (1, True), result.err
@@ -50,6 +51,7 @@ def test_a_wheels_cuda_is_preferred(lock):
         (["pytorch=*=cpu*", "--torch-from=wheels"], "which no wheel can be"),
     ],
 )
+@pytest.mark.slow
 def test_no_wheel_stands_in_for_a_build_string(lock, arguments, message):
     result = lock(*arguments)
     assert (result.code, message in result.err) == (1, True), result.err

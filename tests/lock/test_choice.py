@@ -158,6 +158,7 @@ def test_a_pin_that_forces_a_known_bug_is_refused_unless_allowed(db):
 @example(["5.2", "9.0"], "535.54.03", "2.17", 2)
 @example(["6.1", "12.0"], "570.26", "2.28", 2)
 @example(["10.0"], "610.43", "2.28", 1)
+@pytest.mark.slow
 def test_a_lock_fits_and_is_refused_only_if_no_build_would(db, capabilities, driver, glibc, gpus):
     machine = (capabilities, driver, glibc, gpus)
     fitting = [offer for offer in OFFERS if not offer.faults(*machine)]

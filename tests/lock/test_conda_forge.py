@@ -44,6 +44,7 @@ HOSTS = {
 @pytest.mark.parametrize(
     ("models", "driver", "glibc", "cuda", "cudnn", "nccl"), HOSTS.values(), ids=HOSTS
 )
+@pytest.mark.slow
 def test_detected_and_described_hosts_get_one_fitting_stack(
     nvml, no_network, tmp_path, source, models, driver, glibc, cuda, cudnn, nccl
 ):

@@ -28,6 +28,7 @@ BUILDS = [("a", "1"), ("b", "1"), ("b", "2"), ("c", "1"), ("c", "2")]
 @given(st.lists(st.lists(st.sampled_from(SPECS), max_size=2), min_size=5, max_size=5))
 @example([["b"], ["a"], ["missing"], [], []])
 @example([["b >=2"], [], ["c <2"], ["__glibc >=2.28"], []])
+@pytest.mark.slow
 def test_it_agrees_with_the_solver_where_no_two_packages_conflict(depends):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         channel = Channel(Path(folder))

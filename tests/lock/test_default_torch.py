@@ -75,6 +75,7 @@ def test_a_companion_does_not_take_torch_back_while_a_wheel_can_keep_it(site):
     assert torch_of(site.lock("torchvision", host=NEWEST)) == "pytorch 2.13.0"
 
 
+@pytest.mark.slow
 def test_a_bare_name_follows_the_wheel_to_pypi_unless_conda_is_insisted_on(site):
     conda(site, "2.5.1", "cuda118", torchvision="0.20.1")
     conda(site, "2.10.0", "cuda129")
@@ -255,6 +256,7 @@ def test_the_end_of_the_tables_is_named(site, db):
     assert refusal.value.details[-1].endswith(f"becomes {last}.0")
 
 
+@pytest.mark.slow
 def test_check_and_diagnose_know_what_lock_does(tmp_path):
     def found(*lines):
         result = envfix("check", "-", "--gpus", "0", "--json", input="\n".join(lines))

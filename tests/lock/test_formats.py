@@ -45,6 +45,7 @@ def test_a_lock_comes_back_as_it_was_written(names, note, form):
 
 
 @pytest.mark.parametrize("form", Format)
+@pytest.mark.slow
 def test_a_lock_cut_anywhere_is_refused(form):
     text = (
         formats.render(make(["a", "b"]), form).rstrip().removesuffix("alse")
@@ -90,6 +91,7 @@ def test_refusals(text, message):
 
 
 @pytest.mark.parametrize("form", Format)
+@pytest.mark.slow
 def test_credentials_stay_out(likeness, tmp_path, form):
     with serving(likeness.folder.parent) as server:
         channel = server.url.replace("//", "//user:hunter2@") + "/conda-forge"
@@ -101,6 +103,7 @@ def test_credentials_stay_out(likeness, tmp_path, form):
     assert "hunter2" not in result.out + result.err
 
 
+@pytest.mark.slow
 def test_offline_uses_the_index_of_an_earlier_run(likeness, tmp_path):
     with serving(likeness.folder.parent) as server:
         env = {"CONDA_CHANNEL_ALIAS": server.url, "ENVFIX_CACHE_DIR": tmp_path}

@@ -4,6 +4,7 @@ import html
 import json
 from urllib.parse import quote
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -43,6 +44,7 @@ def as_entry(file):
 
 
 @given(FILES)
+@pytest.mark.slow
 def test_both_forms_give_the_same_files(files):
     assert from_html("\n".join(map(as_link, files))) == files
     assert from_json(json.dumps({"files": list(map(as_entry, files))})) == files

@@ -102,6 +102,7 @@ def test_what_nothing_needs_goes(site):
         ("python", {"python": "3.12.8", "pytorch": "2.5.1"}),
     ],
 )
+@pytest.mark.slow
 def test_an_update_moves_what_it_names(site, name, moved):
     old = site.lock("tqdm")
     release_newer(site)
@@ -176,6 +177,7 @@ def test_other_gpus_change_torch_and_little_else(gpu_site):
         (replace(gpu_node("535.104.05"), glibc="2.17"), {"gpus": 1}),
     ],
 )
+@pytest.mark.slow
 def test_an_unchanged_request_gives_the_same_bytes(gpu_site, host, options, form):
     gpu_site.pypi.add("tool", "1.0")
     chosen = LockOptions(file=gpu_site.root / "requirements.txt", **options)
@@ -212,6 +214,7 @@ def test_a_wheel_of_torch_stays_a_wheel(gpu_site):
     assert changes(old, gpu_site.lock(old=old, host=node, moving=["torch"])) == {"torch": "2.10.0"}
 
 
+@pytest.mark.slow
 def test_a_branch_stays_at_its_commit(site):
     repository = source_tree(site.root / "mine", "mine")
 
@@ -313,6 +316,7 @@ def test_what_conda_lacks_may_be_on_pypi(site, name):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_adding_what_fits_moves_nothing(site, seed):
     dice, names = random.Random(seed), [f"lib{number}" for number in range(6)]
 

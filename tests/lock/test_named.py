@@ -34,6 +34,7 @@ def publish_transformers(site):
     site.pypi.add("transformers", "5.27.1", ["huggingface-hub>=2"])
 
 
+@pytest.mark.slow
 def test_other_gpus_do_not_take_transformers_back_to_keep_its_dependency(site):
     publish_transformers(site)
     old = site.lock("pypi:transformers", host=A100)
@@ -45,6 +46,7 @@ def test_other_gpus_do_not_take_transformers_back_to_keep_its_dependency(site):
     assert "refuse to resume a checkpoint" in first
 
 
+@pytest.mark.slow
 def test_a_downgrade_that_was_asked_for_is_not_announced(site):
     publish_transformers(site)
     old = site.lock("pypi:transformers", host=A100)
@@ -53,6 +55,7 @@ def test_a_downgrade_that_was_asked_for_is_not_announced(site):
     assert not [note for note in new.meta.notes if note.startswith("Downgraded")]
 
 
+@pytest.mark.slow
 def test_a_repair_moves_indirect_packages_before_a_named_one(site):
     publish_transformers(site)
     site.pypi.add("fsspec", "1.0")
@@ -113,6 +116,7 @@ def test_a_new_transformers_takes_torch_along_sooner_than_refuse_to_resume(site)
 
 @pytest.mark.parametrize("with_a_bad_pin", [False, True])
 @pytest.mark.parametrize("pin", ["timm==0.3.2", "capped==1.0"])
+@pytest.mark.slow
 def test_relax_moves_an_unpinned_torch_before_a_pin(site, pin, with_a_bad_pin):
     site.python("3.9.19")
     for number in ("1.7.1", "1.9.1", "1.10.2", "1.11.0", "1.12.1", "1.13.1"):
@@ -151,6 +155,7 @@ def publish_at_random(site, dice):
 
 
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.slow
 def test_on_another_target_a_named_package_is_as_it_was_or_as_new_as_in_a_fresh_lock(site, seed):
     dice = random.Random(seed)
     specs = dice.sample(publish_at_random(site, dice), dice.randint(2, 4))

@@ -88,6 +88,7 @@ def lock(likeness, no_driver, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_lock_takes_the_pinned_file_and_says_what_it_cannot_check(server, lock):
     pinned = server.sha256(SOURCE)
     result = lock(
@@ -99,6 +100,7 @@ def test_the_lock_takes_the_pinned_file_and_says_what_it_cannot_check(server, lo
     assert "No hash is pinned for these PyPI packages: other." in result.err
 
 
+@pytest.mark.slow
 def test_relax_does_not_move_a_pin_with_hashes(server, lock):
     text = f"tool==1.0 --hash=sha256:{server.sha256(WHEEL)}\nneeds-new-tool"
     result = lock(text, "--relax", "--torch", "2.14")

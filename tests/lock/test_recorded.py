@@ -79,6 +79,7 @@ def without_keys(lock, *keys):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_request_and_hosts_give_the_lock_again(db, lock, tmp_path, options, missing):
     old = without_keys(lock("numpy<2", "jinja2", **options), *missing)
     request, hosts = recorded_request(db, old, tmp_path), made_for(db, old)

@@ -19,6 +19,7 @@ def urls(name, *channels):
     return [record.url for record in Index("linux-64", channels).records(name)]
 
 
+@pytest.mark.slow
 def test_from_lock_to_install_with_every_kind_of_credential(serve, cached, tmp_path):
     server = serve("me:SEKRET/3", "/t/SEKRET-2")
     env = {"CONDA_CHANNEL_ALIAS": f"{server.private}/t/SEKRET-2?sig=SEKRET4"}
@@ -126,6 +127,7 @@ def test_a_download_gets_the_credentials_of_its_place(url, sent, write, monkeypa
     assert sites.with_credentials(url) == (sent or url)
 
 
+@pytest.mark.slow
 def test_a_lock_keeps_a_wheels_address_whole(serve, channels, write, tmp_path):
     WheelIndex(tmp_path / "files/packages/source/t").add("tool", "1.0")
     server = serve(root=tmp_path / "files")

@@ -16,6 +16,7 @@ def run(tmp_path, no_driver):
     return lambda *arguments: envfix(*arguments, cwd=tmp_path, env=env, timeout=30)
 
 
+@pytest.mark.slow
 def test_a_long_listing(run, tmp_path):
     rows = [f"a{number} 1.0 h0_0\nb{number}==1.0\n" for number in range(10_000)]
     long_lines = ["nvidia-smi " * 50_000, "GPU 0: a" + " " * 200_000 + "b", "torch==2.5.1"]
@@ -23,6 +24,7 @@ def test_a_long_listing(run, tmp_path):
     assert "torch 2.5.1" in run("check", "list.txt", *TARGET).out
 
 
+@pytest.mark.slow
 def test_long_lines_in_the_shape_of_reports(run, tmp_path):
     pieces = [
         "a",
@@ -51,6 +53,7 @@ def test_files_that_include_each_other_many_times_and_a_long_line(run, tmp_path)
     assert "r.txt, line 2" in run("lock", "-f", "r.txt", *TARGET).err
 
 
+@pytest.mark.slow
 def test_a_pyproject_with_many_entries(run, tmp_path):
     entries = "".join(f'"a{number}",\n' for number in range(10_000))
     padding = f"# {'a' * 8_000_000}\n"
@@ -66,6 +69,7 @@ def test_a_pyproject_with_many_entries(run, tmp_path):
     ],
     ids=["environment", "lock"],
 )
+@pytest.mark.slow
 def test_nested_anchors_are_refused(run, tmp_path, command, text):
     (tmp_path / "a.yml").write_text(text)
     result = run(*command, "a.yml", *TARGET)

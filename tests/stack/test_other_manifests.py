@@ -250,6 +250,7 @@ VALUES = st.recursive(
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=400)
 @given(st.sampled_from(STARTS), VALUES)
+@pytest.mark.slow
 def test_any_table_is_read_or_refused_by_name(db, tmp_path, start, value):
     name, text = start
     tmp_path /= name.partition(".")[0]  # a lock would read an earlier pyproject.toml beside it

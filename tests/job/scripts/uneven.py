@@ -12,7 +12,7 @@ import torch.distributed as dist
 def train(rank):
     dist.init_process_group("gloo", rank=rank)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
-    for _ in range(110):
+    for _ in range(180):
         time.sleep(0.12 if str(rank) == sys.argv[1] or sys.argv[1] == "all" else 0.001)  # load
         model(torch.ones(4, 8)).sum().backward()
     dist.barrier()

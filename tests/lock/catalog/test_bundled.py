@@ -93,6 +93,7 @@ def test_an_entry_is_as_it_was_written_and_holds_no_address(path):
 @example(["3.7"], "418.39", "2.17", 2, ())
 @example(["8.0"], "470.82.01", "2.17", 2, ("torchvision",))
 @example(["6.1", "12.0"], "575.57", "2.28", 8, ())
+@pytest.mark.slow
 def test_without_a_network_it_answers_exactly_where_an_entry_fits(
     db, capabilities, driver, glibc, gpus, specs
 ):
@@ -197,6 +198,7 @@ def test_without_a_network_an_outdated_entry_comes_with_its_warnings(no_network,
         assert said in result.err
 
 
+@pytest.mark.slow
 def test_a_login_node_gets_the_widest_entry_or_none(no_driver, no_network, tmp_path):
     options = {"env": no_driver | {"ENVFIX_CACHE_DIR": tmp_path}, "before": no_network}
     result = envfix("lock", "--gpus", "2", "--glibc", "2.28", **options)
@@ -217,6 +219,7 @@ def test_a_login_node_gets_the_widest_entry_or_none(no_driver, no_network, tmp_p
         ("warning", [], "cuda12.9", "This Python is bad here."),
     ],
 )
+@pytest.mark.slow
 def test_an_advisory_that_came_later_counts(tmp_path, severity, arguments, name, said):
     (tmp_path / "site-python.toml").write_text(
         BAD_PYTHON.format(severity=severity, python="3.13.*")
@@ -232,6 +235,7 @@ def test_an_advisory_that_came_later_counts(tmp_path, severity, arguments, name,
 
 
 @pytest.mark.parametrize("form", formats.Format)
+@pytest.mark.slow
 def test_the_address_is_the_sites_and_without_its_credentials(form, tmp_path):
     env = {
         "CONDA_CHANNEL_ALIAS": "https://me:hunter2@mirror.example/t/se-cret/conda/",
@@ -250,6 +254,7 @@ def test_the_address_is_the_sites_and_without_its_credentials(form, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [["lock", *A100], ["detect"], ["check", "-"]])
+@pytest.mark.slow
 def test_the_quick_commands_load_nothing_heavy(arguments):
     command = [sys.executable, "-X", "importtime", ENVFIX, *arguments]
     for _ in range(2):
@@ -276,6 +281,7 @@ def test_list():
 
 
 @given(st.data())
+@pytest.mark.slow
 def test_a_damaged_entry_is_read_or_refused_with_a_reason(data):
     document = json.loads(PATHS[0].read_text())
     document["files"] = [
