@@ -2,7 +2,8 @@
 
 Whole runs of one job differ by far more than the 1% in question. So two copies of the job live side
 by side, one under envfix with its hook and one bare. They are stopped and continued in turn, and
-neighbouring windows are compared. envfix catches up on waking, which counts against it.
+neighbouring windows are compared. envfix catches up on waking, which counts against it. Then
+the watched copy runs on by itself, to count the CPU time of the watching.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ import psutil
 from measure import ENVFIX, compare, print_row, seconds
 
 WINDOW = 0.5
-WARM_UP = 5  # windows
+UNINTERRUPTED = 60  # seconds for which CPU time is counted
 SETTLING = 0.05  # at the start of a window, which is not counted
 prefix, pairs = Path(sys.argv[1]).resolve(), int(sys.argv[2]) if sys.argv[2:] else 240
 watching = [ENVFIX, "run", "-p", prefix, "--"]
@@ -73,7 +74,7 @@ class Training:
         steps = list(itertools.pairwise(ends))
         return [
             statistics.mean(end - begin for begin, end in steps if start < begin < end < stop)
-            for start, stop in self.windows[WARM_UP:]
+            for start, stop in self.windows
         ]
 
 
@@ -91,11 +92,11 @@ with contextlib.ExitStack() as running:
     for before in (watching, []):
         jobs.append(Training(before))
         running.callback(jobs[-1].end)
-    for job in jobs * WARM_UP:
-        job.take_turn()
-    before = jobs[0].cpu_seconds()
     for job in jobs * pairs:
         job.take_turn()
+    before = jobs[0].cpu_seconds()
+    jobs[0].send(signal.SIGCONT)
+    time.sleep(UNINTERRUPTED)
     ours, rest = (now - then for now, then in zip(jobs[0].cpu_seconds(), before, strict=True))
 print_row("CPU time of `run` and its hook / of the job", ours, rest)
 print(f"share {ours / rest:.4f}")

@@ -81,13 +81,12 @@ class Witness:
 
     def _in_multiprocessing_child(self) -> None:
         with contextlib.suppress(Exception):
-            if posix.getpid() == self._pid:  # it was spawned, and has a hook of its own
-                return
-            self._in_forked_child()  # Python 3.6 has not called it
-            self._has_inherited_group = _default_group() is not None
             self._endings.forget()
-            self._begin(self._threads["get_ident"]())
-            # Such a child ends without atexit.
+            if posix.getpid() != self._pid:  # or it has imported torch itself, as after a spawn
+                self._in_forked_child()  # Python 3.6 has not called it
+                self._has_inherited_group = _default_group() is not None
+                self._begin(self._threads["get_ident"]())
+            # A forked child ends without atexit.
             multiprocessing.util.Finalize(None, self._endings.at_exit, exitpriority=0)
 
     def _answer(self, question: bytes) -> bytes:
