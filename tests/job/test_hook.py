@@ -156,3 +156,32 @@ os.execvp("sleep", ["sleep", "8"])
 """
     result = envfix("run", *jobs.STRICT, "--", sys.executable, "-c", program, cwd=with_tiny_torch)
     assert result.code == 0, result.err
+
+
+def test_an_exception_is_the_cause_although_a_thread_then_kept_the_job_from_exiting(
+    with_tiny_torch,
+):
+    program = (
+        "import threading, torch; threading.Thread(target=threading.Event().wait).start(); {}['lr']"
+    )
+    options = [*jobs.STRICT, "--report", "report.json"]
+    envfix("run", *options, "--", sys.executable, "-c", program, cwd=with_tiny_torch)
+    report = json.loads((with_tiny_torch / "report.json").read_text())
+    assert (report["findings"][0]["cause"], report["recovery"]["action"]) == ("user-code", "stop")
+
+
+def test_a_traceback_that_a_wrapper_sends_elsewhere_is_diagnosed(with_tiny_torch):
+    wrapper = [
+        "sh",
+        "-c",
+        '"$0" -c "import torch; import no_such_module" >log 2>&1',
+        sys.executable,
+    ]
+    assert "[module-missing]" in envfix("run", "--", *wrapper, cwd=with_tiny_torch).err
+
+
+def test_a_crash_is_not_somebodys_signal(tmp_path):
+    envfix("run", "--report", "report.json", "--", "sh", "-c", "kill -ABRT $$", cwd=tmp_path)
+    assert (
+        "somebody" not in json.loads((tmp_path / "report.json").read_text())["recovery"]["reason"]
+    )

@@ -79,6 +79,12 @@ def test_a_job_whose_node_fails_is_requeued_without_it_and_finishes(submit, faul
     assert log.count("envfix: error: ") == log.count(f"without {bad} (1 of 2)") == 1, log
 
 
+def test_a_job_that_would_never_start_again_is_not_requeued(submit):
+    record, log = submit("n2-ecc", "--requeue 2", "--nodes=3")
+    assert (record["JobState"], record["Restarts"]) == ("FAILED", "0"), log
+    assert "not requeued: without n2, its partition has too few nodes" in log
+
+
 def test_a_key_error_is_not_requeued(submit):
     record, log = submit("key", "--requeue 2")
     assert (record["JobState"], record["Restarts"]) == ("FAILED", "0"), log
@@ -130,6 +136,8 @@ BATCHES = {
     "early": "export MASTER_ADDR=127.0.0.1 MASTER_PORT=9999 WORLD_SIZE=2; echo mine >0.run1.log;"
     " srun -o %t.log $RUN --requeue 1 --stall-timeout 8"
     " -- sh -c 'RANK=$SLURM_PROCID exec python task.py joins'",
+    "inner": "$RUN --requeue 1 -- sh -c"
+    " '(sleep 4; echo healthy $SLURM_RESTART_COUNT) | tee inner.txt; python task.py works 1'",
     "locked": "mkdir logs; touch logs/log; chmod 555 logs;"
     " $RUN --requeue 1 -- python task.py works 1 >logs/log",
 }
@@ -174,6 +182,10 @@ class TestIndependentTasksAndTheirLogs:
         assert files["0.run1.log"] == "mine\n"
         assert "[xid-ecc-memory-errors]" in files["1.run1.log"]
         assert "task 0 began run 0" in files["0.run1-2.log"]
+
+    def test_a_log_that_the_job_opened_itself_is_kept(self, ran):
+        files = ran["inner"][2]
+        assert (files.get("inner.run1.txt"), files["inner.txt"]) == ("healthy\n", "healthy 1\n")
 
     def test_a_job_whose_log_cannot_be_kept_is_not_requeued(self, ran):
         record, log, files = ran["locked"]

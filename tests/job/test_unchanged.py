@@ -15,7 +15,7 @@ from support.cli import ENVFIX, environment
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.heavy]
 
 KINDS = tomli.loads(Path(__file__).with_name("kinds.toml").read_text())
-PACKAGES = ["gevent", "eventlet", "jpype1", "joblib", "trio", "pytest"]
+PACKAGES = ["gevent", "eventlet", "jpype1", "joblib", "trio", "pytest", "coverage"]
 PRELUDE = "import gc, os, signal, sys, time\ndef pause(): time.sleep(1.5)\n"
 # Python runs this after the hook's. It shows that the job was not simply left unwatched.
 NOTES_THE_HOOK = """

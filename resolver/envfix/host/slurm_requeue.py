@@ -32,6 +32,7 @@ class BatchJob:
         # These may have spaces, and so end their lines.
         self.log_patterns = set(re.findall(r"^\s*Std(?:Out|Err)=(.+)", shown, re.MULTILINE))
         self._excluded = _nodes(fields.get("ExcNodeList", ""))
+        self._partition, self._size = fields.get("Partition", ""), fields.get("NumNodes", "")
         self._required = _nodes(fields.get("ReqNodeList", ""))
 
     def appends_to_logs(self) -> bool:
@@ -49,6 +50,15 @@ class BatchJob:
             raise Unavailable(f"the job asks for {hostlist.compress(required)} with --nodelist")
         if odd := [node for node in nodes if not re.fullmatch(r"[\w.-]+", node)]:
             raise Unavailable(f"{odd[0]} is no name of a node")
+        if nodes and self._size.isdecimal():
+            shown = self._scontrol(f"show partition {self._partition}")
+            if found := re.search(r"^\s*Nodes=(\S+)", shown, re.MULTILINE):
+                left = set(_nodes(found[1])) - {*self._excluded, *nodes}
+                if len(left) < int(self._size):
+                    without = hostlist.compress(nodes)
+                    raise Unavailable(
+                        f"without {without}, its partition has too few nodes for the job"
+                    )
 
     def requeue(self, exclude: Sequence[str]) -> None:
         """Slurm now ends this process too.

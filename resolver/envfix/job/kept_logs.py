@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from envfix.errors import Unavailable
+from envfix.host import procfs
 from envfix.host.launcher import node_name
 from envfix.host.slurm_requeue import BatchJob
 from envfix.job.messages import LogFile
@@ -24,6 +25,7 @@ from envfix.job.messages import LogFile
 _LAST_LINES = 1  # seconds in which srun writes out what it has been sent
 _WRITE_LOGS = ("srun", "tee")  # on descriptors other than 1 and 2
 _SRUN_LOG = re.compile(r"\0(?:--output[=\0]|--error[=\0]|-[oe]\0?)([^\0]+)")
+_LIKE_A_LOG = re.compile(r"(\.(log|out|err)|log[^/]*\.txt)$", re.IGNORECASE)
 _FIELDS = {
     "j": "SLURM_JOB_ID",
     "A": "SLURM_ARRAY_JOB_ID",
@@ -88,7 +90,7 @@ def _endangered(
     for log in {*noted, *open_logs(environ)}:
         if appends and log.is_appended_to:
             continue
-        if log.node != here and not os.path.exists(log.path):
+        if log.node != here and not log.is_inner and not os.path.exists(log.path):
             raise Unavailable(f"the log {log.path} is only on {log.node}, and would be emptied")
         others.add(Path(log.path))
     others = {path.resolve() for path in others if _is_ours(path)}
@@ -108,6 +110,25 @@ def open_logs(environ: Mapping[str, str]) -> set[LogFile]:
             ):
                 logs.add(LogFile(node_name(environ), path, appends))
     return logs
+
+
+def inner_logs(pids: Iterable[int], node: str) -> Iterator[LogFile]:
+    """What a job writes anew at each start: by `>`, by `tee`, or to a file with a log's name.
+
+    They are closed by the time of a requeue, so this is for while the job runs.
+    """
+    for pid in pids:
+        folder = Path(f"/proc/{pid}")
+        is_tee = procfs.read(folder / "comm") == "tee"
+        with contextlib.suppress(OSError):
+            for number in os.listdir(folder / "fd"):
+                with contextlib.suppress(OSError, IndexError):
+                    path = os.readlink(f"{folder}/fd/{number}")
+                    is_log = is_tee or number in ("1", "2") or _LIKE_A_LOG.search(path)
+                    if is_log and path.startswith("/") and not path.startswith("/dev/"):
+                        flags = int(procfs.read(folder / "fdinfo" / number).split()[3], 8)
+                        if flags & os.O_ACCMODE and not flags & os.O_APPEND:
+                            yield LogFile(node, path, is_appended_to=False, is_inner=True)
 
 
 def _is_of_the_job(process: psutil.Process, environ: Mapping[str, str]) -> bool:

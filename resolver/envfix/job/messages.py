@@ -34,6 +34,7 @@ class LogFile:
     node: str
     path: str
     is_appended_to: bool
+    is_inner: bool = False  # the job opened it itself
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from dataclasses import replace
 from envfix.advice.database import Database
 from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
-from envfix.job import deadlock, ending
+from envfix.job import deadlock, ending, kept_logs
 from envfix.job.alarms import Alarms
 from envfix.job.chain import Chain
 from envfix.job.head import Head
-from envfix.job.messages import Account, End, Order, Outcome, Remark, Status
+from envfix.job.messages import Account, End, LogFile, Order, Outcome, Remark, Status
 from envfix.job.peers import Peers
 from envfix.job.pool import launch_of_ranks
 from envfix.job.requeue import Requeuer
@@ -27,6 +27,7 @@ from envfix.job.writers import lineage
 _SHORTEST_PAUSE = 0.5
 _LAST_RANKS = 2  # seconds
 _STATUSES_A_SECOND = 100  # that the head has to read, however many tasks there are
+_MOST_INNER_LOGS = 32
 _NO_HOOK = (
     "a rank runs without envfix's hook: python -E, -I and -S skip it, and so does a new PYTHONPATH."
     " Only py-spy can read its stack, if it may"
@@ -72,6 +73,7 @@ class Monitor:
         self._peers = Peers(environ, stall_timeout, is_hooked=witnesses is not None)
         self._lineage = lineage(self._node)
         self._idle = 0.0
+        self._inner_logs: dict[LogFile, None] = {}  # the latest last
         self._glances = _Chore(duty=0.002, longest_pause=stall_timeout / 6)
         self._surveys = _Chore(duty=0.006, longest_pause=60)
         self._last_look = time.monotonic()
@@ -93,6 +95,10 @@ class Monitor:
     @property
     def tracebacks(self) -> list[str]:
         return list(self._roster.tracebacks)
+
+    @property
+    def raised_before_hanging(self) -> list[str]:
+        return self._roster.raised_before_hanging
 
     @property
     def outcome(self) -> Outcome:
@@ -158,6 +164,9 @@ class Monitor:
 
     def _survey(self) -> None:
         self._roster.survey()
+        if self._requeuer:
+            self._inner_logs |= dict.fromkeys(kept_logs.inner_logs(self.pids, self._node))
+            self._inner_logs = dict.fromkeys(list(self._inner_logs)[-_MOST_INNER_LOGS:])
         for cause, text in self.resources.look(self.pids) if self.resources else ():
             self._remark(f"{self._node} {cause}", f"{text} [{cause}]")
         if "no hook" not in self._remarked and self._roster.has_rank_without_hook():
@@ -198,7 +207,7 @@ class Monitor:
             paces=self._clock.paces(),
             is_distributed=self._peers.is_distributed,
             world=self._peers.world,
-            logs=self._output.log_files,
+            logs=(*self._output.log_files, *self._inner_logs),
             lineage=self._lineage,
         )
 

@@ -30,6 +30,7 @@ _ALSO_FROM_A_BAD_GPU = (
     "collective-mismatch",
     "network",
 )
+_OWN_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _GLOO_OVERRUN = b"op.preamble.length <= op.nbytes"
 _NEAR_THE_LIMIT = 0.7  # at the last look, which may be some seconds old
 
@@ -52,7 +53,10 @@ def postmortem(
     seen = [*(resources.gpu_findings() if resources else ()), *checked]
     node_faults = [finding for finding in errors_among(seen) if is_of_a_node(finding)]
     if monitor.was_killed:  # the output shows only how the job took our own signal
-        return ranked([*node_faults, *_gpu_holders(host, monitor.pids)])
+        output = "".join(monitor.raised_before_hanging).encode(errors="replace")
+        if not output:
+            return ranked([*node_faults, *_gpu_holders(host, monitor.pids)])
+        code = 1  # as it would have ended
 
     peak, recent_peak = (resources.peak, resources.recent_peak) if resources else (0, 0)
     limits = host.limits
@@ -60,7 +64,7 @@ def postmortem(
     measured = f"the job's memory peaked at {size(peak)} of {size(limit)} ({limits.memory_source})"
     if code < 0:
         ended = f"the job was ended by signal {-code} ({signal.strsignal(-code)})"
-        number, variant = -code, "signal"
+        number, variant = -code, None if -code in _OWN_CRASHES else "signal"
     else:
         ended = f"the job exited with {code}"
         number = signal.SIGKILL if code == 128 + signal.SIGKILL else 0  # as a shell reports it

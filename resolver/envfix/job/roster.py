@@ -37,6 +37,7 @@ class Roster:
         self.world_size = 0
         # The tracebacks with which processes have ended, as each told the hook itself.
         self.tracebacks: deque[str] = deque(maxlen=16)
+        self.raised_before_hanging: list[str] = []  # likewise, of those that cannot exit
 
     @property
     def leaders(self) -> dict[int, int | None]:
@@ -124,6 +125,10 @@ class Roster:
         answering = [pid for pid in hooked if pid not in silent]
         answers = self._answers(answering, b"d" if in_detail else b"r", _LONG_LOOK)
         examined = {pid: self.sights[pid].answered(answers[pid]) for pid in answers}
+        if in_detail:
+            self.raised_before_hanging = [
+                each["traceback"] for each in answers.values() if each.get("traceback")
+            ]
         unanswered = [pid for pid in hooked if pid not in examined]
         traced = stacks.traced(unanswered[:_MOST_TRACED]) if in_detail else {}
         for pid in unanswered:

@@ -171,7 +171,7 @@ class JobOutput:
             pairs = zip(parts, is_own, strict=True)
             own.append(b"".join(part if sure else self._slurms_lines(part) for part, sure in pairs))
         names = tuple(sorted(set[str]().union(*others)))
-        if names:
+        if names or not any(b"Traceback" in each for each in own):  # as after `job 2>file`
             told = [text.encode(errors="replace") for text in tracebacks]
             own += [text for text in told if not any(text in each for each in own)]
         return Written(b"\n".join(own), b"\n".join(whole), names)

@@ -69,12 +69,21 @@ class Endings:
     def _raised(self, error: Optional[BaseException]) -> None:
         self._has_raised = True
         stack = frames.of_traceback(error.__traceback__ if error else None)
-        text = "".join(
-            traceback.format_exception(None, error, error.__traceback__ if error else None)
-        )
-        self._tell(
-            {"how": "raised", "error": type(error).__name__, "stack": stack, "traceback": text}
-        )
+        name, text = type(error).__name__, _formatted(error)
+        self._tell({"how": "raised", "error": name, "stack": stack, "traceback": text})
+
+
+def traceback_of_the_script(main: Optional[FrameType]) -> Optional[str]:
+    """If it has failed, and the `main` thread now waits for other threads or for exit handlers."""
+    error = getattr(sys, "last_value", None)
+    while main and main.f_back:
+        main = main.f_back
+    has_ended = not main or main.f_code.co_name not in ("<module>", "_run_module_as_main")
+    return _formatted(error) if has_ended and error is not None else None
+
+
+def _formatted(error: Optional[BaseException]) -> str:
+    return "".join(traceback.format_exception(None, error, error.__traceback__ if error else None))
 
 
 def _frame_of_the_script() -> Optional[FrameType]:

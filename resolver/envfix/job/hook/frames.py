@@ -12,7 +12,7 @@ _DEEPEST = 300
 _MOST_NUMBERS = 200
 _C10D = os.path.join("torch", "distributed", "distributed_c10d.py")
 _TENSOR_ARGUMENTS = ("tensor", "input_tensor", "input")
-_HERE = os.path.dirname(__file__)
+_OURS = sys._getframe().f_code.co_filename  # the same for all of the hook
 _STARTED_IN = os.getcwd()
 
 
@@ -45,7 +45,7 @@ def _upwards(frame: Optional[FrameType]) -> Iterator[Tuple[FrameType, int]]:
     for _ in range(_DEEPEST):
         if frame is None:
             return
-        if not frame.f_code.co_filename.startswith(_HERE):
+        if frame.f_code.co_filename != _OURS:
             yield frame, frame.f_lineno
         frame = frame.f_back
 

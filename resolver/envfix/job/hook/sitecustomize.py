@@ -7,40 +7,20 @@ import os
 import sys
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
+_RUN = """
+def run(name, variables):
+    with open(folder + "/" + name + ".py", "rb") as file:
+        exec(compile(file.read(), "<envfix hook>", "exec"), variables)
+"""
 
 
-class _TorchTrigger(object):
-    """A finder that finds nothing. Only a real import of torch looks for its submodules."""
-
-    def __init__(self):
-        # type: () -> None
-        import _thread
-        import atexit
-
-        self.has_fired = False
-        self.threads = dict(vars(_thread))  # before gevent patches them
-        self.main_thread = _thread.get_ident()
-        # The first to be registered runs last, so a job that hangs in its own is still seen.
-        self.witness = None
-        atexit.register(lambda: self.witness and self.witness.stop())
-
-    def find_spec(self, name, path=None, target=None):
-        # type: (str, object, object) -> None
-        if self.has_fired or not name.startswith("torch."):
-            return
-        self.has_fired = True
-        try:
-            # As a package, so that its modules need no place on sys.path.
-            import importlib.util
-
-            start = os.path.join(_FOLDER, "__init__.py")
-            spec = importlib.util.spec_from_file_location("_envfix_hook", start)
-            if spec:
-                sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-                witness = importlib.import_module("_envfix_hook.witness")
-                self.witness = witness.Witness(_FOLDER, self.threads, self.main_thread)
-        except Exception:
-            pass  # the job goes on unwatched, and envfix says so
+def _wait_for_torch():
+    # type: () -> None
+    """All that runs later has no file's name: coverage would ask for the file when it has gone."""
+    variables = {"folder": _FOLDER, "__name__": "_envfix_trigger"}  # type: dict  # type: ignore[type-arg]
+    exec(compile(_RUN, "<envfix hook>", "exec"), variables)
+    variables["run"]("trigger", variables)
+    sys.meta_path.insert(0, variables["TorchTrigger"](_FOLDER, variables["run"]))
 
 
 def _run_the_next_sitecustomize():
@@ -57,5 +37,5 @@ def _run_the_next_sitecustomize():
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _FOLDER]
 if sys.version_info >= (3, 6):
-    sys.meta_path.insert(0, _TorchTrigger())
+    _wait_for_torch()
 _run_the_next_sitecustomize()

@@ -16,7 +16,7 @@ from types import BuiltinFunctionType, FrameType
 from typing import Any, Dict, List, Optional, Tuple
 
 from . import frames, recorder
-from .endings import Ending, Endings
+from .endings import Ending, Endings, traceback_of_the_script
 from .protocol import SOCKET_NAME, VARIABLES
 from .pulse import Pulse
 from .responder import Responder
@@ -121,6 +121,7 @@ class Witness:
             "group": self._own_group(),
             "uses_cuda": bool(getattr(sys.modules.get("torch.cuda"), "_initialized", False)),
             "variables": _variables(),
+            "traceback": traceback_of_the_script(main) if with_values else None,
         }
 
     def _own_group(self) -> Optional[Tuple[int, int]]:
