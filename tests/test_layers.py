@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from envfix import _moved, toml
+from envfix import toml
 from envfix.stack.model import normalised
 from support.cli import REPOSITORY
 
@@ -100,19 +100,6 @@ def test_the_parts_of_lock_point_one_way(folder, may_use):
     used = imports((PACKAGE / "lock" / folder).glob("*.py"))
     parts = {names[2] for names in used if names[:2] == ["envfix", "lock"]}
     assert parts & {"formats", "backends", "catalog", "solve"} <= {folder, *may_use}
-
-
-@pytest.mark.slow
-def test_no_code_of_ours_goes_through_the_table_of_moves():
-    paths = [
-        path
-        for folder in ("resolver", "benchmarks", "maintain")
-        for path in (REPOSITORY / folder).rglob("*.py")
-    ]
-    for parts in imports(paths):
-        if parts[0] == "envfix":
-            module = ".".join(parts[1:-1])
-            assert not {module, f"{module}:{parts[-1]}", ".".join(parts[1:])} & _moved.MOVES.keys()
 
 
 @pytest.mark.slow

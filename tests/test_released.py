@@ -1,8 +1,6 @@
 """What has been released: formats, names and options. Add to these files; never change them."""
 
-import importlib
 import inspect
-import io
 import json
 import re
 from dataclasses import asdict
@@ -21,7 +19,7 @@ from envfix.lock.meta import CpuReason, LockMeta
 from support.cli import envfix
 
 RELEASED = Path(__file__).with_name("released")
-NAMES = [line for line in (RELEASED / "names-1.txt").read_text().splitlines() if line[0] != "#"]
+API = (RELEASED / "api-1.txt").read_text().splitlines()
 
 
 @pytest.mark.parametrize("name", ["explicit-1.txt", "conda-lock-1.yml"])
@@ -98,52 +96,26 @@ def test_a_stored_database_that_has_only_the_first_releases_files(tmp_path, monk
     assert api.db_show("lock-drift").summary == "The environment differs from its lock."
 
 
-@pytest.mark.parametrize("line", NAMES)
-def test_a_name_imports_and_takes_its_arguments(line):
-    module, name, listed = re.fullmatch(r"([\w.]+)(?::(\w+)(?:\((.*)\))?)?", line).groups()
-    found = importlib.import_module(module)
-    if name:
-        found = getattr(found, name)
-    if listed is None:
+@pytest.mark.parametrize("line", API)
+def test_the_api_keeps_its_names_arguments_and_attributes(line):
+    """A line is `function(arguments)`, with `=` after an optional one, or `Class: attributes`."""
+    name, arguments, attributes = re.fullmatch(r"(\w+)(?:\((.*)\))?(?::(.*))?", line).groups()
+    assert name in api.__all__
+    found = getattr(api, name)
+    fields = getattr(found, "__dataclass_fields__", {})
+    assert set((attributes or "").split()) <= {*dir(found), *fields}
+    if arguments is None:
         return
-    signature, parameters = inspect.signature(found), re.findall(r"\w+=?|\*", listed)
-    names = [parameter.rstrip("=") for parameter in parameters]
+    listed = arguments.split()
+    names = [each.rstrip("=") for each in listed]
     positional = names[: names.index("*")] if "*" in names else names
-    assert list(signature.parameters)[: len(positional)] == positional
-    signature.bind(**{name: None for name in names if name != "*"})
-    signature.bind(**{name: None for name in parameters if name.isidentifier()})
-
-
-def test_moved_names_still_do_their_work(db):
-    from envfix.advice.builds import TorchBuild
-    from envfix.advice.logs.diagnosis import diagnose
-    from envfix.advice.logs.excerpts import excerpts
-    from envfix.cli.main import app
-    from envfix.lock.index import spec_name
-    from envfix.text import listing
-
-    assert (spec_name("NumPy<2"), listing("abc", 2)) == ("numpy", "a, b and 1 more")
-    assert [TorchBuild("2.1", cuda).cuda for cuda in ("cpu", "11.8", None)] == ["cpu", "11.8", None]
-    log = excerpts(db, io.BytesIO(b"RuntimeError: CUDA out of memory."))
-    assert diagnose(db, [("log", log)]).findings[0].cause == "gpu-oom"
-    assert "lock" in [command.callback.__name__ for command in app.registered_commands]
-
-
-def test_released_classes_keep_their_methods(likeness, monkeypatch):
-    from envfix.lock.index import Index
-    from envfix.lock.search import NoBuild
-
-    monkeypatch.setenv("CONDA_CHANNEL_ALIAS", likeness.env["CONDA_CHANNEL_ALIAS"])
-    (offer,) = Index("linux-64").offers("numpy", ["numpy<2"])
-    assert offer.package.version == "1.26.4"
-    lock = read_lock(RELEASED / "explicit-1.txt")
-    assert (lock.number("envfix-lock"), lock.number("target")) == (1, None)
-    assert NoBuild("none", (), "").untried is False
-
-
-def test_a_name_that_never_was_is_still_missing():
-    with pytest.raises(ImportError):
-        from envfix.lock.index import nothing  # noqa: F401
+    signature = inspect.signature(found)
+    in_order = [
+        each for each in signature.parameters.values() if each.kind == each.POSITIONAL_OR_KEYWORD
+    ]
+    assert [each.name for each in in_order][: len(positional)] == positional
+    signature.bind(**{each: None for each in names if each != "*"})
+    signature.bind(**{each: None for each in listed if each.isidentifier()})
 
 
 @pytest.mark.parametrize("line", (RELEASED / "options-1.txt").read_text().splitlines())

@@ -3,8 +3,4 @@
 `envfix.api` is the Python interface. Every other module is internal.
 """
 
-from envfix import _moved
-
 __version__ = "0.1.0"
-
-_moved.install()

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from envfix.advice.assess import assess
 from envfix.errors import BadInput
 from envfix.host.model import Gpu, Host
-from envfix.host.profile import kinds_of_host, parse_profiles, to_profile
+from envfix.host.profile import kinds_of_host, parse_profiles
 from envfix.stack.model import PYPI, Package, Stack
+from support.profiles import profile_of
 
 GPU = {"name": "NVIDIA A100-SXM4-80GB", "compute_capability": "8.0", "memory_bytes": 85899345920}
 MINIMAL = {
@@ -41,7 +42,7 @@ def test_profiles_come_back_as_they_were_written(written, indent, separator):
     text = separator.join(
         [
             "$ srun envfix detect --json",
-            *(json.dumps(to_profile(h), indent=indent) for h in written),
+            *(json.dumps(profile_of(h), indent=indent) for h in written),
         ]
     )
     assert parse_profiles(text, "nodes.json") == written
@@ -113,7 +114,7 @@ def test_refusals(parse, text, message):
 def test_the_profile_of_a_real_h200_is_read_whole_and_passes(db):
     text = (Path(__file__).parent / "real/h200.json").read_text()
     (host,) = parse_profiles(text, "h200.json")
-    assert json.loads(json.dumps(to_profile(host))).items() <= json.loads(text).items()
+    assert json.loads(json.dumps(profile_of(host))).items() <= json.loads(text).items()
     assert (host.gpus[0].compute_capability, host.gpus[0].retirement_pending) == ("9.0", None)
     stack = Stack((Package("python", "3.12.3"), Package("torch", "2.11.0", origin=PYPI)))
     assessment = assess(db, stack, [host], gpus=None, environ={})

@@ -8,7 +8,8 @@ from envfix.cli.detect import _rdma_rows
 from envfix.host import cgroup, nvml
 from envfix.host.detect import assemble
 from envfix.host.model import Gpu, InfinibandPort
-from envfix.host.profile import parse_profiles, to_profile
+from envfix.host.profile import parse_profiles
+from support.profiles import profile_of
 
 GIB = 1 << 30
 V2 = "30 24 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw,nsdelegate\n"
@@ -125,7 +126,7 @@ def test_infiniband_ports(tree):
         InfinibandPort("mlx5_2", 1, "active", "InfiniBand", 400, {"symbol_error": 7}, "MT_1"),
         InfinibandPort("mlx5_10", 1, "down", None, 2.5),
     )
-    assert parse_profiles(json.dumps(to_profile(found)), "profile") == [found]
+    assert parse_profiles(json.dumps(profile_of(found)), "profile") == [found]
     assert list(_rdma_rows(found)) == [
         ("RDMA", "mlx5_2:1: active, InfiniBand, 400 Gb/s, symbol_error 7"),
         ("", "mlx5_10:1: down"),

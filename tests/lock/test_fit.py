@@ -13,6 +13,7 @@ from envfix.lock.candidates import judge
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
 from envfix.lock.target import reduce_target
+from envfix.stack.accelerator import Cuda
 from envfix.stack.model import PYPI, Package, Stack
 from support.channel import Channel
 
@@ -39,7 +40,7 @@ def lock(db, channel, monkeypatch, *specs, gpus):
     ],
 )
 def test_ptx_fits_only_where_a_cudnn_can_have_kernels(db, model, cuda, origin, fits):
-    build = TorchBuild("1.12.0", cuda, ArchList.parse("7.0 7.5+PTX"))
+    build = TorchBuild("1.12.0", Cuda(cuda), ArchList.parse("7.0 7.5+PTX"))
     target = reduce_target(db, [host_with(db, model, "580")], 1)
     candidate = judge(db, build, [Package("torch", "1.12.0", origin=origin)], target)
     assert candidate.needs_ptx and (candidate.objection is None) == fits
@@ -78,5 +79,5 @@ def test_pypis_arm_wheels_are_cuda_builds_from_2_11(db, torch, ids):
     assert [finding.id for finding in findings] == ids
 
     wheel = Package("torch", torch, origin=PYPI, cuda="13.0")
-    candidate = judge(db, TorchBuild(torch, "13.0"), [wheel], reduce_target(db, [host], 1))
+    candidate = judge(db, TorchBuild(torch, Cuda("13.0")), [wheel], reduce_target(db, [host], 1))
     assert candidate.needs_torch_index == (not ids)

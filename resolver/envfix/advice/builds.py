@@ -4,7 +4,7 @@ import datetime
 from dataclasses import dataclass, field
 
 from envfix.advice.hardware import ArchList
-from envfix.stack.accelerator import UNKNOWN, Accelerator, Cuda, accelerator_of, as_text, from_text
+from envfix.stack.accelerator import UNKNOWN, Accelerator, Cuda
 from envfix.stack.model import Package
 from envfix.versions import Range, version
 
@@ -117,32 +117,14 @@ class Libraries:
     libraries: dict[str, Library]
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class TorchBuild:
     """A build of torch, as far as GPUs are concerned."""
 
     version: str
-    accelerator: Accelerator
-    archs: ArchList | None  # of a CUDA build
-    verified: bool  # False where `archs` is assumed from the toolkit
-
-    def __init__(
-        self,
-        version: str,
-        cuda: str | None = None,
-        archs: ArchList | None = None,
-        verified: bool = True,
-        *,
-        accelerator: Accelerator = UNKNOWN,
-    ) -> None:
-        """`cuda` gives the accelerator as text, in the form of `Package.cuda`."""
-        if cuda is not None:
-            accelerator = from_text(cuda)
-        vars(self).update(version=version, accelerator=accelerator, archs=archs, verified=verified)
-
-    @property
-    def cuda(self) -> str | None:
-        return as_text(self.accelerator)
+    accelerator: Accelerator = UNKNOWN
+    archs: ArchList | None = None  # of a CUDA build
+    verified: bool = True  # False where `archs` is assumed from the toolkit
 
     @property
     def toolkit(self) -> str | None:
@@ -153,8 +135,3 @@ class TorchBuild:
         if self.accelerator == UNKNOWN:
             return f"torch {self.version}"
         return f"torch {self.version} ({self.accelerator})"
-
-
-def variant_of(package: Package) -> str | None:
-    """The accelerator that a package states, as text."""
-    return as_text(accelerator_of(package))

@@ -89,12 +89,3 @@ def _run() -> tuple[int, EnvfixError | None]:
 def _try_to_show(error: EnvfixError) -> None:
     with contextlib.suppress(OSError):  # if nobody reads standard error, the exit code must tell
         show_error(error)
-
-
-def __getattr__(name: str) -> object:
-    """`app`, with every command, is made only for a program that asks for it."""
-    if name != "app":
-        raise AttributeError(name)
-    from envfix.cli.app import app_for
-
-    return app_for([])

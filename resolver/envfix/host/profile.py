@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from envfix import records
@@ -18,11 +18,6 @@ SCHEMA = 1
 _START = re.compile(r"[ \t]*(?=\{)")
 _LABELLED = re.compile(r" *([0-9]+): ([^\r]*)")
 _SHAPE_A_LOCK = ("schema", "platform", "glibc", "kernel", "driver", "cuda", "driver_state")
-
-
-def to_profile(host: Host) -> dict[str, Any]:
-    """The host as JSON data."""
-    return {"schema": SCHEMA, **asdict(host)}
 
 
 def parse_profiles(text: str, source: str) -> list[Host]:

@@ -14,10 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envfix.install.hashing import hash_of
-from envfix.install.state import was_installed
 from envfix.stack.model import PYPI, Package, normalised
-
-__all__ = ["Contents", "Installed", "distributions_in", "was_installed"]
 
 
 class Expected(NamedTuple):

@@ -127,11 +127,6 @@ class Lock:
         parts += [locked.digest for locked in self.pypi]
         return hashlib.sha256(" ".join(sorted(parts + self.local)).encode()).hexdigest()
 
-    def number(self, key: str) -> int | None:
-        """The released way to read a number of the header. `meta` has them all by name."""
-        text = self.header.get(key, "")
-        return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
-
 
 @dataclass(frozen=True)
 class AvailableBuild:

@@ -19,7 +19,7 @@ from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog
 from envfix.lock.catalog.entry import parse, render
 from envfix.lock.catalog.match import judged
-from envfix.lock.needs import unmet_needs
+from envfix.lock.needs import needs_of
 from envfix.lock.request import Request
 from envfix.lock.target import reduce_target
 from support.cli import ENVFIX, envfix, environment
@@ -116,7 +116,7 @@ def test_without_a_network_it_answers_exactly_where_an_entry_fits(
         lock = written.lock
         findings = [
             *assess(db, lock.stack, hosts, gpus, {}).findings,
-            *unmet_needs(db, lock, hosts[0]),
+            *needs_of(lock).unmet(db, hosts[0]),
         ]
         assert [
             one.id for one in findings if one.severity == "error" or one.cause == "arch-unsupported"

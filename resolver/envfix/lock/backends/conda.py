@@ -70,8 +70,6 @@ class Index:
             if record.channel == records[0].channel and all(spec.matches(record) for spec in wanted)
         ]
 
-    offers = available  # its released name
-
     def python_minors(self, specs: tuple[str, ...]) -> set[int]:
         if specs not in self._pythons:
             versions = (

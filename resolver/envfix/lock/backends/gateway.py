@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import re
-import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
@@ -189,14 +188,3 @@ class Reader:
             if channel.query:
                 text = text.replace(f"?{channel.query}", "")
         return text
-
-
-def start_fetching(channel: str, platform: str) -> None:
-    """Reads a channel's index into the cache, in the background."""
-    reader = Reader([channel], platform, offline=False)
-
-    def fetch() -> None:
-        with contextlib.suppress(*UNREADABLE):  # the solve that needs the index will report it
-            network.run(reader.gateway.query(reader.channels, reader.subdirs, ["pip"]))
-
-    threading.Thread(target=fetch).start()

@@ -156,11 +156,6 @@ class Requirements:
     requires_hashes: str | None = None  # where --require-hashes stands
 
     @property
-    def wishes(self) -> tuple[Requirement, ...]:
-        """The released name of `packages`."""
-        return self.packages
-
-    @property
     def names_a_torch(self) -> bool:
         """Whether one release of torch is asked for, as against any or a range."""
         return any(
