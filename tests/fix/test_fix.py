@@ -1,11 +1,13 @@
 """`fix` on an environment from a local channel, whose Python and torch lead to real ones."""
 
+import contextlib
 import hashlib
 import os
 import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 
 from envfix.install.journal import Places
@@ -87,6 +89,21 @@ def test_a_repair_that_fails_its_proof_is_taken_back(project):
     assert result.json["outcome"] == "taken-back"
     assert "SystemError: bad" in result.evidence
     assert state(project) == before
+
+
+def test_a_dry_run_takes_back_nothing_after_a_power_cut_during_the_proof(broken):
+    places, pipes = Places(broken.prefix), {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with broken.start(*FIX, "--yes", text=True, **pipes) as process:
+        assert any("Burn-in" in line for line in process.stdout)
+        family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for member in family:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.send_signal(number)
+    assert places.journal.exists()
+    before = state(broken)
+    assert "takes nothing back" in broken.run(*FIX, "--dry-run", code=2).err
+    assert state(broken) == before
 
 
 def test_a_kill_leaves_the_old_state_or_the_new_one_and_undo_goes_between_them(broken):

@@ -118,3 +118,11 @@ def test_clean_keeps_what_environments_need_and_what_is_not_ours(site):
     assert archives(site) == []
     assert (site.root / "cache/archives/notes.txt").exists()
     assert site.says().startswith("3 ")
+
+
+@pytest.mark.parametrize("options", [[], ["--all"]])
+def test_cleaning_leaves_uvs_own_cache_in_the_same_folder(tmp_path, options):
+    (tmp_path / "uv").mkdir()
+    (tmp_path / "uv/CACHEDIR.TAG").touch()
+    assert envfix("cache", "clean", *options, env={"ENVFIX_CACHE_DIR": tmp_path}).code == 0
+    assert (tmp_path / "uv/CACHEDIR.TAG").exists()

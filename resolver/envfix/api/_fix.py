@@ -15,6 +15,7 @@ from envfix.errors import BadInput
 from envfix.fix.case import Case
 from envfix.host.detect import detect
 from envfix.install.exclusive import recover
+from envfix.install.journal import Places
 from envfix.lock.request import Request
 from envfix.stack import activation
 from envfix.stack.prefix import active_prefix, python_of
@@ -48,7 +49,13 @@ def fix(
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)
     folder = (path("prefix", prefix) if prefix else active_prefix(os.environ)).resolve()
     new_place = _fix_beside.checked_place(path("beside", beside)) if beside else None
-    recover(folder, reporter)
+    if not dry_run:
+        recover(folder, reporter)
+    elif Places(folder).journal.exists():
+        raise BadInput(
+            f"a change to {folder} is under way, or was interrupted before it was proved",
+            hint="run the command that made it again; --dry-run takes nothing back",
+        )
     if not (folder / "pyvenv.cfg").is_file():  # a venv outlives the Python that it was made from
         python_of(folder)
     here, environ = detect(), activation.activated(folder, os.environ)

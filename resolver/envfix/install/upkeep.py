@@ -88,16 +88,15 @@ def _package_folders() -> tuple[list[Path], list[Path]]:
 
 
 def _of_first_release() -> list[Path]:
-    """Its unpacked packages, and its indexes, which may hold credentials."""
+    """Its unpacked packages, and its indexes, which may hold credentials.
+
+    Not its folder `uv`, which cannot be told from uv's own cache in a folder that both use.
+    """
     folders = _named_by_hash(cache_dir() / "packages")
-    for name, mark in (
-        ("index", "*.info.json"),
-        ("index", "*.shards-cache-v1"),
-        ("uv", "CACHEDIR.TAG"),
-    ):
-        if any((cache_dir() / name).glob(mark)):
-            folders.append(cache_dir() / name)
-    return list(dict.fromkeys(folders))
+    index = cache_dir() / "index"
+    if any(index.glob("*.info.json")) or any(index.glob("*.shards-cache-v1")):
+        folders.append(index)
+    return folders
 
 
 def _named_by_hash(parent: Path) -> list[Path]:
