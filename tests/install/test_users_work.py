@@ -1,5 +1,6 @@
 """What the user has in an environment survives a change to it."""
 
+import json
 import os
 import shutil
 import signal
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from envfix import api
+from envfix.install import journal
 from support.channel import PLACEHOLDER
 from support.cli import envfix
 from support.site import SITE, files_in
@@ -166,6 +168,45 @@ def test_after_a_crash_the_next_command_takes_the_change_back_and_keeps_new_file
     assert "already holds" in result.out
     assert files_in(site.prefix / "new") == {"result": "saved meanwhile"}
     assert site.tidy()
+
+
+def test_undo_after_a_crash_goes_back_one_step(site):
+    site.install(site.lock(site.tool("1")))
+    site.install(site.lock(site.tool("2")))
+    site.install(site.lock(site.tool("3", **{"bin/.tool-post-link.sh": CRASH})))
+    assert undo(site).code == 0
+    assert site.says().startswith("2 ")
+
+
+def test_a_recovery_that_may_not_read_the_old_files_keeps_them_and_the_journal(site, monkeypatch):
+    site.install(site.lock(site.tool("1")))
+    site.install(site.lock(site.tool("2", **{"bin/.tool-post-link.sh": CRASH})))
+    places, lstat = journal.Places(site.prefix), os.lstat
+    modes = {folder.stat().st_mode for folder in places.work.iterdir()}
+    assert places.work.stat().st_mode in modes  # as open to a group as the environment is
+
+    def as_a_stranger(path):
+        if Path(path).is_relative_to(places.work):
+            raise PermissionError(path)
+        return lstat(path)
+
+    with monkeypatch.context() as patch, pytest.raises(PermissionError):
+        patch.setattr(os, "lstat", as_a_stranger)
+        journal.leave(site.prefix, remove_prefix=False)
+    assert undo(site).code == 0
+    assert site.says().startswith("1 ")
+
+
+def test_an_edit_is_saved_in_a_noarch_package_as_conda_records_it(site):
+    site.install(site.lock(site.tool("1", **{f"{SITE}/six.py": "stock"})))
+    (record,) = site.prefix.glob("conda-meta/tool-*.json")
+    facts = json.loads(record.read_text())
+    for entry in facts["paths_data"]["paths"]:
+        entry["_path"] = entry["_path"].replace(SITE, "site-packages")
+    record.write_text(json.dumps(facts))
+    (site.prefix / SITE / "six.py").write_text("patched")
+    site.install(site.lock(site.tool("2")))
+    assert site.saved() == {f"{SITE}/six.py": "patched"}
 
 
 def test_another_tools_environment_is_kept_whole_and_undo_brings_it_back(site):

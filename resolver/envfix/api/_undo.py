@@ -44,12 +44,14 @@ def undo(
     A second call takes the first one back.
     """
     reporter, path = Reporter(progress, confirm), Path(output)
-    if repaired := _repaired_last(Path(prefix), path, reporter):
-        return UndoResult(repaired, None, earlier.bring_back(repaired, reporter))
+    meant = _meant_environment(Path(prefix), path)
+    if recover(meant, reporter):  # that was the last change
+        return UndoResult(meant, None, Changes())
+    if _was_repaired_last(meant, path if Path(prefix) == Path("env") else None):
+        return UndoResult(meant, None, earlier.bring_back(meant, reporter))
     folder = preflight.resolved_prefix(Path(prefix))
     if not folder.exists() and Path(prefix) != Path("env"):
         raise BadInput(f"the environment {folder} does not exist", hint="check the path after -p")
-    recover(folder, reporter)
     state, text = read_state(folder), on_disk.text_at(path)
     lock = on_disk.lock_in(text)
     # An environment that holds the lock goes on holding it. Otherwise, what changed last goes back.
@@ -95,17 +97,21 @@ def undo(
     return UndoResult(folder, order.lock_file, change.changes)
 
 
-def _repaired_last(prefix: Path, lock_file: Path, reporter: Reporter) -> Path | None:
-    """The environment, if `fix` made the last change. Outside a project, it is the active one."""
-    previous_file = on_disk.previous_path(lock_file)
-    is_default = prefix == Path("env")
-    if is_default and not prefix.exists() and not previous_file.exists():
+def _meant_environment(prefix: Path, lock_file: Path) -> Path:
+    """Outside a project, it is the active one."""
+    is_in_a_project = prefix.exists() or on_disk.previous_path(lock_file).exists()
+    if prefix == Path("env") and not is_in_a_project:
         with contextlib.suppress(BadInput):
             prefix = active_prefix(os.environ)
-    folder = Path(os.path.realpath(prefix))
-    recover(folder, reporter)
-    repair = earlier.read_earlier(folder)
-    others = [read_state(folder).changed_at] if repair else []
-    if is_default and previous_file.is_file():
-        others.append(previous_file.stat().st_mtime_ns)
-    return folder if repair and repair.changed_at > max(others) else None
+    return Path(os.path.realpath(prefix))
+
+
+def _was_repaired_last(prefix: Path, lock_file: Path | None) -> bool:
+    """Whether `fix` made the last change, to it or to the lock."""
+    repair = earlier.read_earlier(prefix)
+    if repair is None:
+        return False
+    others = [read_state(prefix).changed_at]
+    if lock_file and on_disk.previous_path(lock_file).is_file():
+        others.append(on_disk.previous_path(lock_file).stat().st_mtime_ns)
+    return repair.changed_at > max(others)

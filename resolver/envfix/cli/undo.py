@@ -28,4 +28,6 @@ def undo(
     )
     places = " and ".join(str(place) for place in (result.lock, result.prefix) if place)
     again = project_command("undo", (), output, prefix)
-    show(f"Brought back {places}. A second `{again}` takes this back.")
+    can_be_redone = result.lock or result.changes  # unlike a change that was never finished
+    redo = f" A second `{again}` takes this back." if can_be_redone else ""
+    show(f"Brought back {places}.{redo}")

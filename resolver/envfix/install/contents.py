@@ -132,7 +132,12 @@ def _conda_package(path: Path) -> Installed:
         return Installed(package, record_name, {record_name: Expected()})
     entries = record.get("paths_data", {}).get("paths", ())
     files = dict.fromkeys([record_name, *record.get("files", ())], Expected())
-    files.update((each["_path"], _expected(each)) for each in entries if each["_path"] in files)
+    # For a noarch package, conda's entries start at site-packages, and its list of files does not.
+    names = {"site-packages/" + name.partition("/site-packages/")[2]: name for name in files}
+    names.update((name, name) for name in files)
+    files.update(
+        (names[each["_path"]], _expected(each)) for each in entries if each["_path"] in names
+    )
     return Installed(
         package,
         record_name,

@@ -15,20 +15,23 @@ from envfix.progress import Progress
 
 
 @contextlib.contextmanager
-def exclusive(prefix: Path, progress: Progress) -> Iterator[None]:
-    """On leaving, even by SIGKILL, whatever the journal still lists is taken back."""
+def exclusive(prefix: Path, progress: Progress) -> Iterator[bool]:
+    """Gives whether an interrupted change had to be taken back first.
+
+    On leaving, even by SIGKILL, whatever the journal still lists is taken back.
+    """
     _recover_first_release(prefix)
     is_new = not prefix.exists()
     descriptor = _acquire(prefix, progress)
     guardian = None
     try:
         guardian = _start_guardian(prefix, descriptor, is_new=is_new)
-        if journal.Places(prefix).journal.exists():
+        if was_interrupted := journal.Places(prefix).journal.exists():
             progress.notice(f"Taking back an interrupted change to {prefix}")
             journal.roll_back(prefix)
         shutil.rmtree(journal.Places(prefix).work, ignore_errors=True)
         journal.Places(prefix).work.mkdir(exist_ok=True)
-        yield
+        yield was_interrupted
     finally:
         try:
             if guardian:
@@ -39,12 +42,16 @@ def exclusive(prefix: Path, progress: Progress) -> Iterator[None]:
             os.close(descriptor)
 
 
-def recover(prefix: Path, progress: Progress) -> None:
-    """Waits for a change that is under way, or takes back one that a crash cut short."""
+def recover(prefix: Path, progress: Progress) -> bool:
+    """Waits for a change that is under way, or takes back one that a crash cut short.
+
+    Returns whether it took one back.
+    """
     _recover_first_release(prefix)
-    if journal.Places(prefix).journal.exists():
-        with exclusive(prefix, progress):
-            pass
+    if not journal.Places(prefix).journal.exists():
+        return False
+    with exclusive(prefix, progress) as was_interrupted:
+        return was_interrupted
 
 
 def _start_guardian(prefix: Path, descriptor: int, *, is_new: bool) -> "subprocess.Popen[bytes]":

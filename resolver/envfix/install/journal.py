@@ -85,7 +85,7 @@ def _take_out(prefix: Path, step: dict[str, Any]) -> None:
 def _put_back(prefix: Path, step: dict[str, Any]) -> None:
     saved = prefix / new_saved_folder(prefix)
     for name, place in step["places"].items():
-        if not os.path.lexists(prefix / place):
+        if identity(prefix / place) is None:  # which raises for a folder that may not be read
             continue
         if os.path.lexists(prefix / name) and "__pycache__" not in name:
             (saved / name).parent.mkdir(parents=True, exist_ok=True)
@@ -149,4 +149,7 @@ if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     sys.stdin.read()  # returns when envfix is gone
-    leave(Path(sys.argv[1]), remove_prefix=sys.argv[2] == "new")
+    try:
+        leave(Path(sys.argv[1]), remove_prefix=sys.argv[2] == "new")
+    except OSError:
+        sys.exit(1)  # the journal stays. envfix, or the next command, tries again and says why

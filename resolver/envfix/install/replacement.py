@@ -9,6 +9,7 @@ import filecmp
 import itertools
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -118,6 +119,8 @@ class Replacement:
         if not can_go:
             return
         waste, numbers = self.new_folder().relative_to(self.prefix), itertools.count()
+        # As open as the environment, since a colleague may have to take the change back.
+        shutil.copymode(journal.Places(self.prefix).work, self.prefix / waste)
         places = {}
         for name, is_waste in can_go.items():
             if is_waste:
