@@ -25,7 +25,8 @@ def wait_for(name, busy=False):
 def done(name): open(name, "w").close()
 """
 PROGRAMS = {
-    "idle": "done('up'); wait_for('said'); sys.exit(2)",
+    # The pauses keep the neighbour's lines apart from what Python and envfix write at either end.
+    "idle": "time.sleep(3); done('up'); wait_for('said'); time.sleep(3); sys.exit(2)",
     "busy": "done('up'); wait_for('said', busy=True); sys.exit(2)",
     "own_bug": "import torch; time.sleep(2); done('up'); wait_for('said', busy=True); {}['lr']",
     "ecc": "wait_for('up'); raise RuntimeError(ECC)",

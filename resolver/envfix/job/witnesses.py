@@ -43,6 +43,8 @@ class Witnesses:
             # A copy, because a container that the job starts has /tmp, and not envfix.
             for file in Path(__file__).with_name("hook").glob("*.py"):
                 shutil.copyfile(file, self.folder / file.name)
+            # No bytecode: what the job writes is compared with the growth of a shared log.
+            (self.folder / "__pycache__").touch()
             self._server.bind(str(self.folder / SOCKET_NAME))
             self._server.listen(4096)
             self._server.setblocking(False)
