@@ -40,6 +40,7 @@ NOT_RUN = {
         "see job/test_pool.py"
     ),
     "srun envfix run -- python train.py": "see job/test_slurm.py",
+    "srun envfix run --kill-on-stall -- python sweep.py": "see job/test_slurm.py",
     "envfix lock pypi:flash-attn pypi:deepspeed --gpu-model H100 --driver 580 -o env.lock": (
         "see lock/test_extensions.py"
     ),

@@ -16,7 +16,7 @@ from support.channel import WheelIndex, source_tree
 from support.cli import envfix
 from support.project import SITE, Project
 
-pytestmark = pytest.mark.network
+pytestmark = [pytest.mark.network, pytest.mark.heavy]
 
 BREAKS_PYTHON = {"etc/conda/activate.d/bad.sh": "export PYTHONHOME=/nowhere"}
 

@@ -10,7 +10,8 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _RUN = """
 def run(name, variables):
     with open(folder + "/" + name + ".py", "rb") as file:
-        exec(compile(file.read(), "<envfix hook>", "exec"), variables)
+        source = file.read()
+    exec(compile(source, "<envfix hook>", "exec"), variables)
 """
 
 
