@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measure import ENVFIX, compare, seconds
 
-from envfix.advice import database
+from envfix.knowledge import database
 
 FAILURE = (
     'Traceback (most recent call last):\n  File "fit.py", line 7, in main\n'

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import rattler
 
-from envfix import network, sites
+from envfix.network import client as network
+from envfix.network import sites
 
 ENV_DOCTOR = "env-doctor==0.3.5"
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import peer_tools
 from measure import ENVFIX, compare, print_head, seconds
 
-from envfix import sites
 from envfix.lock.formats import read_lock
+from envfix.network import sites
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 KEPT = REPOSITORY / ".cache/peers"

@@ -17,12 +17,12 @@ from pathlib import Path
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from envfix import toml
-from envfix.advice import database
-from envfix.advice.ranks import places
-from envfix.advice.ranks.model import Frame
-from envfix.stack.model import Package
-from envfix.versions import major_minor, version
+from envfix.base import toml
+from envfix.diagnose.ranks import places
+from envfix.diagnose.ranks.model import Frame
+from envfix.knowledge import database
+from envfix.packages.stack import Package
+from envfix.packages.versions import major_minor, version
 from support import newest_torch
 
 HERE = Path(__file__).parent
@@ -135,7 +135,7 @@ def of_places(trees, site, collectives):
                 yield f"{where} looks for {function}, which torch does not define"
     for function in collectives:
         if not places.call_of([Frame("torch/distributed/distributed_c10d.py", 1, function)]):
-            yield f"advice/ranks/places.py does not know {function} as a wait for other ranks"
+            yield f"diagnose/ranks/places.py does not know {function} as a wait for other ranks"
 
 
 def files_with_functions(tree):

@@ -4,8 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from envfix.advice import database
-from envfix.advice.reference import sections
+from envfix.knowledge import database
+from envfix.knowledge.reference import sections
 
 RESULTS = Path(__file__).with_name("reproducers") / "results.json"
 

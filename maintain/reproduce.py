@@ -12,17 +12,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from envfix.advice import database
-from envfix.advice.conditions import Situation, match_of
-from envfix.advice.facts import facts_of
+from envfix.base.progress import Progress
+from envfix.environment.prefix import read_prefix
 from envfix.host import system
 from envfix.host.detect import detect
 from envfix.install.installer import install
+from envfix.knowledge import database
+from envfix.knowledge.conditions import Situation, match_of
+from envfix.knowledge.facts import facts_of
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.model import Lock
-from envfix.progress import Progress
-from envfix.stack.prefix import read_prefix
 
 FOLDER = Path(__file__).with_name("reproducers")
 RESULTS = FOLDER / "results.json"

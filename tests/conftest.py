@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from envfix.advice import database
+from envfix.knowledge import database
 from support.channel import torch_channel
 from support.cli import REPOSITORY, envfix, with_tmpfs
 from support.nvml import StandIn

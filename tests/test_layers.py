@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from envfix import toml
-from envfix.stack.model import normalised
+from envfix.base import toml
+from envfix.packages.stack import normalised
 from support.cli import REPOSITORY
 
 PACKAGE = REPOSITORY / "resolver/envfix"

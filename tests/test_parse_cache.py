@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from envfix.parse_cache import cached
+from envfix.base.parse_cache import cached
 from support.cli import envfix
 
 

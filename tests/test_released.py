@@ -10,9 +10,9 @@ import pytest
 import typer
 
 from envfix import api
-from envfix.advice import database
 from envfix.cli.app import app_for
 from envfix.host.profile import parse_profiles
+from envfix.knowledge import database
 from envfix.lock.catalog import store
 from envfix.lock.formats import read_lock
 from envfix.lock.meta import CpuReason, LockMeta

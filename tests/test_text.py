@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.text import one_line, redact
+from envfix.base.text import one_line, redact
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from envfix import uv
-from envfix.errors import Unavailable
-from envfix.sites import Indexes
+from envfix.base.errors import Unavailable
+from envfix.network import uv
+from envfix.network.sites import Indexes
 from support.channel import WheelIndex, serving, source_tree
 
 

@@ -3,7 +3,7 @@ import rattler
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.versions import Range, version
+from envfix.packages.versions import Range, version
 
 versions = st.lists(st.integers(0, 4), min_size=1, max_size=4).map(
     lambda parts: ".".join(map(str, parts))

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from envfix import toml
-from envfix.advice import database
-from envfix.advice.conditions import Situation, match_of
-from envfix.advice.facts import NUMERIC, TEXTUAL
-from envfix.advice.signatures import sightings
-from envfix.stack.model import Package, Stack
+from envfix.base import toml
+from envfix.diagnose.signatures import sightings
+from envfix.knowledge import database
+from envfix.knowledge.conditions import Situation, match_of
+from envfix.knowledge.facts import NUMERIC, TEXTUAL
+from envfix.packages.stack import Package, Stack
 
 CASES = Path(__file__).parent / "cases"
 DB = database.bundled()

@@ -2,11 +2,11 @@
 
 import pytest
 
-from envfix.advice.actions import PipInstall, Relock, as_command
-from envfix.advice.assess import assess
+from envfix.check.assess import assess
+from envfix.environment.prefix import read_prefix
 from envfix.host.model import Gpu, Host
-from envfix.stack.listing import parse_listing
-from envfix.stack.prefix import read_prefix
+from envfix.knowledge.actions import PipInstall, Relock, as_command
+from envfix.pasted.listing import parse_listing
 
 A100 = Gpu("A100", "8.0")
 

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from envfix.advice.causes import Ending, name_cause
-from envfix.advice.observations import observed
+from envfix.diagnose.causes import Ending, name_cause
+from envfix.knowledge.observations import observed
 
 
 @pytest.mark.parametrize("log", ["", "failed (exitcode: -9) local_rank: 0\n"])

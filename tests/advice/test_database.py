@@ -8,9 +8,9 @@ import tarfile
 
 import pytest
 
-from envfix import records, toml
-from envfix.advice import database
-from envfix.advice.advisory import Advisory
+from envfix.base import records, toml
+from envfix.knowledge import database
+from envfix.knowledge.advisory import Advisory
 from support.channel import serving
 from support.cli import REPOSITORY, envfix
 

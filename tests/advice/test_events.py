@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.events import event_findings
+from envfix.check.events import event_findings
 from envfix.host.detect import detect
 from envfix.host.watch import Watch
 from support.waiting import wait_for

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from envfix.stack.search_path import USER_SITE_LAST, USER_SITE_LAST_TEXT, search_path
+from envfix.environment.search_path import USER_SITE_LAST, USER_SITE_LAST_TEXT, search_path
 from support.cli import envfix
 from support.packages import Packages, write
 

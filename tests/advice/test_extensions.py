@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from envfix import api
 from envfix.burnin.requirements import extensions
 from envfix.burnin.requirements.importing import Failure, Raised
-from envfix.burnin.requirements.installed import Installed
+from envfix.environment.gpu_code import GpuCode, gpu_code_in
+from envfix.environment.installed import Installed
 from envfix.install.compiling.nvcc_filter import needed
-from envfix.stack.gpu_code import GpuCode, gpu_code_in
 
 KNOWN = (
     "flash-attn xformers deepspeed triton bitsandbytes vllm mamba-ssm causal-conv1d torch-scatter"

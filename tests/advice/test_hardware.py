@@ -1,10 +1,10 @@
 import pytest
 
-from envfix.advice.hardware import ArchList
-from envfix.advice.machines import described_gpu
-from envfix.errors import BadInput
-from envfix.stack.accelerator import CPU, UNKNOWN, Cuda, accelerator_of
-from envfix.stack.model import Package
+from envfix.base.errors import BadInput
+from envfix.check.machines import described_gpu
+from envfix.knowledge.hardware import ArchList
+from envfix.packages.accelerator import CPU, UNKNOWN, Cuda, accelerator_of
+from envfix.packages.stack import Package
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 import pytest
 
-from envfix.advice.assess import assess
-from envfix.advice.events import event_findings
+from envfix.check.assess import assess
+from envfix.check.events import event_findings
 from envfix.host.model import Gpu, Host, InfinibandPort
 from envfix.host.watch import GpuEvents
-from envfix.stack.model import Stack
+from envfix.packages.stack import Stack
 
 H100, A100 = "NVIDIA H100 80GB HBM3", "NVIDIA A100 80GB PCIe"
 V100, RTX = "Tesla V100-SXM2-16GB", "NVIDIA GeForce RTX 3090"

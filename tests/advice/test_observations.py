@@ -3,9 +3,10 @@ from typing import get_args
 
 import pytest
 
-from envfix import api, toml
-from envfix.advice import database, observations
-from envfix.advice.finding import Cause
+from envfix import api
+from envfix.base import toml
+from envfix.knowledge import database, observations
+from envfix.knowledge.finding import Cause
 from support.cli import REPOSITORY, envfix
 
 SOURCE = "".join(path.read_text() for path in (REPOSITORY / "resolver").rglob("*.py"))

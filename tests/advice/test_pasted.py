@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envfix.advice.assess import assess
-from envfix.advice.fit import build_in
-from envfix.advice.machines import TargetOptions, hosts_for_text
+from envfix.check.assess import assess
+from envfix.check.fit import build_in
+from envfix.check.machines import TargetOptions, hosts_for_text
 from envfix.host.model import Gpu, Host
-from envfix.host.pasted import parse_host
-from envfix.stack.listing import parse_listing
+from envfix.pasted.listing import parse_listing
+from envfix.pasted.nvidia_smi import parse_host
 
 HERE = Host("linux-64", "here", "470.82.01", glibc="2.41", gpus=(Gpu("Tesla T4", "7.5"),))
 NO_OPTIONS = TargetOptions()

@@ -2,9 +2,9 @@
 
 import pytest
 
-from envfix.advice.ranks.explain import explain
-from envfix.advice.ranks.model import Frame, Rank
-from envfix.advice.ranks.source import with_source
+from envfix.diagnose.ranks.explain import explain
+from envfix.diagnose.ranks.model import Frame, Rank
+from envfix.diagnose.ranks.source import with_source
 
 SOURCE = """\
 for epoch in range(3):

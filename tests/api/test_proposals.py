@@ -8,13 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.api._pins import Pins, carried_repairs
-from envfix.api._proposals import Proposer
+from envfix.base.errors import BadInput
+from envfix.base.progress import QUIET
 from envfix.burnin.plan import Options
 from envfix.burnin.requirements.importing import Failure, Raised
 from envfix.burnin.requirements.outcome import Wanted
 from envfix.burnin.requirements.stage import RequirementsStage
-from envfix.errors import BadInput
 from envfix.host.model import Host
 from envfix.lock.backends.releases import Releases
 from envfix.lock.kept import Kept
@@ -23,8 +22,9 @@ from envfix.lock.model import Lock, PypiPackage
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.repairs import Repair, repairs_as_text, repairs_from_text
 from envfix.lock.request import Request
-from envfix.progress import QUIET
-from envfix.sites import Indexes
+from envfix.network.sites import Indexes
+from envfix.repair.pins import Pins, carried_repairs
+from envfix.repair.remedies.imports import Proposer
 from support.packages import Packages, dated_index
 
 YEARS = {f"{year - 2019}.0": f"{year}-01-01" for year in range(2020, 2025)}  # 1.0 is from 2020

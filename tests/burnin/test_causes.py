@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from envfix.advice.conditions import Situation
-from envfix.advice.facts import facts_of
 from envfix.burnin.causes import diagnose
 from envfix.burnin.plan import Options, Setup, Step
 from envfix.burnin.ranks import Failure
 from envfix.burnin.triage import triage
 from envfix.host.model import Gpu, Host, Link
+from envfix.knowledge.conditions import Situation
+from envfix.knowledge.facts import facts_of
 
 SETUP = Setup(Path("python"), {}, 2, Options())
 STALL = Failure("stall", ("all 2 ranks stalled together",))

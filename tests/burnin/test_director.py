@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix import records
-from envfix.advice.finding import Finding
+from envfix.base import records
 from envfix.burnin.cluster import pairs
 from envfix.burnin.cluster.director import Director
 from envfix.burnin.cluster.model import Part, Task
 from envfix.burnin.report import Report, StageReport
 from envfix.host import hostlist
 from envfix.host.launcher import Launch
+from envfix.knowledge.finding import Finding
 
 STUCK = Finding("burnin-stall", "hang", "error", "certain", "Stuck.", ("waiting",), "Look.")
 

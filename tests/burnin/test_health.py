@@ -1,10 +1,10 @@
 import pytest
 
+from envfix.base.progress import QUIET
 from envfix.burnin import health
 from envfix.burnin.plan import Options
 from envfix.host.detect import detect
 from envfix.host.model import Host
-from envfix.progress import QUIET
 from support.cli import envfix
 
 

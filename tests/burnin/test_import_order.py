@@ -4,11 +4,11 @@ import os
 
 import pytest
 
+from envfix.base.progress import QUIET
 from envfix.burnin.plan import Options
 from envfix.burnin.requirements.outcome import Wanted
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.host.model import Host
-from envfix.progress import QUIET
 from support.libraries import library, user_of
 from support.packages import Packages
 

@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.conflicts import Dependencies
+from envfix.base.progress import QUIET
 from envfix.burnin.plan import Options
-from envfix.burnin.requirements.installed import Environment
 from envfix.burnin.requirements.modules import main_modules, module_of
 from envfix.burnin.requirements.outcome import Wanted
 from envfix.burnin.requirements.sources import root_of, uses_in
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.requirements.targets import modules_to_import
+from envfix.check.conflicts import Dependencies
+from envfix.environment.installed import Environment
+from envfix.environment.survey import survey
 from envfix.host.model import Host
-from envfix.progress import QUIET
-from envfix.stack.survey import survey
 from support.packages import Packages, write
 
 BROKEN = "raise RuntimeError('broken')"

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.finding import Skipped
+from envfix.base.progress import QUIET
 from envfix.burnin.plan import Options
 from envfix.burnin.report import GPU_STAGES, Report
 from envfix.burnin.smoke import with_smoke
-from envfix.progress import QUIET
+from envfix.knowledge.finding import Skipped
 from support.cli import envfix
 from support.packages import Packages
 

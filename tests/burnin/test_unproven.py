@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix import records
-from envfix.advice.finding import Finding, errors_among
+from envfix.base import records
 from envfix.burnin.cluster import unproven
 from envfix.burnin.cluster.director import Director
 from envfix.burnin.cluster.model import Part, Task
 from envfix.burnin.plan import Options
 from envfix.burnin.report import Report, StageReport
 from envfix.host.launcher import Launch
+from envfix.knowledge.finding import Finding, errors_among
 
 NODES = ("n0", "n1", "n2", "n3", "n4")
 LAUNCH = Launch(0, 5, "n0", 0, NODES, "head", "key")

@@ -19,13 +19,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.burnin.cluster import handshake, wire
-from envfix.burnin.cluster.connection import Connection, Signer, framed, parse, read_frame
-from envfix.burnin.cluster.gather import gather
-from envfix.burnin.cluster.handshake import Handshake
-from envfix.burnin.cluster.keys import Keys, munge_socket, slurm_settings
+from envfix.base.text import one_line
 from envfix.host.launcher import Launch
-from envfix.text import one_line
+from envfix.host.peers import handshake, wire
+from envfix.host.peers.connection import Connection, Signer, framed, parse, read_frame
+from envfix.host.peers.gather import gather
+from envfix.host.peers.handshake import Handshake
+from envfix.host.peers.keys import Keys, munge_socket, slurm_settings
 from support import cluster
 from support.ordinary_user import NOBODY
 from support.waiting import wait_for
@@ -452,7 +452,7 @@ def test_no_bytes_pass_the_handshake_or_break_it(job):
 
 
 def test_unproven_profiles_are_printed_with_a_warning(job, monkeypatch, tmp_path):
-    monkeypatch.setattr("envfix.burnin.cluster.gather._PATIENCE", 1.5)
+    monkeypatch.setattr("envfix.host.peers.gather._PATIENCE", 1.5)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     warnings = []
     search = job.search("theirs", node=3)

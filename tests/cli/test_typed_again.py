@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from envfix import api
-from envfix.advice import database
-from envfix.advice.machines import TargetOptions, target_hosts
+from envfix.check.machines import TargetOptions, target_hosts
 from envfix.host.model import Gpu, Host
+from envfix.knowledge import database
 from envfix.lock.formats import read_lock
 from support.channel import WheelIndex, torch_channel
 from support.cli import REPOSITORY, envfix, pasted

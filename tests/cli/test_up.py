@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.fit import build_in
-from envfix.advice.hardware import ArchList
+from envfix.base.errors import Unfit
+from envfix.check.fit import build_in
 from envfix.curate.binary import confirmed_archs
-from envfix.errors import Unfit
-from envfix.stack.prefix import read_prefix
+from envfix.environment.prefix import read_prefix
+from envfix.knowledge.hardware import ArchList
 from support.cli import REPOSITORY, envfix
 from support.project import Project
 

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from envfix.advice.builds import TorchBuild
+from envfix.base.errors import Unfit
 from envfix.curate.binary import confirmed_archs
-from envfix.errors import Unfit
+from envfix.knowledge.builds import TorchBuild
 from envfix.lock import formats
-from envfix.stack.accelerator import CPU, Cuda
+from envfix.packages.accelerator import CPU, Cuda
 from support.cli import REPOSITORY, envfix
 from support.project import Project
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.conditions import Situation
-from envfix.advice.logs.excerpts import excerpts
-from envfix.stack.model import Package, Stack
+from envfix.diagnose.logs.excerpts import excerpts
+from envfix.knowledge.conditions import Situation
+from envfix.packages.stack import Package, Stack
 from support.cli import envfix
 from support.logs import (
     CASES,

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envfix import api
-from envfix.advice.ranks import dumps
+from envfix.diagnose.ranks import dumps
 from support.cli import envfix, environment
 
 

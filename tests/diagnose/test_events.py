@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.logs import events, lines
-from envfix.advice.logs.attempts import attempts
+from envfix.diagnose.logs import events, lines
+from envfix.diagnose.logs.attempts import attempts
 from support.logs import OUT_OF_MEMORY, SITE, TIME_LIMIT, prefixed, steps, traceback, uncaught
 
 CRASH = uncaught("KeyError: 'lr'")

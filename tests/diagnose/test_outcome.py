@@ -2,9 +2,9 @@
 
 import pytest
 
-from envfix.advice.logs import events
-from envfix.advice.logs.attempts import attempts
-from envfix.advice.logs.outcome import how_it_ended
+from envfix.diagnose.logs import events
+from envfix.diagnose.logs.attempts import attempts
+from envfix.diagnose.logs.outcome import how_it_ended
 from support.logs import OUT_OF_MEMORY, TIME_LIMIT, diagnosis, steps, traceback, uncaught
 
 DONE = "Training complete\n"

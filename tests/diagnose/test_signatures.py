@@ -2,11 +2,11 @@
 
 import pytest
 
-from envfix import toml
-from envfix.advice import database
-from envfix.advice.conditions import Situation
-from envfix.advice.signatures import qualifies
-from envfix.stack.model import Package, Stack
+from envfix.base import toml
+from envfix.diagnose.signatures import qualifies
+from envfix.knowledge import database
+from envfix.knowledge.conditions import Situation
+from envfix.packages.stack import Package, Stack
 from support.cli import REPOSITORY
 from support.logs import diagnosis
 

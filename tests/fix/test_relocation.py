@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from envfix.fix.relocation import stage_programs
-from envfix.stack.former_place import former_place
+from envfix.environment.former_place import former_place
+from envfix.repair.prefix_planner.relocation import stage_programs
 from support.channel import WheelIndex
 
 UV = Path(sys.executable).with_name("uv")

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
 from envfix.host.detect import detect
 from envfix.host.nvml import survey
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.assess import assess
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.check.assess import assess
 from envfix.host.model import Gpu, Host
 from envfix.host.profile import kinds_of_host, parse_profiles
-from envfix.stack.model import PYPI, Package, Stack
+from envfix.packages.stack import PYPI, Package, Stack
 from support.profiles import profile_of
 
 GPU = {"name": "NVIDIA A100-SXM4-80GB", "compute_capability": "8.0", "memory_bytes": 85899345920}

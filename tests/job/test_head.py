@@ -5,9 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.finding import Finding
-from envfix.advice.ranks.model import Frame, Rank
-from envfix.advice.recovery import Recovery
+from envfix.diagnose.ranks.model import Frame, Rank
+from envfix.diagnose.recovery import Recovery
 from envfix.host.launcher import Launch
 from envfix.job import chain
 from envfix.job.alarms import Alarms
@@ -26,6 +25,7 @@ from envfix.job.messages import (
 )
 from envfix.job.pool import LocalLink
 from envfix.job.unproven import CANNOT_BE_PROVEN
+from envfix.knowledge.finding import Finding
 
 TIMEOUT = 10
 ECC = Finding("ecc", "gpu-hardware", "error", "certain", "A GPU failed.", ("ECC",), "Drain it.")

@@ -89,9 +89,9 @@ PLANTED = [
     ("envfix/job/hook/witness.py", "GroupMember.WORLD", "GroupMember.ALL", "GroupMember.ALL,"),
     ("envfix/job/hook/witness.py", '"_initialized"', '"_is_up"', "witness.py uses _is_up,"),
     ("envfix/burnin/workload/device.py", "cuda.empty_cache", "cuda.purge", "torch.cuda.purge,"),
-    ("envfix/advice/ranks/places.py", '"_worker_loop"', '"_toil"', "looks for _toil in"),
-    ("envfix/advice/ranks/places.py", "elastic/agent/", "elastic/spy/", "elastic/spy/, which is"),
-    ("envfix/advice/ranks/places.py", "|reduce|", "|", "does not know reduce as"),
+    ("envfix/diagnose/ranks/places.py", '"_worker_loop"', '"_toil"', "looks for _toil in"),
+    ("envfix/diagnose/ranks/places.py", "elastic/agent/", "elastic/spy/", "elastic/spy/, which is"),
+    ("envfix/diagnose/ranks/places.py", "|reduce|", "|", "does not know reduce as"),
     (
         "envfix/compat/advisories/no-gpu-visible.toml",
         '"No supported gpu backend found"',

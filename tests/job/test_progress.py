@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.ranks.model import Collective, Frame
+from envfix.diagnose.ranks.model import Collective, Frame
 from envfix.job import ras, verdicts
 from envfix.job.activity import Counters, Work
 from envfix.job.roster import Roster

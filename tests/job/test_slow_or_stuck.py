@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.ranks.model import Collective, Frame, Rank
+from envfix.diagnose.ranks.model import Collective, Frame, Rank
 from envfix.host.profile import parse_profiles
 from envfix.job import blind_spots, verdicts
 from envfix.job.messages import Account
-from envfix.stack.model import Package, Stack
+from envfix.packages.stack import Package, Stack
 from support.cli import REPOSITORY
 
 ITEM = (Frame("/project/train.py", 71, "main", code="total += loss.item()"),)

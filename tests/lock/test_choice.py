@@ -6,8 +6,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from envfix.advice.machines import TargetOptions, target_hosts
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.check.machines import TargetOptions, target_hosts
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
 from support.channel import Channel, torch_channel

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from envfix.lock import formats
-from envfix.versions import version
+from envfix.packages.versions import version
 from support.cli import envfix
 from support.nvml import MODELS
 

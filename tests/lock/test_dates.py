@@ -8,11 +8,11 @@ from datetime import date
 import pytest
 
 from envfix import api
-from envfix.api._obtain import LockOptions, request_of
-from envfix.errors import BadInput, Unavailable, Unfit
+from envfix.base.errors import BadInput, Unavailable, Unfit
 from envfix.host.model import Host
 from envfix.lock import formats
 from envfix.lock.kept import Kept
+from envfix.lock.obtain import LockOptions, request_of
 from envfix.lock.repairs import Repair
 from envfix.lock.solve.resolve import make_lock
 from support.channel import Channel, WheelIndex, serving, source_tree

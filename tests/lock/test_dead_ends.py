@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.dead_ends import DeadEnds
-from envfix.stack.model import Package
+from envfix.packages.stack import Package
 from support.channel import Channel
 
 SPECS = [

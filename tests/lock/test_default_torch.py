@@ -3,7 +3,7 @@
 import pytest
 
 from envfix import api
-from envfix.errors import BadInput, Unfit
+from envfix.base.errors import BadInput, Unfit
 from envfix.lock import formats
 from envfix.lock.catalog import store
 from support.channel import Channel, WheelIndex, serving

@@ -1,6 +1,6 @@
 import pytest
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock import formats
 
 FILE = "linux-64/a-1-0.conda"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from envfix import api
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
 from envfix.lock import formats
 from support.channel import WheelIndex, serving, source_tree, torch_channel
 from support.packages import write

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.builds import TorchBuild
-from envfix.advice.fit import stack_fit
-from envfix.advice.hardware import ArchList
-from envfix.advice.machines import TargetOptions, target_hosts
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.check.fit import stack_fit
+from envfix.check.machines import TargetOptions, target_hosts
+from envfix.knowledge.builds import TorchBuild
+from envfix.knowledge.hardware import ArchList
 from envfix.lock.candidates import judge
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
 from envfix.lock.target import reduce_target
-from envfix.stack.accelerator import Cuda
-from envfix.stack.model import PYPI, Package, Stack
+from envfix.packages.accelerator import Cuda
+from envfix.packages.stack import PYPI, Package, Stack
 from support.channel import Channel
 
 

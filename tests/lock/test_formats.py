@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.base.text import one_line
 from envfix.lock import formats
 from envfix.lock.formats import Format
 from envfix.lock.model import Lock, LockedPackage
-from envfix.text import one_line
 from support.channel import serving
 from support.cli import envfix
 

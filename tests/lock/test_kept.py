@@ -7,16 +7,16 @@ from dataclasses import replace
 
 import pytest
 
-from envfix import network
 from envfix.api._events import Reporter
-from envfix.api._obtain import LockOptions, obtain, request_of
-from envfix.errors import Unavailable, Unfit
+from envfix.base.errors import Unavailable, Unfit
 from envfix.lock import formats
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.uv import Pypi
 from envfix.lock.catalog import store
 from envfix.lock.formats import Format
-from envfix.stack.model import Package
+from envfix.lock.obtain import LockOptions, obtain, request_of
+from envfix.network import client
+from envfix.packages.stack import Package
 from support.channel import Channel, serving, source_tree, torch_channel
 from support.locking import LAPTOP, Site, changes, gpu_node
 
@@ -264,7 +264,7 @@ def test_without_a_network_an_outdated_entry_does_not_replace_a_lock(gpu_site, s
 
 
 def test_the_catalog_does_not_wait_long_for_a_channel_that_is_silent(gpu_site, monkeypatch):
-    monkeypatch.setattr(network, "_ASKING_TIMEOUT", 0.2)
+    monkeypatch.setattr(client, "_ASKING_TIMEOUT", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"http://127.0.0.1:{silent.getsockname()[1]}")
         assert gpu_site.lock("torchvision", host=gpu_node("535.104.05")).meta.catalog

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from envfix.advice.machines import TargetOptions
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.check.machines import TargetOptions
 from envfix.host.model import Host
 from envfix.lock.merge import PARTS, check_named, merged
 from envfix.lock.request import Request

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from envfix.lock.repairs import Repair
-from envfix.versions import version
+from envfix.packages.versions import version
 from support.channel import Channel
 from support.locking import Site, changes, gpu_node, versions
 

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
 from envfix.lock import formats
 from envfix.lock.backends.uv import Pypi
 from envfix.lock.backends.uv_request import PypiUnsolvable, UvRequest
@@ -13,7 +13,7 @@ from envfix.lock.model import Solution
 from envfix.lock.request import Request
 from envfix.lock.solve.hashes import hash_notes
 from envfix.lock.solve.translate import translate
-from envfix.stack.project.files import read_project
+from envfix.project.files import read_project
 from support.channel import WheelIndex, serving, source_tree
 from support.cli import envfix
 

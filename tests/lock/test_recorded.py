@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.machines import target_hosts
 from envfix.api._events import Reporter
-from envfix.api._obtain import LockOptions, obtain, request_of
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.check.machines import target_hosts
 from envfix.host.model import Gpu, Host
 from envfix.lock import formats, reuse
 from envfix.lock.formats import Format
 from envfix.lock.kept import Kept
 from envfix.lock.merge import check_named
+from envfix.lock.obtain import LockOptions, obtain, request_of
 from envfix.lock.recorded import (
     gpus_misfit,
     made_for,

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 import pytest
 
-from envfix import uv
-from envfix.advice.drift import drift
+from envfix.check.drift import drift
 from envfix.lock import formats
-from envfix.stack.model import PYPI, Package, Stack
+from envfix.network import uv
+from envfix.packages.stack import PYPI, Package, Stack
 from support.channel import Channel, WheelIndex, serving, source_tree
 from support.cli import envfix
 from support.packages import write

@@ -6,9 +6,9 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from envfix import sites, uv
-from envfix.errors import BadInput, Unavailable
+from envfix.base.errors import BadInput, Unavailable
 from envfix.lock.backends.conda import Index
+from envfix.network import sites, uv
 from support.channel import WheelIndex
 from support.cli import envfix
 

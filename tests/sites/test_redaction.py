@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from envfix import text
-from envfix.text import one_line, redact
+from envfix.base import text
+from envfix.base.text import one_line, redact
 
 TOKEN = "me-01234567-89ab-cdef-0123-456789abcdef"
 

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from envfix import sites
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.network import sites
 from support.cli import envfix
 
 MIRROR = "https://mirror.example"

@@ -3,18 +3,18 @@ import time
 import pytest
 import rattler
 
-from envfix import network
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
+from envfix.base.progress import Progress
 from envfix.lock.backends import gateway
 from envfix.lock.backends.conda import Index
-from envfix.progress import Progress
+from envfix.network import client
 
 
 @pytest.fixture
 def server(serve, monkeypatch):
     server = serve("me:SEKRET", "/t/SEKRET")
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"{server.private}/t/SEKRET")
-    monkeypatch.setattr(network, "RETRIES", 0)  # rattler's own pauses take seconds
+    monkeypatch.setattr(client, "RETRIES", 0)  # rattler's own pauses take seconds
     return server
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from envfix.errors import BadInput
-from envfix.stack.project.files import find_files
+from envfix.base.errors import BadInput
+from envfix.project.files import find_files
 from support.project_files import write
 
 CONDA = "dependencies: [numpy]"

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envfix.advice.fit import build_in
-from envfix.host.pasted import parse_host
-from envfix.stack.accelerator import UNKNOWN, Cuda
-from envfix.stack.listing import parse_listing
+from envfix.check.fit import build_in
+from envfix.packages.accelerator import UNKNOWN, Cuda
+from envfix.pasted.listing import parse_listing
+from envfix.pasted.nvidia_smi import parse_host
 
 BUILD = "py3.10_cuda11.8_cudnn8.7.0_0"
 TEXTS = {

@@ -6,11 +6,11 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
-from envfix.stack.accelerator import CPU, Cuda
-from envfix.stack.project.files import read_project
+from envfix.packages.accelerator import CPU, Cuda
+from envfix.project.files import read_project
 from support.channel import WheelIndex
 from support.project_files import read, texts, write
 

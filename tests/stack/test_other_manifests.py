@@ -4,12 +4,12 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
-from envfix.stack.accelerator import Cuda
-from envfix.stack.project.files import read_project
-from envfix.stack.project.poetry_versions import alternatives
+from envfix.packages.accelerator import Cuda
+from envfix.project.files import read_project
+from envfix.project.poetry_versions import alternatives
 from support.project_files import read, texts, write
 
 GROUPS = """[dependency-groups]

@@ -2,10 +2,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
-from envfix.stack.project.files import read_project
+from envfix.project.files import read_project
 
 
 @pytest.fixture

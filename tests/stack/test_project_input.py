@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
-from envfix.stack.project.digest import digest
-from envfix.stack.project.files import read_project
+from envfix.project.digest import digest
+from envfix.project.files import read_project
 
 
 def write(folder, files):

@@ -3,9 +3,9 @@
 import psutil
 import pytest
 
-from envfix.api._obtain import LockOptions, request_of
-from envfix.errors import BadInput
-from envfix.stack.project import build_backend
+from envfix.base.errors import BadInput
+from envfix.lock.obtain import LockOptions, request_of
+from envfix.project import build_backend
 from support.channel import WheelIndex
 from support.project_files import read, texts, write
 

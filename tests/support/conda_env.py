@@ -12,7 +12,7 @@ from envfix.host.detect import detect
 from envfix.lock import formats
 from envfix.lock.backends.conda import Index
 from envfix.lock.model import Lock
-from envfix.versions import version
+from envfix.packages.versions import version
 
 
 def make(prefix, *specs):

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from envfix.api._events import Reporter
-from envfix.api._obtain import LockOptions, obtain, request_of
 from envfix.host.model import Gpu, Host
 from envfix.lock import formats
 from envfix.lock.formats import Format
 from envfix.lock.kept import Kept
+from envfix.lock.obtain import LockOptions, obtain, request_of
 from envfix.lock.recorded import made_for, recorded_request
 from support.channel import WheelIndex
 

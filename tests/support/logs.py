@@ -7,9 +7,9 @@ report. The others are made up.
 import io
 import json
 
-from envfix.advice import database
-from envfix.advice.causes import name_cause
-from envfix.advice.logs.excerpts import excerpts
+from envfix.diagnose.causes import name_cause
+from envfix.diagnose.logs.excerpts import excerpts
+from envfix.knowledge import database
 from support.cli import REPOSITORY
 
 CASES = REPOSITORY / "tests/advice/logs"

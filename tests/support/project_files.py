@@ -1,6 +1,6 @@
 """Writes a project's files, and reads them as envfix does."""
 
-from envfix.stack.project.files import read_project
+from envfix.project.files import read_project
 
 
 def write(folder, files):

@@ -15,13 +15,13 @@ The names in `__all__` are envfix's only public ones.
 import importlib
 from typing import TYPE_CHECKING
 
-from envfix.advice.actions import Action, CondaInstall, Kill, PipInstall, PipUninstall, Relock
-from envfix.advice.finding import Finding, Skipped
-from envfix.advice.recovery import Recovery
 from envfix.api._events import Event
 from envfix.api._results import Result
-from envfix.errors import BadInput, Declined, EnvfixError, Unavailable, Unfit
-from envfix.stack.changes import Changes
+from envfix.base.errors import BadInput, Declined, EnvfixError, Unavailable, Unfit
+from envfix.diagnose.recovery import Recovery
+from envfix.knowledge.actions import Action, CondaInstall, Kill, PipInstall, PipUninstall, Relock
+from envfix.knowledge.finding import Finding, Skipped
+from envfix.packages.changes import Changes
 
 __all__ = [
     "Action",
@@ -107,7 +107,6 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
-    from envfix.api._attempt import UpResult
     from envfix.api._burnin import BurninResult, burnin
     from envfix.api._cache import CacheInfo, cache_clean, cache_info
     from envfix.api._catalog import (
@@ -124,13 +123,14 @@ if TYPE_CHECKING:
     from envfix.api._diagnose import DiagnoseResult, diagnose
     from envfix.api._diff import DiffResult, diff
     from envfix.api._fix import fix
-    from envfix.api._fixer import FixResult
     from envfix.api._install import InstallResult, install
     from envfix.api._lock import LockResult, lock
-    from envfix.api._obtain import LockOptions
     from envfix.api._run import RunResult, run
     from envfix.api._undo import UndoResult, undo
     from envfix.api._up import up
+    from envfix.lock.obtain import LockOptions
+    from envfix.repair.attempt import UpResult
+    from envfix.repair.fix import FixResult
 else:
 
     def __getattr__(name: str) -> object:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from envfix.advice.machines import TargetOptions
 from envfix.api._results import Result
-from envfix.errors import BadInput
-from envfix.files import read_input
+from envfix.base.errors import BadInput
+from envfix.base.files import read_input
+from envfix.check.machines import TargetOptions
 from envfix.host.model import Host
 from envfix.host.profile import kinds_of_host, parse_profiles
 

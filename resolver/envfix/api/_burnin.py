@@ -8,25 +8,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from envfix.advice import database
-from envfix.advice.advisory import StartMethod
-from envfix.advice.database import Database
-from envfix.advice.finding import Skipped, Verdict, errors_among
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike, Texts
 from envfix.api._events import Callback, Reporter
 from envfix.api._results import Result, workflow
+from envfix.base.errors import BadInput, Unavailable
+from envfix.base.records import NOT_IN_JSON
 from envfix.burnin import health
 from envfix.burnin.cluster.member import burn_in_together
 from envfix.burnin.plan import REQUIREMENTS, AnyStage, Options
 from envfix.burnin.report import Report
 from envfix.burnin.session import burn_in
-from envfix.errors import BadInput, Unavailable
+from envfix.environment.prefix import active_prefix
 from envfix.host.detect import detect
 from envfix.host.launcher import launch_of
 from envfix.host.model import Host
-from envfix.records import NOT_IN_JSON
-from envfix.stack.prefix import active_prefix
+from envfix.knowledge import database
+from envfix.knowledge.advisory import StartMethod
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Skipped, Verdict, errors_among
 
 _SHARING_STRATEGIES = ("file_descriptor", "file_system")
 
@@ -137,8 +137,8 @@ def _with_requirements(
 ) -> Report:
     """Adds that stage, if the environment knows its lock."""
     # These are slow to import, and a node's health check needs none of them.
-    from envfix.api._wanted import wanted_in
     from envfix.burnin.requirements.stage import RequirementsStage
+    from envfix.repair.wanted import wanted_in
 
     wanted = wanted_in(prefix)
     if wanted:

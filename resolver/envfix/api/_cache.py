@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envfix import records
 from envfix.api._results import SCHEMA, workflow
-from envfix.files import cache_dir
+from envfix.base import records
+from envfix.base.files import cache_dir
 from envfix.install import upkeep
 
 

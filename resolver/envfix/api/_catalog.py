@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envfix import records
-from envfix.advice import database
-from envfix.advice.database import Database
-from envfix.advice.fit import torch_build
-from envfix.advice.machines import target_hosts
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import Hosts, PathLike, Texts
 from envfix.api._events import Callback, Reporter
-from envfix.api._obtain import LockOptions, request_of
 from envfix.api._results import SCHEMA, workflow
-from envfix.errors import BadInput, EnvfixError
-from envfix.files import write_atomically
+from envfix.base import records
+from envfix.base.errors import BadInput, EnvfixError
+from envfix.base.files import write_atomically
+from envfix.check.fit import torch_build
+from envfix.check.machines import target_hosts
 from envfix.host.detect import detect
+from envfix.knowledge import database
+from envfix.knowledge.database import Database
 from envfix.lock.catalog import store
 from envfix.lock.catalog.entry import Entry, Proof, render
+from envfix.lock.obtain import LockOptions, request_of
 from envfix.lock.request import Request
 
 

@@ -5,29 +5,29 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from envfix.advice import database
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
-from envfix.api._attempt import UpResult
-from envfix.api._bring_up import BringUp, asking_once, gpus_to_prove
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
-from envfix.api._obtain import LockOptions
-from envfix.api._proving import Prover
 from envfix.api._request import Typed, resolve
 from envfix.api._results import workflow
+from envfix.base.errors import BadInput
+from envfix.base.text import join_names
 from envfix.burnin.plan import Options
-from envfix.errors import BadInput
 from envfix.host.detect import detect
 from envfix.install import preflight
 from envfix.install.exclusive import recover
+from envfix.knowledge import database
 from envfix.lock import formats, on_disk, recorded
 from envfix.lock.kept import Kept
 from envfix.lock.merge import PARTS, key_of
 from envfix.lock.model import Lock
+from envfix.lock.obtain import LockOptions
 from envfix.lock.request import CONDA_MARK
-from envfix.stack.model import normalised
-from envfix.text import join_names
+from envfix.packages.stack import normalised
+from envfix.repair.attempt import UpResult
+from envfix.repair.proving import Prover
+from envfix.repair.up import BringUp, asking_once, gpus_to_prove
 
 
 @dataclass(frozen=True, kw_only=True)

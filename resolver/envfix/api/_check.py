@@ -7,29 +7,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from envfix.advice import commands, database
-from envfix.advice.assess import assess
-from envfix.advice.database import Database
-from envfix.advice.drift import drift
-from envfix.advice.examination import Examination
-from envfix.advice.extension_fit import findings_of_compiled, incompleteness
-from envfix.advice.finding import Finding, Skipped, ranked
-from envfix.advice.fit import build_in
-from envfix.advice.machines import TargetOptions, describe, hosts_for_text
-from envfix.advice.relock import HostFiles, relock
 from envfix.api._arguments import Hosts, PathLike, Texts, check_gpus, path, target_options
 from envfix.api._results import Result, workflow
-from envfix.errors import BadInput
-from envfix.files import read_input
+from envfix.base.errors import BadInput
+from envfix.base.files import read_input
+from envfix.base.text import shell_quoted
+from envfix.check import commands
+from envfix.check.assess import assess
+from envfix.check.drift import drift
+from envfix.check.examination import Examination
+from envfix.check.extension_fit import findings_of_compiled, incompleteness
+from envfix.check.fit import build_in
+from envfix.check.machines import TargetOptions, describe, hosts_for_text
+from envfix.check.relock import HostFiles, relock
+from envfix.environment.prefix import active_prefix, python_of
+from envfix.environment.survey import Survey, survey
 from envfix.host.detect import detect
 from envfix.host.model import Host, Limits
-from envfix.host.pasted import PastedHost, parse_host
+from envfix.knowledge import database
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, Skipped, ranked
 from envfix.lock.model import Lock
 from envfix.lock.needs import needs_of
-from envfix.stack.model import Stack
-from envfix.stack.prefix import active_prefix, python_of
-from envfix.stack.survey import Survey, survey
-from envfix.text import shell_quoted
+from envfix.packages.stack import Stack
+from envfix.pasted.nvidia_smi import PastedHost, parse_host
 
 _HIDDEN_TORCH = (
     "pip freeze does not show the version of a torch that conda installed;"
@@ -206,7 +207,7 @@ def _host_files(host: Hosts, profiles: tuple[Host, ...]) -> HostFiles | None:
 def _read(path: Path) -> _Text:
     # These are slow to import, and a check of a prefix does without them.
     from envfix.lock import formats
-    from envfix.stack.listing import hides_torch, parse_listing
+    from envfix.pasted.listing import hides_torch, parse_listing
 
     if path.is_dir():
         raise BadInput(

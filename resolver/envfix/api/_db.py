@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from envfix.advice import database
-from envfix.advice.advisory import Advisory
-from envfix.advice.reference import sections
 from envfix.api._arguments import PathLike
 from envfix.api._results import SCHEMA, workflow
+from envfix.knowledge import database
+from envfix.knowledge.advisory import Advisory
+from envfix.knowledge.reference import sections
 
 _LISTED = ("id", "cause", "severity", "confidence", "summary")
 
@@ -65,7 +65,7 @@ def db_show(id: str) -> Explanation:
 @workflow
 def db_update(url: PathLike) -> UpdateResult:
     """Installs the tar archive of a compat/ folder at `url`, if that is newer and valid."""
-    from envfix.advice.updates import update  # requests is slow to import
+    from envfix.knowledge.updates import update  # requests is slow to import
 
     result = update(str(url))
     return UpdateResult(result.edition, result.installed)

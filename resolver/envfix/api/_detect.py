@@ -3,13 +3,13 @@
 import os
 from dataclasses import dataclass
 
-from envfix.advice import database
-from envfix.advice.assess import assess
-from envfix.advice.finding import Finding, Skipped
 from envfix.api._results import Result, workflow
+from envfix.check.assess import assess
 from envfix.host.detect import detect as detect_host
 from envfix.host.model import Host
-from envfix.stack.model import Stack
+from envfix.knowledge import database
+from envfix.knowledge.finding import Finding, Skipped
+from envfix.packages.stack import Stack
 
 
 @dataclass(frozen=True)

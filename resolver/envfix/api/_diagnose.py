@@ -3,24 +3,24 @@
 import os
 from dataclasses import dataclass
 
-from envfix.advice import database
-from envfix.advice.causes import name_cause, with_the_ranks_account
-from envfix.advice.conditions import Situation
-from envfix.advice.finding import Finding, Skipped, errors_among
-from envfix.advice.logs import sources
-from envfix.advice.logs.outcome import Outcome
-from envfix.advice.logs.own_reports import own_report
-from envfix.advice.logs.timeline import Moment, Said
-from envfix.advice.observations import observed
-from envfix.advice.ranks import dumps
-from envfix.advice.recovery import Recovery, recovery_from
-from envfix.advice.scheduler import with_slurms_word
 from envfix.api._arguments import Paths, path, paths, text
 from envfix.api._results import Result, workflow
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.diagnose.causes import name_cause, with_the_ranks_account
+from envfix.diagnose.logs import sources
+from envfix.diagnose.logs.outcome import Outcome
+from envfix.diagnose.logs.own_reports import own_report
+from envfix.diagnose.logs.timeline import Moment, Said
+from envfix.diagnose.ranks import dumps
+from envfix.diagnose.recovery import Recovery, recovery_from
+from envfix.diagnose.scheduler import with_slurms_word
+from envfix.environment.prefix import read_prefix
 from envfix.host import hostlist, slurm_job
 from envfix.host.slurm_job import SlurmJob
-from envfix.stack.prefix import read_prefix
+from envfix.knowledge import database
+from envfix.knowledge.conditions import Situation
+from envfix.knowledge.finding import Finding, Skipped, errors_among
+from envfix.knowledge.observations import observed
 
 
 @dataclass(frozen=True)

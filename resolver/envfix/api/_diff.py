@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envfix import records
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._results import SCHEMA, workflow
-from envfix.errors import BadInput
+from envfix.base import records
+from envfix.base.errors import BadInput
+from envfix.environment.prefix import read_packages
 from envfix.lock.formats import read_lock
-from envfix.stack.changes import Changes, changes
-from envfix.stack.model import Stack
-from envfix.stack.prefix import read_packages
+from envfix.packages.changes import Changes, changes
+from envfix.packages.stack import Stack
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from envfix.advice.finding import Finding
-from envfix.progress import Progress
-from envfix.text import one_line, size
+from envfix.base.progress import Progress
+from envfix.base.text import one_line, size
+from envfix.knowledge.finding import Finding
 
 _ADVANCE_INTERVAL = 0.5  # seconds
 

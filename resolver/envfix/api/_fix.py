@@ -2,24 +2,24 @@
 
 import os
 
-from envfix.advice import database
-from envfix.advice.machines import target_hosts
-from envfix.api import _fix_beside
 from envfix.api._arguments import Hosts, PathLike, Texts, path, target_options
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
-from envfix.api._fixer import Fixer, FixResult, Wish
 from envfix.api._results import workflow
+from envfix.base.errors import BadInput
 from envfix.burnin.plan import Options
-from envfix.errors import BadInput
-from envfix.fix.case import Case
+from envfix.check.machines import target_hosts
+from envfix.environment import activation
+from envfix.environment.prefix import active_prefix, python_of
+from envfix.environment.survey import survey
 from envfix.host.detect import detect
 from envfix.install.exclusive import recover
 from envfix.install.journal import Places
+from envfix.knowledge import database
 from envfix.lock.request import Request
-from envfix.stack import activation
-from envfix.stack.prefix import active_prefix, python_of
-from envfix.stack.survey import survey
+from envfix.repair import fix_beside
+from envfix.repair.case import Case
+from envfix.repair.fix import Fixer, FixResult, Wish
 
 
 @workflow
@@ -48,7 +48,7 @@ def fix(
     db, reporter = database.current(), Reporter(progress, confirm)
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)
     folder = (path("prefix", prefix) if prefix else active_prefix(os.environ)).resolve()
-    new_place = _fix_beside.checked_place(path("beside", beside)) if beside else None
+    new_place = fix_beside.checked_place(path("beside", beside)) if beside else None
     if not dry_run:
         recover(folder, reporter)
     elif Places(folder).journal.exists():

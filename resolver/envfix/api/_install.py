@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envfix.advice import database
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
-from envfix.files import read_input
+from envfix.base.files import read_input
 from envfix.host.detect import detect
 from envfix.install import installer, preflight
+from envfix.knowledge import database
 from envfix.lock import formats
-from envfix.stack.changes import Changes
+from envfix.packages.changes import Changes
 
 
 @dataclass(frozen=True)

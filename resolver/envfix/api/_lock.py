@@ -4,26 +4,26 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from envfix.advice import database
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, Skipped
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Confirm, Reporter
-from envfix.api._obtain import LockOptions, obtain
-from envfix.api._pins import carried_repairs
 from envfix.api._request import Asked, Typed, record_in, resolve
 from envfix.api._results import Result, workflow
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.base.records import NOT_IN_JSON
 from envfix.host.detect import detect
+from envfix.knowledge import database
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, Skipped
 from envfix.lock import announce, formats, on_disk
 from envfix.lock.formats import Format
 from envfix.lock.kept import Kept
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import Lock
-from envfix.records import NOT_IN_JSON
-from envfix.stack.changes import changes
-from envfix.stack.model import Package
+from envfix.lock.obtain import LockOptions, obtain
+from envfix.packages.changes import changes
+from envfix.packages.stack import Package
+from envfix.repair.pins import carried_repairs
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def lock(
     record = record_in(old, old_text, typed, reporter)
     existing = None
     if from_:
-        from envfix.api._existing import resolve_from  # slow to import
+        from envfix.lock.existing.start import resolve_from  # slow to import
 
         source = arguments.path("from_", from_)
         asked, existing = resolve_from(db, source, typed, record, reporter)

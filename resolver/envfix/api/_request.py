@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from envfix.advice.database import Database
-from envfix.advice.machines import TargetOptions, amended, describe, target_hosts
 from envfix.api import _arguments as arguments
 from envfix.api._events import Reporter
-from envfix.api._obtain import LockOptions, typed_request
-from envfix.errors import BadInput, Unfit, UnknownExtra
-from envfix.hints import project_command
+from envfix.base.errors import BadInput, Unfit, UnknownExtra
+from envfix.base.hints import project_command
+from envfix.base.text import join_names
+from envfix.check.machines import TargetOptions, amended, describe, target_hosts
 from envfix.host import system
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
 from envfix.lock import merge, on_disk, recorded
 from envfix.lock.kept import plain_name
 from envfix.lock.model import Lock
+from envfix.lock.obtain import LockOptions, typed_request
 from envfix.lock.request import CONDA_MARK, PYPI_MARK, Request, name_in, without_conda_mark
-from envfix.text import join_names
-from envfix.versions import version
+from envfix.packages.versions import version
 
 
 @dataclass(frozen=True)

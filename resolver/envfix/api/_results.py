@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from envfix import records
-from envfix.advice.finding import Finding, Skipped, Verdict, verdict
-from envfix.errors import Unavailable
-from envfix.text import redact
+from envfix.base import records
+from envfix.base.errors import Unavailable
+from envfix.base.text import redact
+from envfix.knowledge.finding import Finding, Skipped, Verdict, verdict
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,26 +8,27 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envfix.advice import commands, database
-from envfix.advice.assess import not_nvidia
-from envfix.advice.examination import Examination
-from envfix.advice.extension_fit import incompleteness
-from envfix.advice.finding import Finding, Skipped, Verdict, errors_among, ranked
-from envfix.advice.recovery import Recovery
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Event, Reporter
 from envfix.api._results import Result, workflow
-from envfix.errors import BadInput
-from envfix.files import write_atomically
+from envfix.base.errors import BadInput
+from envfix.base.files import write_atomically
+from envfix.check import commands
+from envfix.check.assess import not_nvidia
+from envfix.check.examination import Examination
+from envfix.check.extension_fit import incompleteness
+from envfix.diagnose.recovery import Recovery
+from envfix.environment.activation import activated
+from envfix.environment.prefix import active_prefix, python_of
+from envfix.environment.survey import survey
 from envfix.host.detect import detect
 from envfix.job import process
 from envfix.job.alarms import Alarms
 from envfix.job.session import CannotRun, Check, Options, Session, harmless
-from envfix.stack.accelerator import Unsupported
-from envfix.stack.activation import activated
-from envfix.stack.prefix import active_prefix, python_of
-from envfix.stack.survey import survey
+from envfix.knowledge import database
+from envfix.knowledge.finding import Finding, Skipped, Verdict, errors_among, ranked
+from envfix.packages.accelerator import Unsupported
 
 _CHECK_SECONDS = 0.4  # after that the job starts, and the check goes on beside it
 _NOT_STARTED = 1

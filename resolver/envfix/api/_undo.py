@@ -5,20 +5,19 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from envfix.advice import database
 from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
-from envfix.errors import BadInput
-from envfix.fix import earlier
+from envfix.base.errors import BadInput
+from envfix.environment.prefix import active_prefix
 from envfix.host.detect import detect
-from envfix.install import installer, preflight
+from envfix.install import earlier, installer, preflight
 from envfix.install.exclusive import recover
 from envfix.install.handback import hand_back
 from envfix.install.state import read_state, was_installed
+from envfix.knowledge import database
 from envfix.lock import announce, formats, on_disk
-from envfix.stack.changes import Changes, changes
-from envfix.stack.prefix import active_prefix
+from envfix.packages.changes import Changes, changes
 
 
 @dataclass(frozen=True)

@@ -4,30 +4,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envfix.advice import database
-from envfix.advice.database import Database
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
-from envfix.api._attempt import UpResult
-from envfix.api._bring_up import BringUp, asking_once, gpus_to_prove
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._lock import checked_format
-from envfix.api._obtain import LockOptions, typed_request
-from envfix.api._proving import Prover
 from envfix.api._request import Asked, Typed, check_installable, record_in, resolve
 from envfix.api._results import workflow
+from envfix.base.errors import BadInput
 from envfix.burnin.plan import Options
-from envfix.errors import BadInput
 from envfix.host.detect import detect
 from envfix.host.model import Host
 from envfix.install import preflight
 from envfix.install.exclusive import recover
+from envfix.knowledge import database
+from envfix.knowledge.database import Database
 from envfix.lock import formats, on_disk, recorded, reuse
 from envfix.lock.formats import Format
 from envfix.lock.kept import Kept
 from envfix.lock.model import Lock
+from envfix.lock.obtain import LockOptions, typed_request
 from envfix.lock.request import Request
+from envfix.repair.attempt import UpResult
+from envfix.repair.proving import Prover
+from envfix.repair.up import BringUp, asking_once, gpus_to_prove
 
 
 @workflow

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
+from envfix.base.text import duration, plural, size
 from envfix.burnin.plan import Setup
 from envfix.burnin.ranks import StepResult
 from envfix.host.model import Limits
 from envfix.host.sensors import NEARLY_FULL
-from envfix.text import duration, plural, size
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 
 _SOON = 24 * 3600
 

@@ -4,16 +4,16 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.advisory import Advisory
-from envfix.advice.causes import SIGNALS_FROM_OUTSIDE, Diagnosis, Ending, name_cause
-from envfix.advice.conditions import Situation, match_of, ruled_out
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
-from envfix.advice.signatures import likeliest_first, sightings
 from envfix.burnin.plan import Setup, Step
 from envfix.burnin.ranks import Failure
 from envfix.burnin.workload.beacon import PEER_COPY
+from envfix.diagnose.causes import SIGNALS_FROM_OUTSIDE, Diagnosis, Ending, name_cause
+from envfix.diagnose.signatures import likeliest_first, sightings
+from envfix.knowledge.advisory import Advisory
+from envfix.knowledge.conditions import Situation, match_of, ruled_out
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 
 
 def diagnose(

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.logs.lines import quoted
-from envfix.advice.observations import observed
+from envfix.base.text import join_names, plural
 from envfix.burnin.ranks import StepResult
-from envfix.text import join_names, plural
+from envfix.diagnose.logs.lines import quoted
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 
 _SAMPLES_SHOWN = 10
 

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.assess import assess
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, Skipped, errors_among, ranked
-from envfix.advice.recovery import OF_THE_NODE
+from envfix.base.errors import EnvfixError
+from envfix.base.progress import Progress
 from envfix.burnin.plan import Options, OutOfTime
 from envfix.burnin.report import Report
 from envfix.burnin.session import burn_in
-from envfix.errors import EnvfixError
+from envfix.check.assess import assess
+from envfix.diagnose.recovery import OF_THE_NODE
 from envfix.host.model import Host
-from envfix.progress import Progress
-from envfix.stack.model import Stack
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
+from envfix.packages.stack import Stack
 
 SECONDS = 50  # Slurm kills a health check at 60, and ending the ranks takes a few
 

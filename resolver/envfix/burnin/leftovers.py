@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable
 
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
+from envfix.base.text import redact
 from envfix.burnin import processes
 from envfix.burnin.plan import OutOfTime
 from envfix.burnin.ranks import Ranks
 from envfix.host import nvml, sensors
-from envfix.text import redact
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 
 _GRACE = 5  # seconds; torch's shared-memory manager takes two to notice that its clients have gone
 _LINES_SHOWN = 8

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.conditions import Situation, matches
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
 from envfix.burnin.plan import Setup
 from envfix.burnin.ranks import StepResult
-from envfix.stack.model import PYPI, Stack
-from envfix.versions import major_minor, version
+from envfix.knowledge.conditions import Situation, matches
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
+from envfix.packages.stack import PYPI, Stack
+from envfix.packages.versions import major_minor, version
 
 _PYTHONS_OWN = ("pip", "setuptools", "wheel", "certifi")
 _LIBRARY_FOLDERS = (

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final, Literal, get_args
 
-from envfix.advice.advisory import Stage, StartMethod
-from envfix.advice.finding import Finding
+from envfix.knowledge.advisory import Stage, StartMethod
+from envfix.knowledge.finding import Finding
 
 REQUIREMENTS: Final = "requirements"
 AnyStage = Literal[Stage, "requirements"]  # those of the ranks, and the one that has none

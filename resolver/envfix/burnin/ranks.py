@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envfix.advice.advisory import Outcome
 from envfix.burnin import processes, stacks, transports
 from envfix.burnin.plan import OutOfTime, Setup, Step
 from envfix.burnin.transports import Transports
@@ -22,6 +21,7 @@ from envfix.burnin.usage import Meter, Usage
 from envfix.burnin.watchdog import Status, Watchdog
 from envfix.burnin.workload.beacon import FOLDER_VARIABLE
 from envfix.host.sensors import OomCounter, Process
+from envfix.knowledge.advisory import Outcome
 
 _POLL = 0.04
 _LEAVING = 10  # seconds in which idle ranks may leave by themselves

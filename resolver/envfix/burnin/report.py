@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from envfix.advice.finding import Finding, Skipped
+from envfix.base.records import NOT_IN_JSON
+from envfix.base.text import plural, size
 from envfix.burnin import transports
 from envfix.burnin.plan import Step
 from envfix.burnin.ranks import StepResult
 from envfix.burnin.triage import Trial
-from envfix.records import NOT_IN_JSON
-from envfix.text import plural, size
+from envfix.knowledge.finding import Finding, Skipped
 
 Status = Literal["pass", "warn", "fail", "not run"]
 GPU_STAGES = "GPU stages"  # as `skipped` names them

@@ -7,29 +7,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice import commands
-from envfix.advice.assess import Assessment, assess, not_nvidia
-from envfix.advice.conditions import Situation
-from envfix.advice.database import Database
-from envfix.advice.events import event_findings
-from envfix.advice.examination import Examination
-from envfix.advice.facts import facts_of
-from envfix.advice.finding import Finding, Skipped, errors_among, ranked
-from envfix.advice.fit import build_in
+from envfix.base.progress import Progress
+from envfix.base.text import plural
 from envfix.burnin.keeper import keeper
 from envfix.burnin.plan import Options, OutOfTime, Setup, stages_to_prove
 from envfix.burnin.report import GPU_STAGES, Report
 from envfix.burnin.supervisor import Supervisor
+from envfix.check import commands
+from envfix.check.assess import Assessment, assess, not_nvidia
+from envfix.check.events import event_findings
+from envfix.check.examination import Examination
+from envfix.check.fit import build_in
+from envfix.environment import activation
+from envfix.environment.prefix import python_of
+from envfix.environment.survey import survey
 from envfix.host.limits import read_limits
 from envfix.host.model import Host
 from envfix.host.watch import Watch
-from envfix.progress import Progress
-from envfix.stack import activation
-from envfix.stack.accelerator import Unsupported
-from envfix.stack.model import Stack
-from envfix.stack.prefix import python_of
-from envfix.stack.survey import survey
-from envfix.text import plural
+from envfix.knowledge.conditions import Situation
+from envfix.knowledge.database import Database
+from envfix.knowledge.facts import facts_of
+from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
+from envfix.packages.accelerator import Unsupported
+from envfix.packages.stack import Stack
 
 
 def burn_in(

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.finding import Skipped, errors_among, ranked
-from envfix.advice.observations import observed
+from envfix.base.progress import Progress
+from envfix.base.text import one_line
 from envfix.burnin.commands import Command, guarded_folder, run_all
 from envfix.burnin.plan import Options
 from envfix.burnin.report import Report, StageReport
 from envfix.burnin.requirements.judging import obstacle_in
-from envfix.progress import Progress
-from envfix.stack import activation
-from envfix.text import one_line
+from envfix.environment import activation
+from envfix.knowledge.finding import Skipped, errors_among, ranked
+from envfix.knowledge.observations import observed
 
 _NAME = "smoke"
 _LINES_SHOWN = 12

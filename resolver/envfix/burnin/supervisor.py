@@ -7,10 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from envfix.advice.advisory import Stage, StartMethod
-from envfix.advice.conditions import Situation
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, Skipped, errors_among
+from envfix.base.errors import BadInput
+from envfix.base.progress import Progress
 from envfix.burnin import (
     capacity,
     causes,
@@ -24,13 +22,15 @@ from envfix.burnin import (
 from envfix.burnin.plan import IMPORT, Setup, Step, stages_to_prove, steps_after_import
 from envfix.burnin.ranks import Failure, Ranks, StepResult
 from envfix.burnin.triage import Trial, triage
-from envfix.errors import BadInput
+from envfix.environment.prefix import with_build_facts
 from envfix.host.model import Host
-from envfix.progress import Progress
-from envfix.stack.accelerator import Unsupported, accelerator_of
-from envfix.stack.model import PYPI, Package, Stack
-from envfix.stack.prefix import with_build_facts
-from envfix.versions import major_minor
+from envfix.knowledge.advisory import Stage, StartMethod
+from envfix.knowledge.conditions import Situation
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, Skipped, errors_among
+from envfix.packages.accelerator import Unsupported, accelerator_of
+from envfix.packages.stack import PYPI, Package, Stack
+from envfix.packages.versions import major_minor
 
 
 class Supervisor:

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
+from envfix.base.text import join_names
 from envfix.burnin.plan import Setup
 from envfix.host.model import Host
-from envfix.text import join_names
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 
 Transports = Mapping[tuple[int, int], str]  # P2P, SHM, or NET/ and the network's name
 

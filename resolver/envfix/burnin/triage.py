@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from envfix.advice.advisory import Workaround
-from envfix.advice.causes import Diagnosis
-from envfix.advice.finding import Finding
 from envfix.burnin.plan import Setup, Step
+from envfix.diagnose.causes import Diagnosis
+from envfix.knowledge.advisory import Workaround
+from envfix.knowledge.finding import Finding
 
 _MOST_CHANGES = 5
 

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from envfix import api
+from envfix.base.errors import NodeFault
 from envfix.burnin.plan import Options
 from envfix.cli import options
 from envfix.cli.progress import ShowProgress
 from envfix.cli.report import exit_with
 from envfix.cli.stages import show_burn_in
 from envfix.cli.terminal import show_json
-from envfix.errors import NodeFault
 
 _DEFAULT_SHAPE = "x".join(map(str, Options.sample_shape))
 

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from envfix import api
+from envfix.base.text import plural, size
 from envfix.cli import options
 from envfix.cli.terminal import show, show_json
-from envfix.text import plural, size
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from envfix import api
+from envfix.base.text import size
 from envfix.cli import options
 from envfix.cli.progress import ShowProgress
 from envfix.cli.terminal import show, show_error, show_json
-from envfix.text import size
 
 app = typer.Typer(
     no_args_is_help=True, help="List or build verified stacks.\n\nExample: envfix catalog list"

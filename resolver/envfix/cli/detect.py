@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from envfix import api
+from envfix.base.text import join_names, plural, size
 from envfix.cli import options
 from envfix.cli.report import exit_with, show_verdict
 from envfix.cli.terminal import show, show_json
 from envfix.host.launcher import launch_of, output_goes_through_srun
 from envfix.host.model import Gpu, Host, InfinibandPort, Link
-from envfix.text import join_names, plural, size
 
 UNKNOWN = "unknown"
 
@@ -34,7 +34,7 @@ def _show_profile(profile: dict[str, Any]) -> None:
     """srun would mix the long lines of several tasks, so there one task prints them all."""
     profiles = [profile]
     if output_goes_through_srun() and (launch := launch_of(os.environ)):
-        from envfix.burnin.cluster.gather import gather
+        from envfix.host.peers.gather import gather
 
         profiles = gather(launch, profile, _warn)
     for document in profiles:

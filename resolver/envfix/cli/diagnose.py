@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from envfix import api
+from envfix.base.text import join_names
 from envfix.cli import options
 from envfix.cli.report import exit_with, show_verdict
 from envfix.cli.terminal import show, show_json
-from envfix.text import join_names
 
 _OUTCOMES = {
     "finished": "The run finished.",

@@ -9,8 +9,8 @@ import sys
 from types import FrameType
 from typing import NoReturn
 
+from envfix.base.errors import EnvfixError, NodeFault, Unavailable
 from envfix.cli.terminal import replace_closed_streams, show, show_error
-from envfix.errors import EnvfixError, NodeFault, Unavailable
 
 
 class Interrupted(BaseException):

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from envfix.api import Event
+from envfix.base.text import duration
 from envfix.cli.report import show_finding
 from envfix.cli.terminal import is_terminal, show
-from envfix.text import duration
 
 _SIGN_OF_LIFE = 30  # seconds between the lines of a long step in a log
 

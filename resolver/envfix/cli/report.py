@@ -6,8 +6,8 @@ from typing import NoReturn
 import typer
 
 from envfix.api import Finding, Result
+from envfix.base.text import plural
 from envfix.cli.terminal import show
-from envfix.text import plural
 
 
 def show_verdict(result: Result, closing: Sequence[tuple[str, str]] = ()) -> None:

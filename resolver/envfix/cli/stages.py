@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envfix import api
+from envfix.base.text import join_names, plural, shell_quoted
 from envfix.cli.report import show_verdict
 from envfix.cli.terminal import show
-from envfix.stack.activation import SCRIPT
-from envfix.text import join_names, plural, shell_quoted
+from envfix.environment.activation import SCRIPT
 
 if TYPE_CHECKING:
     BurnedIn = api.BurninResult | api.UpResult | api.FixResult

@@ -7,8 +7,8 @@ import sys
 import textwrap
 from typing import Literal, TextIO
 
-from envfix.errors import EnvfixError
-from envfix.text import one_line
+from envfix.base.errors import EnvfixError
+from envfix.base.text import one_line
 
 _STYLES = {
     "bold": "1",

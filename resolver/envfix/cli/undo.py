@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from envfix import api
+from envfix.base.hints import project_command
 from envfix.cli import options
 from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.terminal import show
-from envfix.hints import project_command
 
 
 def undo(

@@ -5,14 +5,14 @@ import os
 import subprocess
 from pathlib import Path
 
-from envfix.advice.builds import TorchBuild
-from envfix.advice.hardware import ArchList
-from envfix.errors import Unfit
-from envfix.stack.accelerator import CPU, Cuda
-from envfix.stack.activation import activated
-from envfix.stack.prefix import python_of
-from envfix.stack.torch_binary import capabilities_in
-from envfix.versions import major_minor
+from envfix.base.errors import Unfit
+from envfix.environment.activation import activated
+from envfix.environment.prefix import python_of
+from envfix.environment.torch_binary import capabilities_in
+from envfix.knowledge.builds import TorchBuild
+from envfix.knowledge.hardware import ArchList
+from envfix.packages.accelerator import CPU, Cuda
+from envfix.packages.versions import major_minor
 
 _IMPORT_TIMEOUT = 600
 # The public get_arch_list() is empty where there is no GPU.

@@ -7,23 +7,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.assess import assess
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, errors_among
-from envfix.advice.machines import TargetOptions
+from envfix.base.errors import Unfit
+from envfix.base.files import cache_dir
+from envfix.base.progress import Progress
 from envfix.burnin.plan import Options
 from envfix.burnin.session import burn_in
+from envfix.check.assess import assess
+from envfix.check.machines import TargetOptions
 from envfix.curate.binary import confirmed_archs
-from envfix.errors import Unfit
-from envfix.files import cache_dir
 from envfix.host.model import Host
 from envfix.install import installer
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, errors_among
 from envfix.lock.catalog.entry import Entry, File, Proof, Recipe
 from envfix.lock.model import Lock, LockedPackage
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
 from envfix.lock.target import reduce_target
-from envfix.progress import Progress
 
 
 def recipe_of(db: Database, request: Request, hosts: Sequence[Host]) -> Recipe:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.host import hostlist, procfs
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch script and salloc's shell are steps of one task

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from envfix.versions import is_version
+from envfix.packages.versions import is_version
 
 DriverState = Literal["ok", "absent", "not-loaded", "mismatch", "denied", "unresponsive", "broken"]
 GpuFault = Literal["lost", "unresponsive", "denied", "broken"]

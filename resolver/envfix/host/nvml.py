@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envfix import records
-from envfix.errors import Unavailable
+from envfix.base import records
+from envfix.base.errors import Unavailable
 from envfix.host.model import DriverState, Gpu, GpuFault, Link
 
 # Seconds of silence that are allowed.

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from envfix import records
-from envfix.errors import BadInput
+from envfix.base import records
+from envfix.base.errors import BadInput
 from envfix.host import hostlist
 from envfix.host.model import Host
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
 from envfix.host import cgroup, nvml, procfs
 from envfix.host.limits import SHM
 

@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from envfix.errors import BadInput, Unavailable
+from envfix.base.errors import BadInput, Unavailable
 
 _ACCOUNTED = ("JobID", "JobIDRaw", "State", "ExitCode", "NodeList", "User", "WorkDir", "JobName")
 _SEPARATOR = "\x1f"

@@ -4,7 +4,7 @@ import re
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
 from envfix.host import hostlist
 
 _PATIENCE = 60  # seconds

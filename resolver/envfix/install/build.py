@@ -5,7 +5,8 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from envfix.advice.database import Database
+from envfix.base.progress import Progress
+from envfix.base.text import plural
 from envfix.host.model import Host
 from envfix.install import copies, link, preflight, preload, pypi
 from envfix.install.bytecode import compile_bytecode
@@ -16,10 +17,9 @@ from envfix.install.compiling.sources import Source
 from envfix.install.contents import Contents, Installed, distributions_in
 from envfix.install.plan import Plan
 from envfix.install.replacement import Replacement
+from envfix.knowledge.database import Database
 from envfix.lock.model import Lock
-from envfix.progress import Progress
-from envfix.stack.model import Stack
-from envfix.text import plural
+from envfix.packages.stack import Stack
 
 _CLOCK_TICK = 0.02  # seconds; the times of files are no finer
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from envfix import cache_folders
-from envfix.files import cache_dir
+from envfix.base import cache_folders
+from envfix.base.files import cache_dir
 from envfix.install.hashing import hash_of
 from envfix.lock.model import LockedPackage, PypiPackage
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envfix.install.hashing import hash_of
-from envfix.stack.model import PYPI, Package, normalised
+from envfix.packages.stack import PYPI, Package, normalised
 
 
 class Expected(NamedTuple):

@@ -13,9 +13,10 @@ from urllib.request import url2pathname
 import rattler
 from rattler import package_streaming
 
-from envfix import network, sites
-from envfix.errors import NotServed, Unavailable
+from envfix.base.errors import NotServed, Unavailable
 from envfix.lock.model import LockedPackage, PypiPackage
+from envfix.network import client as network
+from envfix.network import sites
 
 _PARALLEL = 8
 _SILENCE = 60  # seconds without a byte after which a download is given up

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from envfix.base.progress import Progress
 from envfix.install import journal
-from envfix.progress import Progress
 
 
 @contextlib.contextmanager

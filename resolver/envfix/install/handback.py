@@ -3,8 +3,10 @@
 import time
 from pathlib import Path
 
-from envfix.errors import BadInput
-from envfix.install import copies, preflight, preload, telling
+from envfix.base.errors import BadInput
+from envfix.base.progress import Progress
+from envfix.environment import activation
+from envfix.install import copies, messages, preflight, preload
 from envfix.install.build import Builder
 from envfix.install.contents import Contents
 from envfix.install.exclusive import exclusive
@@ -14,10 +16,8 @@ from envfix.install.proof import PROOF
 from envfix.install.replacement import Replacement
 from envfix.install.state import NOTES, STAMP, State, read_stamp
 from envfix.lock import announce
-from envfix.progress import Progress
-from envfix.stack import activation
-from envfix.stack.changes import Changes, changes
-from envfix.stack.model import Stack
+from envfix.packages.changes import Changes, changes
+from envfix.packages.stack import Stack
 
 
 def hand_back(prefix: Path, copy: Path, state: State, progress: Progress) -> Changes:
@@ -38,7 +38,7 @@ def hand_back(prefix: Path, copy: Path, state: State, progress: Progress) -> Cha
             Stack(tuple(each.package for each in returning)),
         )
         announce.show_changes(progress, prefix, difference)
-        telling.ask_about_jobs(progress, prefix)
+        messages.ask_about_jobs(progress, prefix)
 
         replacement = Replacement(prefix)
         builder, staging = Builder(replacement, contents, plan, progress), replacement.new_folder()
@@ -49,7 +49,7 @@ def hand_back(prefix: Path, copy: Path, state: State, progress: Progress) -> Cha
         _remove_our_files(replacement, state, copy)
         replacement.finish()
         replacement.commit()
-    telling.show_saved(progress, replacement, builder.users_packages_gone)
+    messages.show_saved(progress, replacement, builder.users_packages_gone)
     return difference
 
 

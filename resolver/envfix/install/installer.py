@@ -8,11 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envfix.advice.database import Database
-from envfix.errors import CompileFailed, Unavailable
-from envfix.hints import project_command
+from envfix.base.errors import CompileFailed, Unavailable
+from envfix.base.hints import project_command
+from envfix.base.progress import Progress
+from envfix.base.text import redact
+from envfix.environment import activation
+from envfix.environment.prefix import unbuilt_in
 from envfix.host.model import Host
-from envfix.install import copies, notes, preflight, preload, pypi, telling, upkeep
+from envfix.install import copies, notes, preflight, preload, pypi, upkeep
+from envfix.install import messages as telling
 from envfix.install.build import Builder
 from envfix.install.contents import Contents
 from envfix.install.exclusive import exclusive, recover
@@ -28,13 +32,10 @@ from envfix.install.state import (
     was_installed,
 )
 from envfix.install.supply import Supply
+from envfix.knowledge.database import Database
 from envfix.lock import announce, formats, on_disk
 from envfix.lock.model import Lock
-from envfix.progress import Progress
-from envfix.stack import activation
-from envfix.stack.changes import Changes
-from envfix.stack.prefix import unbuilt_in
-from envfix.text import redact
+from envfix.packages.changes import Changes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,12 +13,12 @@ import rattler
 from rattler import exceptions, package_streaming
 from rattler.package_cache import PackageCache, ValidationMode
 
-from envfix import network
-from envfix.errors import BadInput, Unavailable
+from envfix.base.errors import BadInput, Unavailable
+from envfix.base.text import redact
+from envfix.environment import activation
 from envfix.install.cache import archive_of
 from envfix.lock.model import LockedPackage
-from envfix.stack import activation
-from envfix.text import redact
+from envfix.network import client as network
 
 _MOST_UNPACKERS = 8
 

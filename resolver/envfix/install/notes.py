@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envfix.environment import activation
+from envfix.environment.prefix import INCOMPLETE
 from envfix.install.proof import PROOF, Proof
 from envfix.install.replacement import Replacement
 from envfix.install.state import NOTES, STAMP, State
-from envfix.stack import activation
-from envfix.stack.prefix import INCOMPLETE
 
 _HISTORY = Path("conda-meta/history")  # conda takes a folder for an environment by this file
 

@@ -8,9 +8,9 @@ from envfix.install.compiling.staleness import is_stale
 from envfix.install.contents import Contents, Installed
 from envfix.install.state import read_stamp
 from envfix.lock.model import Lock, LockedPackage, PypiPackage
-from envfix.stack.changes import Changes, changes
-from envfix.stack.model import Package, Stack
-from envfix.versions import major_minor, version
+from envfix.packages.changes import Changes, changes
+from envfix.packages.stack import Package, Stack
+from envfix.packages.versions import major_minor, version
 
 _BUILT_AGAINST = ("pytorch", "torch")
 

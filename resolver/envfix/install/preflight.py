@@ -7,16 +7,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from envfix.advice.assess import assess
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, errors_among, ranked
-from envfix.advice.needs import glibc_lacking
-from envfix.errors import BadInput, Unavailable, Unfit
-from envfix.files import cache_dir
+from envfix.base.errors import BadInput, Unavailable, Unfit
+from envfix.base.files import cache_dir
+from envfix.base.text import size
+from envfix.check.assess import assess
+from envfix.check.needs import glibc_lacking
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, errors_among, ranked
 from envfix.lock.model import Lock
 from envfix.lock.needs import needs_of
-from envfix.text import size
 
 # Unpacked size over download size. CUDA stacks come to about 2 and CPU stacks to about 5, so this
 # is a floor.

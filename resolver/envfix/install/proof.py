@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from envfix import records
-from envfix.errors import Unavailable
-from envfix.files import write_atomically
+from envfix.base import records
+from envfix.base.errors import Unavailable
+from envfix.base.files import write_atomically
 from envfix.install.journal import STATE
 
 PROOF = STATE / "proof.json"

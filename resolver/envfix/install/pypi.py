@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from envfix import sites, uv
-from envfix.errors import BadInput, BuildFailed, Unavailable
+from envfix.base.errors import BadInput, BuildFailed, Unavailable
+from envfix.base.text import redact
 from envfix.install.cache import archive_of
 from envfix.lock.model import Lock, PypiPackage
-from envfix.stack.build_tools import imports_pip, lend_pip
-from envfix.text import redact
+from envfix.network import sites, uv
+from envfix.project.build_tools import imports_pip, lend_pip
 
 _NO_TORCH = "torch==0.0.0"
 

@@ -14,8 +14,8 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from envfix.errors import BadInput
-from envfix.files import write_atomically
+from envfix.base.errors import BadInput
+from envfix.base.files import write_atomically
 from envfix.install import journal
 
 _RECORD = re.compile(r"conda-meta/[^/]*\.json|.*/site-packages/[^/]*\.dist-info/RECORD")

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from envfix.errors import BadInput
-from envfix.files import write_atomically
+from envfix.base.errors import BadInput
+from envfix.base.files import write_atomically
 from envfix.install.journal import STATE, UNFINISHED
 from envfix.lock import formats, on_disk
 from envfix.lock.model import Lock

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
+from envfix.base.progress import Progress
+from envfix.base.text import join_names, plural
 from envfix.install import cache, preflight
 from envfix.install.cache import Locked
 from envfix.install.contents import Contents
 from envfix.install.plan import Plan
 from envfix.lock.model import Lock
-from envfix.progress import Progress
-from envfix.text import join_names, plural
 
 
 class Supply:

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envfix import cache_folders
-from envfix.errors import EnvfixError
-from envfix.files import cache_dir, write_atomically
+from envfix.base import cache_folders
+from envfix.base.errors import EnvfixError
+from envfix.base.files import cache_dir, write_atomically
 from envfix.install import cache
 from envfix.install.state import STAMP
 from envfix.lock.model import Lock

@@ -8,7 +8,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from envfix.advice.ranks import places, source
+from envfix.diagnose.ranks import places, source
 from envfix.host import procfs
 from envfix.job.sight import Sight
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from envfix.advice.finding import Finding
 from envfix.job.messages import Remark
 from envfix.job.tasks import Task
 from envfix.job.verdicts import gist
+from envfix.knowledge.finding import Finding
 
 _MOST_TOPICS = 200
 _TOPICS_A_TASK = 5

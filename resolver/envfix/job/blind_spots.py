@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
-from envfix.advice.database import BUNDLED
 from envfix.host.model import Host
 from envfix.job import stacks
-from envfix.stack.model import Stack
-from envfix.versions import major_minor
+from envfix.knowledge.database import BUNDLED
+from envfix.packages.stack import Stack
+from envfix.packages.versions import major_minor
 
 _SKIPS_THE_HOOK = re.compile(r"-[bBdiOPqsuvx]*[EIS]")
 
@@ -36,7 +36,7 @@ def of(
 
 
 def of_the_recorder(torch: str, backend: str) -> Iterator[str]:
-    from envfix import toml
+    from envfix.base import toml
 
     known = toml.loads((BUNDLED / "recorder.toml").read_text("utf-8"))
     if major_minor(torch) < major_minor(known["since"][backend]):

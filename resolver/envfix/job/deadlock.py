@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from envfix.advice.ranks.model import Rank
+from envfix.diagnose.ranks.model import Rank
 from envfix.host import procfs
 from envfix.job.sight import Sight
 

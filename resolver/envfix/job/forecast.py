@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from envfix.text import duration, size
+from envfix.base.text import duration, size
 
 Sample = tuple[float, int]  # seconds, bytes
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
 from envfix.host import procfs
 from envfix.host.launcher import node_name
 from envfix.host.slurm_requeue import BatchJob

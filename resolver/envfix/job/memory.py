@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from envfix.base.text import size
 from envfix.host.sensors import NEARLY_FULL
 from envfix.job.forecast import Sample, forecast
 from envfix.job.messages import Status
-from envfix.text import size
 
 _MOST_SAMPLES = 2000
 _PAUSE = 0.45  # seconds between samples, which makes them span a quarter of an hour at least

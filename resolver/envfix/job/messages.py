@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from envfix.advice.finding import Finding
-from envfix.advice.ranks.model import Rank
-from envfix.advice.recovery import Recovery
+from envfix.diagnose.ranks.model import Rank
+from envfix.diagnose.recovery import Recovery
+from envfix.knowledge.finding import Finding
 
 UNSEEN = "unseen"  # a log's writer on another node, or one that came and went between two looks
 

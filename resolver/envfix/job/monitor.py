@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from envfix.advice.database import Database
 from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
 from envfix.job import deadlock, ending, kept_logs
@@ -23,6 +22,7 @@ from envfix.job.shared_log import JobOutput
 from envfix.job.stall import StallClock
 from envfix.job.witnesses import Witnesses
 from envfix.job.writers import lineage
+from envfix.knowledge.database import Database
 
 _SHORTEST_PAUSE = 0.5
 _LAST_RANKS = 2  # seconds

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from envfix.advice.ranks import places
+from envfix.diagnose.ranks import places
 from envfix.host import sensors
 from envfix.job.messages import World
 from envfix.job.roster import Roster

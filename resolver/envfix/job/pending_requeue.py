@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Protocol
 
-from envfix.advice.recovery import Recovery, combined
+from envfix.diagnose.recovery import Recovery, combined
 from envfix.job.alarms import Announcer
 from envfix.job.messages import LogFile, Remark
 from envfix.job.tasks import is_whole

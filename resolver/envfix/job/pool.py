@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Protocol, get_args
 
-from envfix import records
-from envfix.burnin.cluster import wire
-from envfix.burnin.cluster.connection import Connection
-from envfix.errors import Unavailable
+from envfix.base import records
+from envfix.base.errors import Unavailable
 from envfix.host.launcher import Launch
+from envfix.host.peers import wire
+from envfix.host.peers.connection import Connection
 from envfix.job.messages import Message, Order
 from envfix.job.sight import number_in
 

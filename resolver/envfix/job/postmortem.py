@@ -5,22 +5,22 @@ import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envfix.advice.actions import Kill
-from envfix.advice.causes import Ending, name_cause
-from envfix.advice.conditions import Situation
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, errors_among, ranked
-from envfix.advice.logs.excerpts import excerpts
-from envfix.advice.observations import observed
-from envfix.advice.ranks.explain import OVERRUN
-from envfix.advice.ranks.model import Rank
-from envfix.advice.recovery import is_of_a_node
+from envfix.base.text import size
+from envfix.diagnose.causes import Ending, name_cause
+from envfix.diagnose.logs.excerpts import excerpts
+from envfix.diagnose.ranks.explain import OVERRUN
+from envfix.diagnose.ranks.model import Rank
+from envfix.diagnose.recovery import is_of_a_node
 from envfix.host import sensors
 from envfix.host.model import Host
 from envfix.job.messages import Account
 from envfix.job.monitor import Monitor
-from envfix.stack.model import Stack
-from envfix.text import size
+from envfix.knowledge.actions import Kill
+from envfix.knowledge.conditions import Situation
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, errors_among, ranked
+from envfix.knowledge.observations import observed
+from envfix.packages.stack import Stack
 
 _ALSO_FROM_A_BAD_GPU = (
     "unknown",

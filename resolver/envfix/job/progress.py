@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from envfix.advice.ranks import places
+from envfix.diagnose.ranks import places
 from envfix.job import roles
 from envfix.job.activity import Interval
 from envfix.job.sight import Sight

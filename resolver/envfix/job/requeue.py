@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envfix import cache_folders, records
-from envfix.advice.recovery import Recovery, combined
-from envfix.errors import Unavailable
-from envfix.files import write_atomically
+from envfix.base import cache_folders, records
+from envfix.base.errors import Unavailable
+from envfix.base.files import write_atomically
+from envfix.diagnose.recovery import Recovery, combined
 from envfix.host import hostlist, sensors
 from envfix.host.launcher import Launch, node_name
 from envfix.host.slurm_requeue import BatchJob

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterator
 
 import psutil
 
-from envfix.advice.database import Database
-from envfix.advice.events import event_findings
-from envfix.advice.finding import Finding
+from envfix.base.text import size
+from envfix.check.events import event_findings
 from envfix.host import sensors
 from envfix.host.model import Host
 from envfix.host.sensors import NEARLY_FULL
 from envfix.host.watch import Watch
-from envfix.text import size
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
 
 
 class Resources:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from envfix.advice.ranks import places
+from envfix.diagnose.ranks import places
 from envfix.job.sight import Sight
 
 Sights = Mapping[int, Sight]

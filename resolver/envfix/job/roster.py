@@ -9,8 +9,8 @@ from pathlib import Path
 
 import psutil
 
-from envfix.advice.ranks import places
-from envfix.advice.ranks.model import Frame, Rank
+from envfix.diagnose.ranks import places
+from envfix.diagnose.ranks.model import Frame, Rank
 from envfix.host import procfs, sensors
 from envfix.job import roles, sight, stacks
 from envfix.job.hook.protocol import VARIABLES

@@ -6,9 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.errors import EnvfixError
+from envfix.base.errors import EnvfixError
 from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
 from envfix.host.sensors import OomCounter
@@ -19,7 +17,9 @@ from envfix.job.monitor import Monitor
 from envfix.job.requeue import Requeuer
 from envfix.job.shared_log import JobOutput, Written
 from envfix.job.witnesses import Witnesses
-from envfix.stack.model import Stack
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.packages.stack import Stack
 
 _NEEDS_NO_DIAGNOSIS = (0, -signal.SIGINT, -signal.SIGPIPE)
 

@@ -17,8 +17,8 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from envfix import cache_folders
-from envfix.errors import Unavailable
+from envfix.base import cache_folders
+from envfix.base.errors import Unavailable
 from envfix.job.messages import UNSEEN, LogFile
 from envfix.job.streams import KEPT, FileOutput, RelayedOutput
 from envfix.job.writers import Counts, Writers

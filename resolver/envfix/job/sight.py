@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from envfix.advice.ranks import places, recorder
-from envfix.advice.ranks.model import Collective, Frame, Rank
-from envfix.advice.ranks.source import with_source
+from envfix.diagnose.ranks import places, recorder
+from envfix.diagnose.ranks.model import Collective, Frame, Rank
+from envfix.diagnose.ranks.source import with_source
 
 
 @dataclass(frozen=True)

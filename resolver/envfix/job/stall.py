@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import chain
 
-from envfix.advice.ranks import places, sides
-from envfix.advice.ranks.model import Collective, Rank, State, Worker
+from envfix.diagnose.ranks import places, sides
+from envfix.diagnose.ranks.model import Collective, Rank, State, Worker
 from envfix.job import ras, roles
 from envfix.job.activity import Counters, Interval, stack_has_moved
 from envfix.job.messages import Account, Pace

@@ -4,11 +4,11 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Sequence
 
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
-from envfix.advice.ranks import places, sides
-from envfix.advice.ranks.model import Rank
+from envfix.diagnose.ranks import places, sides
+from envfix.diagnose.ranks.model import Rank
 from envfix.job.messages import Pace
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 
 _WINDOWS = (20, 60, 300)  # looks
 _SMALLEST_GAP = 0.25

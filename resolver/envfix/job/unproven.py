@@ -8,13 +8,13 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
-from envfix.advice.ranks import sides
+from envfix.diagnose.ranks import sides
 from envfix.job.alarms import Alarms
 from envfix.job.messages import Account, End, Order, Outcome, Remark
 from envfix.job.pool import Link
 from envfix.job.tasks import Task
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 
 CANNOT_BE_PROVEN = (
     "a peer could not prove that it is a task of this job. Its word is only quoted: --kill-on-stall"

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from envfix.advice.causes import OF_OTHER_RANKS, is_specific
-from envfix.advice.finding import Finding, ranked
-from envfix.advice.observations import observed
-from envfix.advice.ranks import deadlock, places, sides
-from envfix.advice.ranks.explain import explain
-from envfix.advice.ranks.model import Rank
-from envfix.advice.recovery import Recovery, is_of_a_node, recovery_from
+from envfix.base.text import duration
+from envfix.diagnose.causes import OF_OTHER_RANKS, is_specific
+from envfix.diagnose.ranks import deadlock, places, sides
+from envfix.diagnose.ranks.explain import explain
+from envfix.diagnose.ranks.model import Rank
+from envfix.diagnose.recovery import Recovery, is_of_a_node, recovery_from
 from envfix.host import hostlist
 from envfix.job.messages import UNSEEN, Account, End, Outcome
-from envfix.text import duration
+from envfix.knowledge.finding import Finding, ranked
+from envfix.knowledge.observations import observed
 
 _NO_PROGRESS = "no output, collective, change of stack, read or write"
 

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from envfix.advice.finding import Finding
 from envfix.job import verdicts
 from envfix.job.messages import Account, Order, Outcome, Remark
 from envfix.job.stragglers import stragglers
 from envfix.job.tasks import Task
+from envfix.knowledge.finding import Finding
 
 _ANSWER_SECONDS = 30
 _GRACE = 3  # seconds after the first failure, in which the other tasks may end too

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from envfix.base.progress import Progress
+from envfix.base.text import join_names
 from envfix.lock.model import Lock
 from envfix.lock.recorded import named_packages
-from envfix.progress import Progress
-from envfix.stack.changes import Changes
-from envfix.text import join_names
+from envfix.packages.changes import Changes
 
 
 def show_changes(progress: Progress, place: Path | str, changes: Changes) -> None:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from envfix.advice.builds import TorchBuild
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.fit import library_findings
-from envfix.advice.machines import describe, named_platform
-from envfix.advice.observations import observed
+from envfix.base.text import size
+from envfix.check.fit import library_findings
+from envfix.check.machines import describe, named_platform
 from envfix.host.model import Gpu, Host
+from envfix.knowledge.builds import TorchBuild
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
 from envfix.lock.candidates import Candidate
 from envfix.lock.choice import Choice
 from envfix.lock.kept import plain_name
@@ -20,9 +21,8 @@ from envfix.lock.recorded_hosts import hosts_as_text, target_as_text
 from envfix.lock.repairs import repairs_as_text
 from envfix.lock.request import Request, name_in
 from envfix.lock.target import Target
-from envfix.stack.model import Stack
-from envfix.text import size
-from envfix.versions import version
+from envfix.packages.stack import Stack
+from envfix.packages.versions import version
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,19 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import NamedTuple
 
-from envfix.advice.advisory import Advisory
-from envfix.advice.builds import Release, TorchBuild
-from envfix.advice.conditions import Situation, matches
-from envfix.advice.database import CONDA_TORCH, Database
-from envfix.advice.facts import facts_of
-from envfix.advice.finding import Finding, errors_among
-from envfix.advice.fit import build_findings, ptx_findings, torch_build
-from envfix.advice.needs import glibc_lacking
+from envfix.check.fit import build_findings, ptx_findings, torch_build
+from envfix.check.needs import glibc_lacking
+from envfix.knowledge.advisory import Advisory
+from envfix.knowledge.builds import Release, TorchBuild
+from envfix.knowledge.conditions import Situation, matches
+from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.facts import facts_of
+from envfix.knowledge.finding import Finding, errors_among
 from envfix.lock.model import AvailableBuild
 from envfix.lock.target import Target
-from envfix.stack.accelerator import CPU, UNKNOWN, Accelerator, Cuda, as_text
-from envfix.stack.model import PYPI, Package, Stack
-from envfix.versions import Version, major_minor, version
+from envfix.packages.accelerator import CPU, UNKNOWN, Accelerator, Cuda, as_text
+from envfix.packages.stack import PYPI, Package, Stack
+from envfix.packages.versions import Version, major_minor, version
 
 OLDEST_TORCH = (1, 6)  # the burn-in's workload needs it
 A_YEAR = 365  # days

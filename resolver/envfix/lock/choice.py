@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.base.text import join_names
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import Solution
-from envfix.text import join_names
 
 
 class Reason(Enum):

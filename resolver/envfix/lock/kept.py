@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 
-from envfix.advice.database import CONDA_TORCH
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.model import Lock
 from envfix.lock.request import PYPI_MARK, Request
-from envfix.stack.model import PYPI, Package, Stack, normalised
-from envfix.versions import major_minor
+from envfix.packages.stack import PYPI, Package, Stack, normalised
+from envfix.packages.versions import major_minor
 
 
 @dataclass(frozen=True)

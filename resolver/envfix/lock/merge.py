@@ -5,14 +5,14 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from envfix.advice.database import Database
-from envfix.advice.machines import TargetOptions, named_platform
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.base.text import join_names
+from envfix.check.machines import TargetOptions, named_platform
+from envfix.knowledge.database import Database
 from envfix.lock.kept import plain_name
 from envfix.lock.request import CONDA_MARK, PYPI_MARK, Request, name_in
-from envfix.sites import public_channel
-from envfix.stack.project.model import Project
-from envfix.text import join_names
+from envfix.network.sites import public_channel
+from envfix.project.model import Project
 
 T = TypeVar("T")
 

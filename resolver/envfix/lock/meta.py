@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 
-from envfix.text import one_line
+from envfix.base.text import one_line
 
 FORMAT_VERSION = 1
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from envfix.lock.meta import LockMeta
-from envfix.stack.model import PYPI, Package, Stack, channel_name, normalised
+from envfix.packages.stack import PYPI, Package, Stack, channel_name, normalised
 
 CONDA_FORGE = "conda-forge"
 

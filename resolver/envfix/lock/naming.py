@@ -3,7 +3,7 @@
 from enum import Enum
 from pathlib import Path
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 
 
 class Format(str, Enum):

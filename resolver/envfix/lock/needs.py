@@ -1,6 +1,6 @@
 """Whether a machine can install a lock at all."""
 
-from envfix.advice.needs import Needs
+from envfix.check.needs import Needs
 from envfix.lock.model import Lock
 
 

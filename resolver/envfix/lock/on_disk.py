@@ -5,13 +5,13 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from envfix.errors import BadInput
-from envfix.files import read_input, write_atomically
+from envfix.base.errors import BadInput
+from envfix.base.files import read_input, write_atomically
+from envfix.base.text import shell_quoted
 from envfix.host import system
 from envfix.lock import formats
 from envfix.lock.formats import explicit
 from envfix.lock.model import Lock
-from envfix.text import shell_quoted
 
 
 def previous_path(path: Path) -> Path:

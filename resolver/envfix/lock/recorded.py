@@ -11,19 +11,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envfix.advice.assess import assess
-from envfix.advice.database import Database
-from envfix.advice.finding import errors_among
-from envfix.advice.machines import TargetOptions
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.check.assess import assess
+from envfix.check.machines import TargetOptions
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import errors_among
 from envfix.lock import recorded_hosts
 from envfix.lock.kept import plain_name
 from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.model import Lock
 from envfix.lock.repairs import Repair, repairs_from_text
 from envfix.lock.request import Request, name_in
-from envfix.stack.project.model import Local, Project
+from envfix.project.model import Local, Project
 
 _MOST_GPUS = 1024
 
@@ -99,7 +99,10 @@ def with_project(request: Request, platform: str, *, offline: bool = False) -> R
     """Reads the request's files, with their markers as they hold on `platform`."""
     if not request.files and not request.extras:
         return request
-    from envfix.stack.project.files import find_files, read_project  # slow to import
+    from envfix.project.files import (
+        find_files,
+        read_project,  # slow to import
+    )
 
     found, notices = find_files(request.files, request.extras, platform, offline=offline)
     files = tuple({os.path.realpath(path): path for path in found}.values())

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from envfix.advice.database import Database
-from envfix.advice.fit import driver_findings
-from envfix.advice.machines import described_gpu
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.check.fit import driver_findings
+from envfix.check.machines import described_gpu
 from envfix.host.model import Gpu, Host
+from envfix.knowledge.database import Database
 from envfix.lock.model import Lock
 from envfix.lock.target import Target
-from envfix.versions import is_version
+from envfix.packages.versions import is_version
 
 _MOST_GPUS = 1024
 _OLDEST_GLIBC = "2.17"

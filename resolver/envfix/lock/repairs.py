@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from envfix import records
+from envfix.base import records
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _COMPARISON = r"(<=?|>=?|==|!=)[0-9]+(\.[0-9]+)*(\.post[0-9]+)?"

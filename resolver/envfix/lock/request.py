@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from pathlib import Path
 
-from envfix.advice.machines import TargetOptions, describe
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.check.machines import TargetOptions, describe
 from envfix.lock.repairs import Repair
-from envfix.sites import public_channel
-from envfix.stack.project.digest import digest
-from envfix.stack.project.model import Project
+from envfix.network.sites import public_channel
+from envfix.project.digest import digest
+from envfix.project.model import Project
 
 PYPI_MARK = "pypi:"
 CONDA_MARK = "conda:"  # as typed; in a Request, a spec without a mark is conda's

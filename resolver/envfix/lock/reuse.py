@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.assess import assess
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, errors_among
+from envfix.check.assess import assess
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, errors_among
 from envfix.lock import formats, on_disk
 from envfix.lock.meta import CpuReason
 from envfix.lock.model import Lock
 from envfix.lock.needs import needs_of
 from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
-from envfix.stack.model import Package
+from envfix.packages.stack import Package
 
 # The package to move for each cause, where the advisory names none.
 _AT_FAULT = {

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from envfix.advice.assess import Assessment, assess
-from envfix.advice.builds import TorchBuild
-from envfix.advice.database import Database
-from envfix.advice.finding import errors_among
-from envfix.advice.machines import describe
-from envfix.advice.needs import Needs
-from envfix.errors import BadInput, Unfit
+from envfix.base.errors import BadInput, Unfit
+from envfix.base.text import join_names, plural
+from envfix.check.assess import Assessment, assess
+from envfix.check.machines import describe
+from envfix.check.needs import Needs
 from envfix.host.model import Gpu, Host
-from envfix.stack.model import Stack
-from envfix.text import join_names, plural
-from envfix.versions import version
+from envfix.knowledge.builds import TorchBuild
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import errors_among
+from envfix.packages.stack import Stack
+from envfix.packages.versions import version
 
 
 @dataclass(frozen=True)

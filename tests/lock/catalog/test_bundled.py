@@ -11,9 +11,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from envfix.advice.assess import assess
-from envfix.advice.fit import torch_build
-from envfix.advice.machines import TargetOptions, target_hosts
+from envfix.check.assess import assess
+from envfix.check.fit import torch_build
+from envfix.check.machines import TargetOptions, target_hosts
 from envfix.lock import formats
 from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from envfix.advice.machines import TargetOptions, target_hosts
+from envfix.check.machines import TargetOptions, target_hosts
 from envfix.lock import formats
 from envfix.lock.catalog.entry import Entry, File, Proof, Recipe, render
 from envfix.lock.request import Request

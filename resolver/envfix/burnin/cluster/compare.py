@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.observations import observed
+from envfix.base.text import plural, redact
 from envfix.host import hostlist
 from envfix.host.model import Host
-from envfix.stack.model import Stack
-from envfix.text import plural, redact
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
+from envfix.packages.stack import Stack
 
 Traits = Mapping[str, str]
 

@@ -4,12 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from envfix import records
-from envfix.advice.finding import Finding, errors_among, ranked, verdict
-from envfix.advice.observations import observed
+from envfix.base import records
+from envfix.base.text import join_names, plural
 from envfix.burnin.cluster import pairs
 from envfix.burnin.cluster.compare import differences
-from envfix.burnin.cluster.connection import Message
 from envfix.burnin.cluster.merge import merge_findings, merge_stages
 from envfix.burnin.cluster.model import Part, Task
 from envfix.burnin.cluster.shared_causes import shared_cause, walled_in
@@ -17,7 +15,9 @@ from envfix.burnin.cluster.unproven import doubted, doubted_stage
 from envfix.burnin.report import Report, StageReport
 from envfix.host import hostlist
 from envfix.host.launcher import Launch
-from envfix.text import join_names, plural
+from envfix.host.peers.connection import Message
+from envfix.knowledge.finding import Finding, errors_among, ranked, verdict
+from envfix.knowledge.observations import observed
 
 # Sends each task its order, all at once, and returns their answers: None from one that has gone.
 Ask = Callable[[Mapping[int, Message]], dict[int, Message | None]]

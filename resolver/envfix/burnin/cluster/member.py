@@ -10,27 +10,28 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from envfix import records
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding, Skipped, Verdict, errors_among, verdict
-from envfix.advice.observations import observed
+from envfix.base import records
+from envfix.base.errors import EnvfixError
+from envfix.base.progress import QUIET, Progress
+from envfix.base.text import join_names
 from envfix.burnin import causes, observations, report, transports
-from envfix.burnin.cluster import unproven, wire
+from envfix.burnin.cluster import unproven
 from envfix.burnin.cluster.compare import traits_of
-from envfix.burnin.cluster.connection import Connection, Message
 from envfix.burnin.cluster.director import Director, went_silent
 from envfix.burnin.cluster.model import Part, Task
 from envfix.burnin.plan import IMPORT, Options, Step
 from envfix.burnin.ranks import Ranks, StepResult, free_port
 from envfix.burnin.report import Report
 from envfix.burnin.session import Session
-from envfix.errors import EnvfixError
+from envfix.environment.activation import activated
+from envfix.environment.prefix import read_prefix
 from envfix.host.launcher import Launch
 from envfix.host.model import Host
-from envfix.progress import QUIET, Progress
-from envfix.stack.activation import activated
-from envfix.stack.prefix import read_prefix
-from envfix.text import join_names
+from envfix.host.peers import wire
+from envfix.host.peers.connection import Connection, Message
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding, Skipped, Verdict, errors_among, verdict
+from envfix.knowledge.observations import observed
 
 
 @contextlib.contextmanager

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from envfix.advice.finding import Finding
 from envfix.burnin.report import StageReport
 from envfix.host import hostlist
+from envfix.knowledge.finding import Finding
 
 _WORST_FIRST = ("fail", "warn", "pass", "not run")
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from envfix.advice.finding import Finding
 from envfix.burnin.report import StageReport
+from envfix.knowledge.finding import Finding
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from envfix.advice.finding import Finding, errors_among
-from envfix.advice.observations import observed
 from envfix.burnin.cluster.model import Part, Task
 from envfix.host import hostlist
+from envfix.knowledge.finding import Finding, errors_among
+from envfix.knowledge.observations import observed
 
 # What every node says when one node or link is bad.
 _OF_A_MISSING_PEER = ("hang", "p2p-hang", "collective-mismatch", "network", "rendezvous", "unknown")

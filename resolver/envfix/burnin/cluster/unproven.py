@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from envfix import records
-from envfix.advice.finding import Finding
-from envfix.burnin.cluster.connection import Message
+from envfix.base import records
 from envfix.burnin.cluster.model import Part
 from envfix.burnin.plan import Options
 from envfix.burnin.report import Report, StageReport
 from envfix.host.launcher import Launch
+from envfix.host.peers.connection import Message
+from envfix.knowledge.finding import Finding
 
 _MOST_RANKS = 256  # of one task, as for --ranks
 _PORTS = range(1024, 1 << 16)

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envfix.advice.imports import known, mentions
 from envfix.burnin.requirements.importing import Failure, Raised
-from envfix.burnin.requirements.installed import Environment, Installed
+from envfix.environment.installed import Environment, Installed
+from envfix.knowledge.imports import known, mentions
 
 _NAMES_A_MODULE = re.compile(
     r"(?:No module named|cannot import name '\w+' from|^module) ['\"]([\w.]+)['\"]"

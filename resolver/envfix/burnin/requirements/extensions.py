@@ -4,16 +4,16 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.hardware import ArchList
-from envfix.advice.observations import observed
+from envfix.base.text import join_names
 from envfix.burnin.requirements.importing import Failure
-from envfix.burnin.requirements.installed import Installed
-from envfix.stack import source_build
-from envfix.stack.gpu_code import GpuCode, gpu_code_in
-from envfix.text import join_names
-from envfix.versions import version
+from envfix.environment.gpu_code import GpuCode, gpu_code_in
+from envfix.environment.installed import Installed
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.hardware import ArchList
+from envfix.knowledge.observations import observed
+from envfix.packages.versions import version
+from envfix.project import source_build
 
 KERNEL = "!kernel:"  # starts a target that is Python to run; see workload/importer.py
 

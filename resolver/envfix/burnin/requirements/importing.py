@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envfix import records
+from envfix.base import records
+from envfix.base.text import one_line
 from envfix.burnin.commands import Command, Exit, run_all
 from envfix.burnin.plan import Options
 from envfix.host import procfs
 from envfix.host.limits import read_limits
-from envfix.text import one_line
 
 _SCRIPT = Path(__file__).parents[1] / "workload/importer.py"
 _MOST_AT_ONCE = 16

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Collection, Mapping
 
-from envfix.advice.conditions import Situation
-from envfix.advice.database import Database
-from envfix.advice.finding import Finding
-from envfix.advice.imports import Need, known, mentions
-from envfix.advice.observations import observed
-from envfix.advice.signatures import likeliest_first, sightings
 from envfix.burnin.requirements.importing import Failure
+from envfix.diagnose.signatures import likeliest_first, sightings
 from envfix.host.model import Host
+from envfix.knowledge.conditions import Situation
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.imports import Need, known, mentions
+from envfix.knowledge.observations import observed
 
 _NO_MODULE = re.compile(r"No module named '([\w.]+)'")
 _NO_NAME = (

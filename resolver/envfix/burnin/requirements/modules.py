@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
-from envfix.advice.imports import known
+from envfix.knowledge.imports import known
 
 # A plain libfoo.so is a shared library, and no module.
 _MODULE_FILE = re.compile(r"(\w+)\.(?:py|(?:cpython-[\w-]+|abi3)\.so)|(?!lib)(\w+)\.so")

@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.imports import known
-from envfix.advice.translations import among
 from envfix.burnin.requirements.importing import Failure, Imported
-from envfix.burnin.requirements.installed import Environment, Installed
 from envfix.burnin.requirements.targets import modules_to_import
-from envfix.stack.elf import linkage_of
+from envfix.environment.elf import linkage_of
+from envfix.environment.installed import Environment, Installed
+from envfix.knowledge.imports import known
+from envfix.knowledge.translations import among
 
 TORCH = "torch"
 _TORCH_FIRST = "torch, and then the others"  # the name of a group

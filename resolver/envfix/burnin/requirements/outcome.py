@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from envfix.advice.database import CONDA_TORCH
-from envfix.advice.finding import Finding, Skipped, ranked
 from envfix.burnin.report import Report, StageReport
 from envfix.burnin.requirements.importing import Failure
-from envfix.burnin.requirements.installed import Environment
+from envfix.environment.installed import Environment
+from envfix.knowledge.database import CONDA_TORCH
+from envfix.knowledge.finding import Finding, Skipped, ranked
 
 
 @dataclass(frozen=True)

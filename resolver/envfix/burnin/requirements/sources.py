@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from envfix.advice.imports import known
+from envfix.knowledge.imports import known
 
 _MOST_FOLDERS = 5000
 _MOST_FILES = 2000

@@ -8,30 +8,30 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from envfix import records
-from envfix.advice.conditions import Situation
-from envfix.advice.conflicts import Dependencies
-from envfix.advice.database import Database
-from envfix.advice.extension_fit import incompleteness
-from envfix.advice.facts import facts_of
-from envfix.advice.finding import Finding, Skipped, errors_among, ranked
-from envfix.advice.observations import observed
+from envfix.base import records
+from envfix.base.progress import Progress
+from envfix.base.text import join_names, plural, shortened
 from envfix.burnin.commands import guarded_folder
 from envfix.burnin.plan import REQUIREMENTS, Options
 from envfix.burnin.report import StageReport, Status
 from envfix.burnin.requirements import extensions, judging, sources
 from envfix.burnin.requirements.importing import Failure, Imported, import_all
-from envfix.burnin.requirements.installed import Environment, Installed
 from envfix.burnin.requirements.order import TORCH, BothOrders, Groups, indirect_wheels
 from envfix.burnin.requirements.outcome import Row, Tried, Wanted
 from envfix.burnin.requirements.targets import modules_to_import, probes_of
+from envfix.check.conflicts import Dependencies
+from envfix.check.extension_fit import incompleteness
+from envfix.environment import activation
+from envfix.environment.installed import Environment, Installed
+from envfix.environment.prefix import python_of
+from envfix.environment.survey import survey
 from envfix.host.model import Host
-from envfix.progress import Progress
-from envfix.stack import activation
-from envfix.stack.model import normalised
-from envfix.stack.prefix import python_of
-from envfix.stack.survey import survey
-from envfix.text import join_names, plural, shortened
+from envfix.knowledge.conditions import Situation
+from envfix.knowledge.database import Database
+from envfix.knowledge.facts import facts_of
+from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
+from envfix.knowledge.observations import observed
+from envfix.packages.stack import normalised
 
 _SOURCE = "the project's imports"  # the group that is no requirement
 

@@ -2,10 +2,10 @@
 
 from string import digits
 
-from envfix.advice.imports import known
-from envfix.burnin.requirements.installed import Environment, Installed
 from envfix.burnin.requirements.modules import main_modules
-from envfix.versions import is_version
+from envfix.environment.installed import Environment, Installed
+from envfix.knowledge.imports import known
+from envfix.packages.versions import is_version
 
 _DEEPEST = 3
 _FOUNDATIONS = ("python", "python_abi", "pip", "setuptools", "wheel")

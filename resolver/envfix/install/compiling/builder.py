@@ -11,19 +11,19 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from envfix import cache_folders
-from envfix.advice.database import Database
-from envfix.advice.extensions import Extension
-from envfix.advice.fit import build_in
+from envfix.base import cache_folders
+from envfix.base.progress import Progress
+from envfix.check.fit import build_in
+from envfix.environment.activation import activated
 from envfix.host.model import Host
 from envfix.install import pypi
 from envfix.install.compiling.failure import failure_of
 from envfix.install.compiling.running import run_build
 from envfix.install.compiling.sources import Source
+from envfix.knowledge.database import Database
+from envfix.knowledge.extensions import Extension
 from envfix.lock.model import Lock
-from envfix.progress import Progress
-from envfix.stack.activation import activated
-from envfix.versions import major_minor
+from envfix.packages.versions import major_minor
 
 BUILDS = "builds"  # in the user's own part of the cache, since nothing can check what is there
 

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from envfix.advice.causes import name_cause
-from envfix.advice.database import Database
-from envfix.advice.logs.sources import read_log
-from envfix.errors import CompileFailed
+from envfix.base.errors import CompileFailed
+from envfix.diagnose.causes import name_cause
+from envfix.diagnose.logs.sources import read_log
+from envfix.knowledge.database import Database
 
 _COMPILERS_ERROR = re.compile(
     r"[:)] (?:fatal |catastrophic )?error(?: #[\w-]+)?: |nvcc (?:fatal|error)|ptxas (?:fatal|error)"

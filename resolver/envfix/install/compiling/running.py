@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from envfix.progress import Progress
-from envfix.text import redact
+from envfix.base.progress import Progress
+from envfix.base.text import redact
 
 _STEP = re.compile(r"(?:DEBUG )?\[([0-9]+)/([0-9]+)\] ")
 _PART = re.compile(r"(?:DEBUG )?building '([\w.]+)' extension")  # all that shows without ninja

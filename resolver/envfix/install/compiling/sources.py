@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from envfix import sites
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
 from envfix.install.cache import archive_of
 from envfix.lock.model import PypiPackage
-from envfix.stack.source_build import source_files
+from envfix.network import sites
+from envfix.project.source_build import source_files
 
 _NATIVE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".inl")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"\0]+)"', re.MULTILINE)

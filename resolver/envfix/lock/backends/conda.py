@@ -8,13 +8,13 @@ import rattler
 from rattler import exceptions
 from rattler.package import BuildString
 
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
+from envfix.base.progress import QUIET, Progress
 from envfix.lock.backends.gateway import Reader
 from envfix.lock.backends.matchspec import match_spec
 from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
-from envfix.progress import QUIET, Progress
-from envfix.stack.model import Package, Stack, channel_name
-from envfix.versions import version
+from envfix.packages.stack import Package, Stack, channel_name
+from envfix.packages.versions import version
 
 _OF_OTHER_BUILDS = re.compile(r"(python|python_abi|_python_rc|libpython|__win|__osx) ")
 

@@ -7,7 +7,7 @@ from datetime import date
 
 import rattler
 
-from envfix.advice.database import CONDA_TORCH
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.matchspec import match_spec
 

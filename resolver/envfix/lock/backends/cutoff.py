@@ -9,9 +9,9 @@ from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from envfix import uv
 from envfix.lock.backends.releases import Releases
 from envfix.lock.backends.uv_request import UvRequest
+from envfix.network import uv
 
 _FAR_OLDER = timedelta(days=90)
 _FIRST_STEP = timedelta(days=120)

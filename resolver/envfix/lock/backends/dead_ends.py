@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import rattler
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.matchspec import allows, match_spec, spec_name
-from envfix.stack.model import Package
+from envfix.packages.stack import Package
 
 
 class DeadEnds:

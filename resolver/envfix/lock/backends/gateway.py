@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import rattler
 from rattler import exceptions
 
-from envfix import cache_folders, network, sites
-from envfix.errors import BadInput, Unavailable
-from envfix.progress import QUIET, Progress
-from envfix.text import duration
+from envfix.base import cache_folders
+from envfix.base.errors import BadInput, Unavailable
+from envfix.base.progress import QUIET, Progress
+from envfix.base.text import duration
+from envfix.network import client, sites
 
 T = TypeVar("T")
 
@@ -80,7 +81,7 @@ class Reader:
                 channel.base_url: config(sharded=channel.base_url in self._sharded)
                 for channel in self.channels
             },
-            client=network.channel_client(self._remote, _INDEX_TIMEOUT),
+            client=client.channel_client(self._remote, _INDEX_TIMEOUT),
         )
 
     def accept_recent(self, seconds: float) -> None:
@@ -107,7 +108,7 @@ class Reader:
         waits: list[float] = []
         while True:
             try:
-                result = network.run(work(self.gateway))
+                result = client.run(work(self.gateway))
             except UNREADABLE as error:
                 errors.append(error)
             else:
@@ -116,19 +117,19 @@ class Reader:
             if self._is_trusting:  # the cache lacks something
                 self._is_trusting = False
                 errors.clear()
-            elif network.is_rate_limit(errors[-1]):
+            elif client.is_rate_limit(errors[-1]):
                 waits.append(self._wait(errors[-1], waits))
             elif not self._give_up_shards(errors[-1]):
                 raise self.failure(*errors)
             self.gateway = self._open()
 
     def _wait(self, error: Exception, earlier: Sequence[float]) -> float:
-        url = network.failed_url(error) or ""
+        url = client.failed_url(error) or ""
         target = sites.Access.of(url, is_channel=True)
         for channel in sorted(self._remote, key=lambda channel: len(channel.path)):
             if channel.covers(target):
                 url = channel.url(target.path.removeprefix(channel.path))
-        asked = network.retry_after(url)
+        asked = client.retry_after(url)
         seconds = _USUAL_WAIT if asked is None else max(asked, 1)
         if len(earlier) == _MOST_WAITS or sum(earlier) + seconds > _PATIENCE:
             details = []
@@ -152,7 +153,7 @@ class Reader:
         if not self._sharded or is_server_down or not re.search("shard|msgpack", text):
             return False
         # A single shard may lie anywhere, so only the index shows whose fault it is.
-        target = sites.Access.of(network.failed_url(error) or "", is_channel=True)
+        target = sites.Access.of(client.failed_url(error) or "", is_channel=True)
         owner = target.public.rsplit("/", 2)[0] + "/"
         if _SHARD_INDEX in text and owner in self._sharded:
             self._sharded.remove(owner)
@@ -178,7 +179,7 @@ class Reader:
             hint = "check the channel's password or token, and any stored by `anaconda login`"
         return Unavailable(
             f"cannot read the index of {where}",
-            details=[self._without_secrets(network.root_cause(error)) for error in errors[-2:]],
+            details=[self._without_secrets(client.root_cause(error)) for error in errors[-2:]],
             hint=hint,
         )
 

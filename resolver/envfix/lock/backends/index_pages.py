@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from envfix import cache_folders
-from envfix.errors import Unavailable
-from envfix.files import write_atomically
+from envfix.base import cache_folders
+from envfix.base.errors import Unavailable
+from envfix.base.files import write_atomically
 from envfix.lock.backends.web import Web
 
 FRESH_SECONDS = 600  # as long as PyPI itself lets its pages be kept

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from envfix import cache_folders
-from envfix.advice.builds import TorchBuild
-from envfix.advice.extensions import Extension
-from envfix.errors import Unavailable
-from envfix.files import write_atomically
+from envfix.base import cache_folders
+from envfix.base.errors import Unavailable
+from envfix.base.files import write_atomically
+from envfix.knowledge.builds import TorchBuild
+from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.releases import Releases
 from envfix.lock.model import PypiPackage
-from envfix.stack.model import normalised
-from envfix.stack.project import markers
-from envfix.stack.project.local_digest import file_hash
-from envfix.versions import major_minor
+from envfix.packages.stack import normalised
+from envfix.packages.versions import major_minor
+from envfix.project import markers
+from envfix.project.local_digest import file_hash
 
 MIRROR_VARIABLE = "ENVFIX_EXTENSION_WHEELS"
 

@@ -4,8 +4,8 @@ import rattler
 from rattler import exceptions
 from rattler.package import BuildString
 
-from envfix.errors import BadInput
-from envfix.stack.model import Package
+from envfix.base.errors import BadInput
+from envfix.packages.stack import Package
 
 
 def match_spec(text: str) -> rattler.MatchSpec:

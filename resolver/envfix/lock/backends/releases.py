@@ -18,14 +18,14 @@ from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from envfix import uv
 from envfix.lock.backends.index_pages import Listed, Pages
 from envfix.lock.backends.uv_project import ProjectIndexes
 from envfix.lock.backends.web import Web
-from envfix.sites import Indexes
-from envfix.stack.model import normalised
-from envfix.stack.project import markers
-from envfix.versions import major_minor
+from envfix.network import uv
+from envfix.network.sites import Indexes
+from envfix.packages.stack import normalised
+from envfix.packages.versions import major_minor
+from envfix.project import markers
 
 _PARALLEL = 8
 _SOURCE = re.compile(r"(.+?)-([0-9][^-]*)\.(?:tar\.gz|zip|tar\.bz2|tgz)")

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
-from envfix import cache_folders
-from envfix.errors import Unavailable
-from envfix.files import write_atomically
+from envfix.base import cache_folders
+from envfix.base.errors import Unavailable
+from envfix.base.files import write_atomically
 from envfix.lock.backends.web import Web
 from envfix.lock.model import PypiPackage
 

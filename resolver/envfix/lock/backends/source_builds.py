@@ -7,13 +7,13 @@ import os
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from envfix import cache_folders, records
-from envfix.errors import Unavailable
-from envfix.files import write_atomically
+from envfix.base import cache_folders, records
+from envfix.base.errors import Unavailable
+from envfix.base.files import write_atomically
 from envfix.lock.backends.web import Web
 from envfix.lock.model import PypiPackage
-from envfix.stack import source_build
-from envfix.stack.source_build import SourceBuild
+from envfix.project import source_build
+from envfix.project.source_build import SourceBuild
 
 _LARGEST = 100 << 20
 

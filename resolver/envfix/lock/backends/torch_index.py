@@ -15,14 +15,14 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 
-from envfix import uv
-from envfix.addresses import with_escaped_login
-from envfix.errors import Unavailable
+from envfix.base.addresses import with_escaped_login
+from envfix.base.errors import Unavailable
 from envfix.lock.backends.releases import Release, Releases, below
 from envfix.lock.backends.uv_project import ProjectIndexes, binding_project
 from envfix.lock.backends.uv_request import PypiUnsolvable, Resolution, UvRequest
-from envfix.sites import Indexes
-from envfix.stack.project.model import NamedIndex
+from envfix.network import uv
+from envfix.network.sites import Indexes
+from envfix.project.model import NamedIndex
 
 MIRROR_VARIABLE = "ENVFIX_TORCH_INDEX"
 INDEX_UNREACHABLE = "PyTorch's index cannot be reached"

@@ -5,8 +5,8 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
-from envfix import toml, uv
-from envfix.errors import Unavailable
+from envfix.base import toml
+from envfix.base.errors import Unavailable
 from envfix.lock.backends.cutoff import Cutoff
 from envfix.lock.backends.failed_builds import FailedBuilds
 from envfix.lock.backends.index_pages import FRESH_SECONDS
@@ -20,10 +20,11 @@ from envfix.lock.backends.uv_files import locked_file
 from envfix.lock.backends.uv_project import ProjectIndexes
 from envfix.lock.backends.uv_request import NeedsTorch, PypiUnsolvable, Resolution, UvRequest
 from envfix.lock.model import PypiPackage
-from envfix.sites import Indexes
-from envfix.stack.build_tools import imports_pip
-from envfix.stack.model import normalised
-from envfix.stack.project import markers
+from envfix.network import uv
+from envfix.network.sites import Indexes
+from envfix.packages.stack import normalised
+from envfix.project import markers
+from envfix.project.build_tools import imports_pip
 
 _MOST_RETRIES = 60
 

@@ -9,12 +9,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from envfix import uv
 from envfix.lock.backends.uv_project import ProjectIndexes, binding_project
 from envfix.lock.backends.uv_request import UvRequest
-from envfix.stack.build_tools import NO_INSTALLING, lend_pip, lend_torch
-from envfix.stack.project import markers
-from envfix.versions import major_minor
+from envfix.network import uv
+from envfix.packages.versions import major_minor
+from envfix.project import markers
+from envfix.project.build_tools import NO_INSTALLING, lend_pip, lend_torch
 
 _MANYLINUX = (17, 28, *range(31, 41))  # the minor versions of glibc that uv can aim at
 

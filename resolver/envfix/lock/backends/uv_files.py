@@ -6,7 +6,7 @@ from typing import Any
 
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.model import PypiPackage
-from envfix.stack.project.local_digest import file_hash
+from envfix.project.local_digest import file_hash
 
 
 def locked_file(entry: dict[str, Any], pinned: Collection[str]) -> PypiPackage:

@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from urllib.parse import quote
 
-from envfix.sites import Indexes
-from envfix.stack.project.model import NamedIndex
-from envfix.uv import TYING_PROJECT
+from envfix.network.sites import Indexes
+from envfix.network.uv import TYING_PROJECT
+from envfix.project.model import NamedIndex
 
 
 @dataclass(frozen=True)

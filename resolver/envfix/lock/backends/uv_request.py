@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from envfix import uv
 from envfix.lock.backends.conda import Unsolvable
-from envfix.stack.project.model import NamedIndex
-from envfix.versions import major_minor
+from envfix.network import uv
+from envfix.packages.versions import major_minor
+from envfix.project.model import NamedIndex
 
 
 class PypiUnsolvable(Unsolvable):

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from envfix import __version__, sites
+from envfix import __version__
+from envfix.network import sites
 
 if TYPE_CHECKING:
     import requests

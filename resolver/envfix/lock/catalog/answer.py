@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
-from envfix import sites
-from envfix.advice.database import Database
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
 from envfix.lock.assemble import Locked, assemble_lock
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.catalog.match import Fit, answering, is_outdated, judged, newer_builds
@@ -16,6 +15,7 @@ from envfix.lock.meta import LockMeta
 from envfix.lock.model import Solution
 from envfix.lock.request import Request
 from envfix.lock.target import reduce_target
+from envfix.network import sites
 
 
 def from_catalog(

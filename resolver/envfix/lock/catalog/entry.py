@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
-from envfix import records
-from envfix.advice.hardware import ArchList
+from envfix.base import records
+from envfix.base.text import join_names, plural
 from envfix.host.model import Host
+from envfix.knowledge.hardware import ArchList
 from envfix.lock.model import CONDA_FORGE, LockedPackage, Solution, check_hashes, package_named
-from envfix.stack.model import Package, Stack
-from envfix.text import join_names, plural
-from envfix.versions import version
+from envfix.packages.stack import Package, Stack
+from envfix.packages.versions import version
 
 FORMAT = 1
 

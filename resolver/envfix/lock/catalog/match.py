@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from envfix.advice.builds import Release
-from envfix.advice.database import CONDA_TORCH, Database
-from envfix.advice.fit import library_range, torch_build
-from envfix.advice.needs import Needs
+from envfix.check.fit import library_range, torch_build
+from envfix.check.needs import Needs
+from envfix.knowledge.builds import Release
+from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.lock.candidates import (
     A_YEAR,
     Candidate,
@@ -24,8 +24,8 @@ from envfix.lock.choice import Reason, Rejection
 from envfix.lock.model import AvailableBuild
 from envfix.lock.request import Request
 from envfix.lock.target import Target
-from envfix.stack.model import Package
-from envfix.versions import major_minor, version
+from envfix.packages.stack import Package
+from envfix.packages.versions import major_minor, version
 
 
 @dataclass(frozen=True)

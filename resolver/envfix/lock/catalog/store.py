@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from envfix.errors import BadInput
-from envfix.files import added_folders, read_input
+from envfix.base.errors import BadInput
+from envfix.base.files import added_folders, read_input
 from envfix.lock.catalog.entry import Entry, parse
 
 BUNDLED = Path(__file__).parents[2] / "lockfiles"

@@ -8,23 +8,23 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import InvalidVersion, Version
 
-from envfix.advice.conflicts import Dependencies
-from envfix.advice.database import Database
-from envfix.advice.imports import known
-from envfix.advice.translations import among
+from envfix.base.text import redact
+from envfix.check.conflicts import Dependencies
+from envfix.environment.conda_records import CondaRecords
+from envfix.environment.distributions import Distribution
+from envfix.environment.survey import Survey
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
+from envfix.knowledge.imports import known
+from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.releases import Releases
-from envfix.lock.existing.conda_records import CondaRecords
 from envfix.lock.kept import Kept
 from envfix.lock.model import CONDA_FORGE, Lock
 from envfix.lock.request import PYPI_MARK, Request, name_in
-from envfix.stack.changes import Changes, changes
-from envfix.stack.distributions import Distribution
-from envfix.stack.model import PYPI, normalised
-from envfix.stack.project.model import Local, Project
-from envfix.stack.survey import Survey
-from envfix.text import redact
+from envfix.packages.changes import Changes, changes
+from envfix.packages.stack import PYPI, normalised
+from envfix.project.model import Local, Project
 
 # Every lock has the first three. The others run a conda installation, and no job.
 _NOT_ASKED_FOR = ("python", "pytorch", "pip", "_*", "conda", "conda-*", "*mamba*", "anaconda*")

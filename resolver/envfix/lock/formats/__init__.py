@@ -4,14 +4,14 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from envfix.errors import BadInput
-from envfix.files import read_input
+from envfix.base.errors import BadInput
+from envfix.base.files import read_input
+from envfix.base.yaml_limits import check_aliases
 from envfix.host import system
 from envfix.lock.formats import explicit
 from envfix.lock.meta import FORMAT_VERSION
 from envfix.lock.model import Lock
 from envfix.lock.naming import Format, format_for, misleads_micromamba
-from envfix.yaml_limits import check_aliases
 
 __all__ = [
     "Format",

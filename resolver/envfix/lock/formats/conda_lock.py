@@ -14,9 +14,9 @@ from conda_lock.lockfile.v1.models import (
 )
 from conda_lock.models.channel import Channel
 
+from envfix.base.text import redact
 from envfix.lock.model import Lock, LockedPackage, PypiPackage
-from envfix.sites import public_channel
-from envfix.text import redact
+from envfix.network.sites import public_channel
 
 
 def render(lock: Lock) -> str:

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from envfix.base.text import redact
 from envfix.lock.model import Lock, LockedPackage, PypiPackage
-from envfix.text import redact
 
 MARKER = re.compile(r"^[ \t]*@EXPLICIT[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
 

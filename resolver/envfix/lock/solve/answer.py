@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
 from envfix.lock.candidates import end_of_the_tables
 from envfix.lock.choice import Choice, NoBuild, Rejection
 from envfix.lock.recorded_hosts import target_as_text

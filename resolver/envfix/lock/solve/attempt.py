@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 
-from envfix.advice.database import CONDA_TORCH
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.base.text import join_names
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.uv_request import NeedsTorch
 from envfix.lock.candidates import candidates, end_of_the_tables
 from envfix.lock.choice import Choice
@@ -14,8 +15,7 @@ from envfix.lock.solve.plain_faults import refuse_contradictions
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.lock.solve.search import Search
 from envfix.lock.solve.torches import available_torches, is_beyond_the_tables
-from envfix.text import join_names
-from envfix.versions import is_version, version
+from envfix.packages.versions import is_version, version
 
 
 class Attempts:

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
-from envfix.advice.advisory import Condition
-from envfix.advice.assess import Assessment
-from envfix.advice.conditions import Match, Situation, match_of, package_in
-from envfix.advice.finding import errors_among
-from envfix.advice.remedies import nearest_outside
-from envfix.advice.translations import among
+from envfix.check.assess import Assessment
+from envfix.check.remedies import nearest_outside
+from envfix.knowledge.advisory import Condition
+from envfix.knowledge.conditions import Match, Situation, match_of, package_in
+from envfix.knowledge.finding import errors_among
+from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.candidates import Candidate
@@ -17,7 +17,7 @@ from envfix.lock.model import Solution
 from envfix.lock.solve.constraints import NO_VERSION, Constraints, constraint_sets, limited_to
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.torches import versions_of
-from envfix.stack.model import PYPI, Stack
+from envfix.packages.stack import PYPI, Stack
 
 
 class Inescapable(Unsolvable):

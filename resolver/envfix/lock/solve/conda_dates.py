@@ -14,7 +14,7 @@ import rattler
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.conda_releases import CondaReleases
 from envfix.lock.model import Solution
-from envfix.stack.model import normalised
+from envfix.packages.stack import normalised
 
 _MOST_SOLVES = 40
 _NEVER_DATED = ("pip", "certifi", "wheel")

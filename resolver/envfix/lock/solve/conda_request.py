@@ -9,7 +9,7 @@ from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.model import Solution
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.keep_conda import solve_keeping
-from envfix.stack.model import Stack
+from envfix.packages.stack import Stack
 
 
 @dataclass(frozen=True)

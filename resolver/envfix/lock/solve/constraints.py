@@ -5,14 +5,14 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from envfix.advice.database import Database
-from envfix.advice.fit import library_range
+from envfix.check.fit import library_range
+from envfix.knowledge.database import Database
 from envfix.lock.candidates import Candidate
 from envfix.lock.target import Target
-from envfix.stack.accelerator import Accelerator, Cuda
-from envfix.stack.model import PYPI, Package
-from envfix.stack.project.markers import machine_of
-from envfix.versions import major_minor, version
+from envfix.packages.accelerator import Accelerator, Cuda
+from envfix.packages.stack import PYPI, Package
+from envfix.packages.versions import major_minor, version
+from envfix.project.markers import machine_of
 
 NO_VERSION = "<0"
 

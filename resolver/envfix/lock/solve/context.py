@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 
-from envfix.advice.database import Database
+from envfix.base.progress import QUIET, Progress
+from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.conda_releases import CondaReleases
 from envfix.lock.backends.uv import Pypi
@@ -15,8 +16,7 @@ from envfix.lock.solve.conda_dates import CondaDates
 from envfix.lock.solve.constraints import Constraints, excluding
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.target import Target
-from envfix.progress import QUIET, Progress
-from envfix.stack.model import Package, Stack
+from envfix.packages.stack import Package, Stack
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from envfix.advice.database import Database
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.candidates import Candidate, advisories_of
@@ -21,8 +21,8 @@ from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import Requirements
 from envfix.lock.target import Target
-from envfix.stack.accelerator import CPU
-from envfix.versions import Version, major_minor, version
+from envfix.packages.accelerator import CPU
+from envfix.packages.versions import Version, major_minor, version
 
 _REASONS_SHOWN = 3
 _MANY_SPECS = 5

@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from envfix.advice.extension_fit import gpu_misfits, torch_misfits
-from envfix.advice.extensions import Extension
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.base.text import join_names
+from envfix.check.extension_fit import gpu_misfits, torch_misfits
+from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.candidates import Candidate
@@ -15,10 +16,9 @@ from envfix.lock.solve import toolchain
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.prebuilt import Prebuilt, only_from_makers
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.stack import source_build
-from envfix.stack.source_build import SourceBuild
-from envfix.text import join_names
-from envfix.versions import major_minor
+from envfix.packages.versions import major_minor
+from envfix.project import source_build
+from envfix.project.source_build import SourceBuild
 
 _BUILDS_TRIED = 2
 _OLDER_RELEASES_TRIED = 4

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from envfix.advice.conditions import Situation, matches
-from envfix.advice.database import CONDA_TORCH
+from envfix.knowledge.conditions import Situation, matches
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.candidates import (
     Candidate,
     Preference,
@@ -23,8 +23,8 @@ from envfix.lock.solve.torches import (
     suits_companion,
     versions_of,
 )
-from envfix.stack.model import Package, Stack
-from envfix.versions import major_minor
+from envfix.packages.stack import Package, Stack
+from envfix.packages.versions import major_minor
 
 _PYTHONS_EACH = 2
 _FAR = 1000

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
 from envfix.lock.backends.gateway import Reader
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.request import Request

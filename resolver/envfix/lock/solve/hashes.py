@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
-from envfix.errors import BadInput, Unfit
+from envfix.base.errors import BadInput, Unfit
+from envfix.base.text import join_names, redact
 from envfix.lock.model import PypiPackage, Solution
 from envfix.lock.solve.requirements import HashPin, Requirements
-from envfix.stack.model import normalised
-from envfix.stack.project import markers
-from envfix.stack.project.local_digest import file_hash
-from envfix.stack.project.model import Local
-from envfix.text import join_names, redact
+from envfix.packages.stack import normalised
+from envfix.project import markers
+from envfix.project.local_digest import file_hash
+from envfix.project.model import Local
 
 
 def sha256_among(hashes: Sequence[str], where: str) -> frozenset[str]:

@@ -4,9 +4,9 @@ import hashlib
 import re
 from dataclasses import replace
 
+from envfix.base.text import redact
 from envfix.lock.kept import Kept
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.text import redact
 
 _GIT_ADDRESS = re.compile(
     r"(?P<repository>git\+\w+://[^/\s]*/[^@#\s]+)(?:@(?P<ref>[^#\s]+))?(?P<fragment>#\S*)?"

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from envfix.advice.database import CONDA_TORCH, Database
+from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import spec_allows, spec_name
 from envfix.lock.kept import Kept
 from envfix.lock.model import Solution
 from envfix.lock.solve.holds import Holds
-from envfix.stack.model import PYPI, Package, Stack
-from envfix.versions import major_minor
+from envfix.packages.stack import PYPI, Package, Stack
+from envfix.packages.versions import major_minor
 
 
 def solve_keeping(

@@ -13,7 +13,7 @@ from envfix.lock.kept import Kept
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.holds import Holds
 from envfix.lock.solve.keep_conda import is_moving
-from envfix.stack.model import PYPI, Package, normalised
+from envfix.packages.stack import PYPI, Package, normalised
 
 
 def resolve_keeping(

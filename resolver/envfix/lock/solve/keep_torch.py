@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 
-from envfix.advice.builds import TorchBuild
-from envfix.advice.fit import build_in
+from envfix.check.fit import build_in
+from envfix.knowledge.builds import TorchBuild
 from envfix.lock.candidates import A_YEAR, Candidate, Preference, release_day, releases_between
 from envfix.lock.kept import Kept
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pythons import possible_minors
 from envfix.lock.solve.requirements import Requirements
-from envfix.stack.accelerator import CPU, UNKNOWN
-from envfix.stack.model import PYPI, Package
-from envfix.versions import major_minor
+from envfix.packages.accelerator import CPU, UNKNOWN
+from envfix.packages.stack import PYPI, Package
+from envfix.packages.versions import major_minor
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from envfix.advice.database import CONDA_TORCH
+from envfix.base.text import redact
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.choice import Choice
@@ -15,9 +16,8 @@ from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.foundations import Foundation, meets
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import Requirement, Requirements, python_series
-from envfix.stack.model import PYPI, Stack
-from envfix.stack.project import markers
-from envfix.text import redact
+from envfix.packages.stack import PYPI, Stack
+from envfix.project import markers
 
 _MOST_TRIES = 120
 _TRIES_TO_COME_BACK = 5  # for each pin

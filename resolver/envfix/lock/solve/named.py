@@ -9,8 +9,9 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from envfix.advice.translations import among
-from envfix.errors import Unavailable, Unfit
+from envfix.base.errors import Unavailable, Unfit
+from envfix.base.progress import QUIET
+from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import NeedsTorch
 from envfix.lock.kept import plain_name
@@ -20,9 +21,8 @@ from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import REPAIR, Requirement, Requirements, python_series
-from envfix.progress import QUIET
-from envfix.stack.model import Stack
-from envfix.versions import is_version, major_minor, version
+from envfix.packages.stack import Stack
+from envfix.packages.versions import is_version, major_minor, version
 
 _Versions = dict[Requirement, str]
 

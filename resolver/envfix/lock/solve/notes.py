@@ -3,7 +3,8 @@
 import shlex
 from urllib.parse import unquote
 
-from envfix.advice.database import Database
+from envfix.base.text import join_names, plural
+from envfix.knowledge.database import Database
 from envfix.lock.candidates import advisories_of, end_of_the_tables
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Choice, Reason, Rejection
@@ -13,10 +14,9 @@ from envfix.lock.solve.beside_wheel import beside_a_wheel
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import explained
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.stack.accelerator import UNKNOWN, Cuda, Unsupported
-from envfix.stack.model import normalised
-from envfix.text import join_names, plural
-from envfix.versions import major_minor
+from envfix.packages.accelerator import UNKNOWN, Cuda, Unsupported
+from envfix.packages.stack import normalised
+from envfix.packages.versions import major_minor
 
 
 def left_out_note(package: Requirement) -> str:

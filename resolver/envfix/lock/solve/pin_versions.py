@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement
-from envfix.stack.project import markers
-from envfix.versions import Version, is_version, major_minor, version
+from envfix.packages.versions import Version, is_version, major_minor, version
+from envfix.project import markers
 
 
 def is_ready(

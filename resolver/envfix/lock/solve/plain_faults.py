@@ -2,10 +2,10 @@
 
 from itertools import combinations
 
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.base.text import join_names
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.text import join_names
 
 
 def refuse_contradictions(requirements: Requirements) -> None:

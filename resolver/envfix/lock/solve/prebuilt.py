@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import rattler
 
-from envfix.advice.database import CONDA_TORCH
-from envfix.advice.extensions import Extension
+from envfix.knowledge.database import CONDA_TORCH
+from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.makers_wheels import Wanted
 from envfix.lock.backends.matchspec import spec_allows, spec_name
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.stack.model import Package
-from envfix.stack.project.model import NamedIndex
+from envfix.packages.stack import Package
+from envfix.project.model import NamedIndex
 
 _RELEASES_TRIED = 2
 

@@ -8,7 +8,7 @@ from envfix.lock.candidates import Candidate
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pin_versions import is_ready
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.versions import major_minor
+from envfix.packages.versions import major_minor
 
 _PYTHONS_OF_A_RELEASE = 5  # how many minor versions torch publishes wheels for
 _TIME_TO_CATCH_ON = timedelta(days=450)  # until most packages have wheels for a new Python

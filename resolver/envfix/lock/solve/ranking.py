@@ -14,8 +14,8 @@ from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.keep_torch import KeptTorch
 from envfix.lock.solve.requirements import Requirements
 from envfix.lock.solve.torch_of_its_time import torch_of_its_time
-from envfix.stack.accelerator import Cuda
-from envfix.versions import major_minor
+from envfix.packages.accelerator import Cuda
+from envfix.packages.versions import major_minor
 
 _OF_ONE_TIME = 2  # releases of torch
 

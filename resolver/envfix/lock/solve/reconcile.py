@@ -6,27 +6,27 @@ from functools import cached_property
 
 from packaging.version import InvalidVersion, Version
 
-from envfix.advice.database import CONDA_TORCH, Database
-from envfix.advice.translations import among
+from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable, Resolution, UvRequest
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage, Solution
+from envfix.lock.solve.as_of import following_torch
 from envfix.lock.solve.beside_wheel import beside_a_wheel, system_libraries
 from envfix.lock.solve.conda_request import CondaRequest
 from envfix.lock.solve.constraints import Constraints, torch_spec, virtual_packages
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.extensions import Additions, Equipper
 from envfix.lock.solve.keep_pypi import resolve_keeping
-from envfix.lock.solve.period import following_torch
 from envfix.lock.solve.pin_versions import is_ready
 from envfix.lock.solve.prebuilt import Prebuilt
 from envfix.lock.solve.pythons import Pythons
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.lock.solve.torches import companions_in_time
-from envfix.stack.accelerator import CPU, UNKNOWN, Cpu, Cuda, accelerator_in, wheel_tag
-from envfix.stack.model import Package, normalised
-from envfix.versions import major_minor
+from envfix.packages.accelerator import CPU, UNKNOWN, Cpu, Cuda, accelerator_in, wheel_tag
+from envfix.packages.stack import Package, normalised
+from envfix.packages.versions import major_minor
 
 _MOST_ROUNDS = 12
 _PYTHONS_TRIED = 3

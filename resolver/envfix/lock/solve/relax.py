@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from envfix.errors import Unavailable, Unfit
+from envfix.base.errors import Unavailable, Unfit
+from envfix.base.text import redact
 from envfix.lock.candidates import releases_between
 from envfix.lock.choice import Choice, Rejection
 from envfix.lock.solve.attempt import Attempts
@@ -13,8 +14,7 @@ from envfix.lock.solve.foundations import Foundation, foundations
 from envfix.lock.solve.moves import Blocked, Move, PinMover
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.lock.solve.torches import out_of_reach
-from envfix.text import redact
-from envfix.versions import major_minor
+from envfix.packages.versions import major_minor
 
 _FOUNDATIONS_TRIED = 6
 _SAME_FAILURES = 3

@@ -12,11 +12,11 @@ from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from envfix.advice.database import CONDA_TORCH
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.matchspec import allows
-from envfix.sites import Indexes
-from envfix.stack.accelerator import UNKNOWN, Accelerator
-from envfix.stack.project.model import Local, Pin
+from envfix.network.sites import Indexes
+from envfix.packages.accelerator import UNKNOWN, Accelerator
+from envfix.project.model import Local, Pin
 
 COMMAND_LINE = Pin("").where
 REPAIR = "a repair"

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.advice.database import Database
-from envfix.advice.fit import driver_findings
-from envfix.errors import Unfit
+from envfix.base.errors import Unfit
+from envfix.base.progress import QUIET, Progress
+from envfix.check.fit import driver_findings
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
 from envfix.lock.assemble import Locked, assemble_lock
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.index_pages import FRESH_SECONDS
@@ -20,6 +21,7 @@ from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
 from envfix.lock.solve.answer import all_explained, find_answer
+from envfix.lock.solve.as_of import find_period, has_upload_times
 from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.gone_channels import without_gone_channels
@@ -36,13 +38,11 @@ from envfix.lock.solve.notes import (
     pypi_notes,
     source_notes,
 )
-from envfix.lock.solve.period import find_period, has_upload_times
 from envfix.lock.solve.requirements import REPAIR, Requirement, Requirements, local_text
 from envfix.lock.solve.translate import translate
 from envfix.lock.target import Target, reduce_target
-from envfix.progress import QUIET, Progress
-from envfix.stack.accelerator import CPU, Unsupported
-from envfix.stack.model import Package, Stack
+from envfix.packages.accelerator import CPU, Unsupported
+from envfix.packages.stack import Package, Stack
 
 _OLDEST_GLIBC = "2.17"
 _NO_UPLOAD_TIMES = "No upload times could be read, so PyPI's packages are solved as of today."

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envfix.advice.database import CONDA_TORCH
-from envfix.errors import Unavailable
+from envfix.base.errors import Unavailable
+from envfix.base.text import join_names
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.dead_ends import DeadEnds
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
@@ -22,8 +23,7 @@ from envfix.lock.solve.reconcile import Reconciler, needing_official_torch
 from envfix.lock.solve.requirements import Requirements
 from envfix.lock.solve.torches import out_of_reach, suits_companion
 from envfix.lock.target import Target
-from envfix.text import join_names
-from envfix.versions import major_minor, version
+from envfix.packages.versions import major_minor, version
 
 # How many releases of torch may fail before pins are moved instead.
 _PATIENCE = 2

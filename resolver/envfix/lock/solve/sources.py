@@ -6,9 +6,10 @@ from functools import cached_property
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 
-from envfix.advice.database import Database
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.base.text import join_names
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.matchspec import match_spec, spec_name
 from envfix.lock.backends.releases import Releases
@@ -17,7 +18,6 @@ from envfix.lock.model import Lock
 from envfix.lock.request import PYPI_MARK, Request, name_in
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translate import translate
-from envfix.text import join_names
 
 
 class Sources:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from envfix.advice.extensions import Extension
+from envfix.base.text import join_names
+from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.candidates import Candidate
 from envfix.lock.solve.context import SolveContext
-from envfix.text import join_names
-from envfix.versions import major_minor, version
+from envfix.packages.versions import major_minor, version
 
 _USUAL_GLIBC = "2.28"  # as in the wheels of torch
 _NEWEST_GCC_FOR_THE_CPU = "14"  # 15 refuses the headers of older releases of torch

@@ -3,13 +3,13 @@
 import contextlib
 from dataclasses import replace
 
-from envfix.advice.translations import among
+from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import NeedsTorch, UvRequest
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pythons import Pythons
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.versions import version
+from envfix.packages.versions import version
 
 
 def torch_of_its_time(context: SolveContext, requirements: Requirements) -> str | None:

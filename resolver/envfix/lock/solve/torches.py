@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from envfix.advice.database import CONDA_TORCH, Database
-from envfix.errors import Unavailable, Unfit
+from envfix.base.errors import Unavailable, Unfit
+from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.lock.backends.matchspec import allows
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.candidates import Candidate, wheels_of
@@ -12,8 +12,8 @@ from envfix.lock.choice import Reason, Rejection
 from envfix.lock.model import AvailableBuild
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.stack.accelerator import Cpu, Cuda, wheel_tag
-from envfix.versions import Range, major_minor, version
+from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
+from envfix.packages.versions import Range, major_minor, version
 
 _FAR_VERSION = "1000"  # within any range that has no upper limit
 _PATCHES = 4  # more patch releases than any release of torch has had

@@ -1,6 +1,7 @@
 """Reads a project that was written for other channels and another GPU, and records each change."""
 
-from envfix.advice.database import Database
+from envfix.base.text import plural
+from envfix.knowledge.database import Database
 from envfix.lock.request import Request
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import Requirements
@@ -11,9 +12,8 @@ from envfix.lock.solve.translation.indexes import IndexChoices, has_own_index
 from envfix.lock.solve.translation.local_projects import local_projects
 from envfix.lock.solve.translation.pypi_lines import PypiLines, command_line_pin
 from envfix.lock.solve.translation.pypi_names import as_meant
-from envfix.stack.accelerator import CPU
-from envfix.stack.project.model import Project
-from envfix.text import plural
+from envfix.packages.accelerator import CPU
+from envfix.project.model import Project
 
 
 def translate(

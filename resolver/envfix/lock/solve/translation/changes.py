@@ -1,7 +1,7 @@
 """What a translation has changed so far, and the accelerator that the project was written for."""
 
-from envfix.stack.accelerator import UNKNOWN, Accelerator, Unsupported
-from envfix.text import join_names
+from envfix.base.text import join_names
+from envfix.packages.accelerator import UNKNOWN, Accelerator, Unsupported
 
 # How wheels and PyTorch's index name an accelerator.
 VARIANT = r"cu[0-9]+|cpu|rocm[0-9.]+|xpu"

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from envfix.advice.database import CONDA_TORCH, Database
-from envfix.advice.translations import among
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.translations import among
 from envfix.lock.backends.matchspec import match_spec, spec_name
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, Changes
-from envfix.stack.accelerator import CPU, UNKNOWN, Accelerator, Cuda, Unsupported, accelerator_in
-from envfix.stack.project.model import Pin
+from envfix.packages.accelerator import CPU, UNKNOWN, Accelerator, Cuda, Unsupported, accelerator_in
+from envfix.project.model import Pin
 
 # What `conda env export` writes: name=version=build.
 _WITH_BUILD = re.compile(r"(?P<spec>[^<>=]+==?[^<>=]*[0-9a-z*])=(?P<build>[\w.*+]+)")

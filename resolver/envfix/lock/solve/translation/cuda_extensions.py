@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from envfix.advice.translations import Translations
+from envfix.knowledge.translations import Translations
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation.changes import Changes
-from envfix.stack.model import normalised
-from envfix.stack.project.model import Pin
+from envfix.packages.stack import normalised
+from envfix.project.model import Pin
 
 _TYPED = Pin("").where
 

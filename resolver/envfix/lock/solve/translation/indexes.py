@@ -4,12 +4,12 @@ import re
 
 from packaging.requirements import Requirement as Pep508
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock.backends.uv_project import ProjectIndexes
 from envfix.lock.solve.translation.changes import VARIANT, Changes
-from envfix.sites import Indexes
-from envfix.stack.accelerator import UNKNOWN, Accelerator, accelerator_in
-from envfix.stack.project.model import NamedIndex, Pin, Project
+from envfix.network.sites import Indexes
+from envfix.packages.accelerator import UNKNOWN, Accelerator, accelerator_in
+from envfix.project.model import NamedIndex, Pin, Project
 
 _TORCH_INDEX = re.compile(
     rf"/whl(?:/(?:nightly|test|lts/[0-9.]+))?(?:/({VARIANT}))?(?:/torch(?:_\w+\.html)?)?/?$"

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
 from envfix.lock.backends.matchspec import allows
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation.changes import Changes
-from envfix.stack.project import markers
-from envfix.stack.project.model import Local, Project
+from envfix.project import markers
+from envfix.project.model import Local, Project
 
 _PYTHON_PATCHES = 30
 

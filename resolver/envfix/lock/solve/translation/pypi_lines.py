@@ -7,19 +7,19 @@ from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 
-from envfix.advice.database import CONDA_TORCH, Database
-from envfix.advice.translations import among
-from envfix.errors import BadInput
+from envfix.base.errors import BadInput
+from envfix.base.text import redact
+from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.translations import among
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import HashPin, Requirement
 from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, Changes
 from envfix.lock.solve.translation.indexes import IndexChoices, has_private_source
-from envfix.stack.accelerator import accelerator_in
-from envfix.stack.model import normalised
-from envfix.stack.project import markers
-from envfix.stack.project.model import Pin
-from envfix.stack.project.requirement import pep508, split_hash
-from envfix.text import redact
+from envfix.packages.accelerator import accelerator_in
+from envfix.packages.stack import normalised
+from envfix.project import markers
+from envfix.project.model import Pin
+from envfix.project.requirement import pep508, split_hash
 
 _ARCHIVES = (".whl", ".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 _GIT_PROTOCOL = re.compile(

@@ -7,12 +7,12 @@ from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 
-from envfix.advice.translations import Translations
+from envfix.knowledge.translations import Translations
 from envfix.lock.solve.translation.changes import Changes
-from envfix.stack.model import normalised
-from envfix.stack.project import markers
-from envfix.stack.project.model import Pin
-from envfix.versions import major_minor
+from envfix.packages.stack import normalised
+from envfix.packages.versions import major_minor
+from envfix.project import markers
+from envfix.project.model import Pin
 
 _NOT_ON_PYPI = "its makers do not publish it on PyPI, so name its repository"
 

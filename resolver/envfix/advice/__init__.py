@@ -1,1 +1,0 @@
-"""The compatibility database, and the findings that follow from it."""

@@ -1,0 +1,1 @@
+"""Judges a stack or an environment on some hosts, without running anything."""

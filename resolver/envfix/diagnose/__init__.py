@@ -1,0 +1,1 @@
+"""From logs, stacks and measurements to the cause of a failure."""

@@ -1,0 +1,1 @@
+"""Reads an installed environment, without running any of it."""

@@ -1,1 +1,0 @@
-"""Repairs an environment that exists, whichever tool made it."""

@@ -1,0 +1,1 @@
+"""Loads compat/, and defines Advisory and Finding."""

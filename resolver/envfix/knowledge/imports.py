@@ -1,0 +1,76 @@
+"""What is known of importing packages: compat/imports.toml.
+
+Like the observations it belongs to the code that reads it, and a downloaded database does not
+replace it: it names functions to call and packages to install.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Literal
+
+from envfix.base import records
+from envfix.knowledge.database import BUNDLED
+from envfix.packages.versions import Range
+
+Need = Literal["gpu", "cuda-build", "display", "terminal", "network"]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What else must work of a package that imports its parts only when they are used."""
+
+    module: str
+    targets: tuple[str, ...]  # as workload/importer.py reads them
+    versions: Range | None = None
+    beside: tuple[str, ...] = ()  # modules without which the targets are not meant to work
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """The words of an import that fails for want of something other than a package."""
+
+    need: Need
+    reason: str
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Supplier:
+    """The package that has what these words say is missing, or that they blame."""
+
+    package: str
+    texts: tuple[str, ...]
+    versions: str = ""
+
+
+@dataclass(frozen=True)
+class Known:
+    not_modules: tuple[str, ...]
+    not_source: tuple[str, ...]
+    left_to_torch: tuple[str, ...]
+    stand_ins: tuple[tuple[str, ...], ...]
+    undeclared: dict[str, str]
+    removed_from_python: dict[str, tuple[str, ...]]  # under the first series without them
+    revealed_by: dict[str, dict[str, tuple[str, ...]]]  # by advisory, then by package
+    probes: tuple[Probe, ...]
+    obstacles: tuple[Obstacle, ...]
+    libraries: tuple[Supplier, ...]
+    culprits: tuple[Supplier, ...]
+
+    def library_for(self, text: str) -> Supplier | None:
+        return next((row for row in self.libraries if mentions(text, row.texts)), None)
+
+    def alike(self, name: str) -> tuple[str, ...]:
+        """The package, and those that stand in for it."""
+        return name, *(each for group in self.stand_ins if name in group for each in group)
+
+
+def mentions(text: str, phrases: tuple[str, ...]) -> bool:
+    return any(phrase in text for phrase in phrases)
+
+
+@functools.cache
+def known() -> Known:
+    from envfix.base import toml
+
+    return records.load(Known, toml.loads((BUNDLED / "imports.toml").read_text("utf-8")))

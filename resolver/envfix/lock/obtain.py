@@ -1,0 +1,240 @@
+"""From the options of `lock` and `up` to a request, and from that to a new lock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from envfix.api import _arguments as arguments
+from envfix.api._arguments import Hosts, PathLike, Paths, Texts
+from envfix.api._events import Reporter
+from envfix.base.errors import Unavailable
+from envfix.base.text import plural, size
+from envfix.check.machines import named_platform
+from envfix.host import system
+from envfix.host.model import Host
+from envfix.knowledge import database
+from envfix.knowledge.database import Database
+from envfix.lock.assemble import Locked
+from envfix.lock.catalog import store
+from envfix.lock.catalog.answer import from_catalog
+from envfix.lock.catalog.entry import Entry
+from envfix.lock.choice import NoBuild
+from envfix.lock.kept import Kept
+from envfix.lock.model import CONDA_FORGE, Lock
+from envfix.lock.recorded import named_packages, with_project
+from envfix.lock.request import Request, check_marks, without_conda_mark
+from envfix.network import sites
+from envfix.packages.stack import Package
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockOptions:
+    """The keywords that `lock` and `up` share. Each is the command-line option of its name."""
+
+    file: Paths = None  # a project's files, or its folder
+    extra: Texts = None  # extras, dependency groups or pixi features
+    gpus: int | None = None  # per node; 0 is the CPU on purpose, and None all that are visible
+    python: str | None = None  # a version or a range
+    torch: str | None = None
+    torch_from: str | None = None  # "conda-forge" or "wheels"
+    relax: bool = False  # if the pins cannot work, make the smallest change found
+    latest: bool = False  # solve for the newest stack that fits, not the catalog's
+    as_of: str | None = None  # YYYY-MM-DD or "today": what unpinned packages are solved for
+    offline: bool = False
+    channel: Texts = None  # ahead of conda-forge
+    allow: Texts = None  # advisories to accept
+    format: str | None = None  # "explicit" or "conda-lock"; by default as the file's name says
+    output: PathLike | None = None
+    explain: bool = False  # find out why each newer build lost
+    host: Hosts = None  # files of host profiles, or results of `detect`
+    gpu_model: Texts = None
+    driver: str | None = None
+    glibc: str | None = None
+    platform: str | None = None  # "linux-64" or "linux-aarch64"; by default the target's own
+    forget: Texts = None  # parts of the request that `output` records, or packages of it
+
+
+def request_of(specs: Sequence[str], options: LockOptions) -> Request:
+    """A whole request from these options alone."""
+    request = typed_request(list(map(without_conda_mark, arguments.specs(specs))), options)
+    platform = named_platform(database.current(), request.target) or system.platform()
+    return with_project(request, platform, offline=options.offline)
+
+
+def typed_request(specs: Sequence[str], options: LockOptions) -> Request:
+    """Only what was typed: its files are not read yet, and its specs keep their `conda:`."""
+    arguments.check_gpus(options.gpus)
+    check_marks(arguments.specs(specs))
+    target = arguments.target_options(
+        options.host, options.gpu_model, options.driver, options.glibc, options.platform
+    )
+    return Request(
+        specs=arguments.specs(specs),
+        python=arguments.optional_text("python", options.python),
+        torch=arguments.optional_text("torch", options.torch),
+        gpus=options.gpus,
+        channels=arguments.texts("channel", options.channel),
+        allow=arguments.texts("allow", options.allow),
+        target=target,
+        torch_from=arguments.choice("torch_from", options.torch_from, ("conda-forge", "wheels")),
+        relax=options.relax,
+        files=tuple(arguments.paths(options.file)),
+        extras=arguments.texts("extra", options.extra),
+        as_of=_day(options.as_of),
+    )
+
+
+def _day(as_of: object) -> str | None:
+    if type(as_of) is date:
+        return as_of.isoformat()
+    text = arguments.optional_text("as_of", as_of)
+    return None if text is None else text.strip().lower()
+
+
+def obtain(
+    db: Database,
+    request: Request,
+    hosts: Sequence[Host],
+    base: Path,
+    options: LockOptions,
+    reporter: Reporter,
+    failed: Sequence[Package] = (),
+    kept: Kept | None = None,
+    *,
+    use_catalog: bool = True,
+    only_new_notes: bool = False,
+) -> Locked:
+    """A lock for the folder `base`, from the catalog or the solver, without what `failed`.
+
+    It keeps the packages of `kept` wherever they still fit, unless the options ask for the latest.
+    """
+    catalog = store.current() if use_catalog and not (options.latest or request.as_of) else []
+    earlier = kept.lock if kept else None
+    if options.latest or (kept and not kept.is_as_of(request.as_of)):
+        kept = None
+
+    def listed(*, even_outdated: bool) -> Locked | None:
+        if not catalog or failed or (kept and kept.moving):
+            return None
+        found = from_catalog(db, catalog, request, hosts, even_outdated=even_outdated)
+        return replace(found, lock=kept.carried_into(found.lock)) if found and kept else found
+
+    locked = listed(even_outdated=kept is not None)
+    if locked is None or (kept and not _disturbs_nothing(locked.lock, kept)):
+        # An outdated entry is better than no lock, but not than the lock that is there.
+        fallback = listed(even_outdated=kept is None)
+        try:
+            if fallback and not options.offline:
+                _check_channel_answers()
+            locked = _solve(
+                db, request, hosts, base, options, reporter, failed, kept, earlier, catalog
+            )
+        except Unavailable as error:
+            if fallback is None:
+                raise
+            locked = fallback
+            instead = "replaces the lock's" if kept else "is taken, though a newer one may fit"
+            reporter.warning(f"{error.message}, so the catalog's stack {instead}")
+    if options.explain:
+        _explain(db, locked, reporter)
+    notices = locked.notices
+    if kept and only_new_notes:
+        notices = tuple(each for each in locked.lock.meta.notes if each not in kept.lock.meta.notes)
+    for notice in notices:
+        reporter.notice(notice)
+    _tell_findings(locked, earlier, reporter)
+    reporter.notice(f"Locked {locked.lock.meta.stack}: {_contents(locked.lock)}")
+    return locked
+
+
+def _check_channel_answers() -> None:
+    from envfix.network import client  # slow to import
+
+    if client.is_silent(f"{sites.channel_url(CONDA_FORGE)}noarch/repodata.json.zst"):
+        raise Unavailable(f"{CONDA_FORGE} does not answer")
+
+
+def _tell_findings(locked: Locked, earlier: Lock | None, reporter: Reporter) -> None:
+    """A flaw of security is told once for each target. For a dated project, in one line."""
+    is_for_same = earlier and earlier.meta.made_for in (None, locked.lock.meta.made_for)
+    told = earlier.meta.advisories_met if earlier and is_for_same else ()
+    news = [each for each in locked.findings if each.cause != "security" or each.id not in told]
+    if risks := [each for each in news if each.severity == "info"]:
+        reporter.notice(
+            f"The project's {risks[0].evidence[0]} has flaws of security"
+            f" [{', '.join(each.id for each in risks)}]. {risks[0].remedy}"
+        )
+    elif earlier and any(
+        each.cause == "security" and each.id in earlier.meta.advisories_met for each in news
+    ):
+        reporter.notice(
+            "The earlier lock's versions are kept; --latest solves afresh for this target."
+        )
+    for finding in news:
+        if finding not in risks:
+            reporter.finding(finding)
+
+
+def _disturbs_nothing(new: Lock, kept: Kept) -> bool:
+    """Whether `new` moves no kept package, and lacks those that are no longer asked for."""
+    dropped = named_packages(kept.lock) - named_packages(new)
+    return not kept.moved_in(new.stack) and not new.stack.named(*dropped)
+
+
+def _solve(
+    db: Database,
+    request: Request,
+    hosts: Sequence[Host],
+    base: Path,
+    options: LockOptions,
+    reporter: Reporter,
+    failed: Sequence[Package],
+    kept: Kept | None,
+    earlier: Lock | None,
+    catalog: Sequence[Entry],
+) -> Locked:
+    from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
+
+    try:
+        with reporter.step("Solving"):
+            return make_lock(
+                db,
+                request,
+                hosts,
+                offline=options.offline,
+                failed=failed,
+                base=base,
+                progress=reporter,
+                catalog=catalog,
+                explain=options.explain,
+                kept=kept,
+                earlier=earlier.stack if earlier else None,
+                latest=options.latest,
+            )
+    except NoBuild as failure:
+        if options.explain:
+            for rejection in failure.losers:
+                reporter.notice(f"passed over: {rejection}")
+        raise
+
+
+def _explain(db: Database, locked: Locked, reporter: Reporter) -> None:
+    for line in locked.passed_over():
+        reporter.notice(f"passed over: {line}")
+    for name in locked.lock.meta.advisories_avoided:
+        if name in db.advisories:
+            reporter.notice(f"avoided: {db.advisories[name].summary} [{name}]")
+
+
+def _contents(lock: Lock) -> str:
+    download = size((lock.meta.download_bytes or 0) + (lock.meta.pypi_download_bytes or 0))
+    if not lock.pypi:
+        return f"{plural(len(lock.packages), 'package')}, {download}"
+    conda, pypi = (
+        plural(len(lock.packages), "conda package"),
+        plural(len(lock.pypi), "PyPI package"),
+    )
+    if unknown := sum(file.size is None for file in lock.pypi):
+        download += f" without {plural(unknown, 'PyPI package')} whose size is not known"
+    return f"{conda} and {pypi}, {download}"

@@ -1,0 +1,1 @@
+"""Reaching channels and indexes: the site's settings, the HTTP client, and running uv."""

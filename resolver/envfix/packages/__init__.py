@@ -1,0 +1,1 @@
+"""Packages as values: their names, their versions, and the Stack of an environment."""

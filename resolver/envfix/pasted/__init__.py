@@ -1,0 +1,1 @@
+"""Reads what people paste: package lists, collect_env and nvidia-smi."""

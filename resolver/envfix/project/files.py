@@ -1,0 +1,114 @@
+"""Reads a project's files into one Project."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from envfix.base.errors import BadInput, UnknownExtra
+from envfix.base.text import join_names
+from envfix.project import (
+    conda_file,
+    folder,
+    pip_file,
+    pixi_file,
+    poetry_lock,
+    pylock_file,
+    pyproject_file,
+    uv_lock,
+)
+from envfix.project.extras import Extras
+from envfix.project.model import Project
+from envfix.project.toml_file import TomlFile
+
+MOST_REQUIREMENTS = 2000
+_NOT_READ = {
+    "pixi.lock": "its pixi.toml or pyproject.toml",
+    "pdm.lock": "its pyproject.toml",
+    "pipfile": "what `pipenv requirements` writes",
+    "pipfile.lock": "what `pipenv requirements` writes",
+}
+
+
+def find_files(
+    paths: Sequence[Path], extras: Sequence[str], platform: str, *, offline: bool = False
+) -> tuple[list[Path], list[str]]:
+    """The paths, with each folder replaced by the project's file in it, and notices of that."""
+
+    def names_packages(path: Path) -> bool:
+        # Both would do, but the history of the one with the list dates the project.
+        if path.name == "pyproject.toml" and pyproject_file.leaves_it_to_setup(TomlFile.read(path)):
+            return False
+        project = Project()
+        try:
+            _read_file(path, project, Extras(extras), platform, offline)
+        except conda_file.NotAnEnvironment:
+            return False
+        conda = [pin for pin in project.conda if not re.match(r"(python|pip)(?![\w-])", pin.text)]
+        return bool(conda or project.pypi or project.local)
+
+    files, notices = [], []
+    for path in paths:
+        if os.path.isdir(path):
+            path, notice = folder.find_file(path, names_packages, wants_extras=bool(extras))
+            notices.append(notice)
+        files.append(path)
+    return files, notices
+
+
+def read_project(
+    paths: Sequence[Path], extras: Sequence[str], platform: str, *, offline: bool = False
+) -> Project:
+    project, chosen = Project(), Extras(extras)
+    if extras and not paths:
+        raise BadInput("--extra chooses from a project's file, and none was given with -f")
+    empty = []
+    for path in paths:
+        before = _count_requirements(project)
+        _read_file(path, project, chosen, platform, offline)
+        count = _count_requirements(project)
+        if count == before:
+            empty.append(path)
+        if count > MOST_REQUIREMENTS:
+            raise BadInput(f"{path} brings the requirements above {MOST_REQUIREMENTS}, the limit")
+    offered = join_names(sorted(chosen.offered), 20)
+    if chosen.unknown:
+        hint = f"it has {offered}"
+        if not offered:
+            hint = "it has none; --extra chooses from files such as pyproject.toml and setup.py"
+        names = " or ".join(map(str, paths))
+        raise UnknownExtra(f"{names} has no extra {chosen.unknown[0]}", hint=hint)
+    if empty and offered:
+        hint = f"choose among its extras and groups with --extra: {offered}"
+        raise BadInput(f"{empty[0]} names no package", hint=hint)
+    if empty:
+        raise BadInput(f"{empty[0]} names no package")
+    pyproject_file.add_sources_of_locals(project, platform)
+    return project
+
+
+def _read_file(path: Path, project: Project, extras: Extras, platform: str, offline: bool) -> None:
+    """A file's name decides its type, as it does for conda and pip."""
+    name = path.name.lower()
+    if name.endswith((".yml", ".yaml")):
+        conda_file.read(path, project, platform)
+    elif name == "uv.lock":
+        uv_lock.read(TomlFile.read(path), project, extras, platform)
+    elif name == "poetry.lock":
+        poetry_lock.read(TomlFile.read(path), project, extras, platform, offline=offline)
+    elif re.fullmatch(r"pylock\.(.*\.)?toml", name):
+        pylock_file.read(TomlFile.read(path), project, extras, platform, offline=offline)
+    elif name == "pixi.toml":
+        pixi_file.read(TomlFile.read(path), project, extras, platform)
+    elif name in _NOT_READ:
+        raise BadInput(f"envfix does not read {path}", hint=f"give {_NOT_READ[name]} with -f")
+    elif name.endswith(".toml"):
+        pyproject_file.read(path, project, extras, platform, offline=offline)
+    elif name.endswith(".py") or name == "setup.cfg":
+        pyproject_file.read_setup(path, project, extras, platform, offline=offline)
+    else:
+        pip_file.read(path, project)
+
+
+def _count_requirements(project: Project) -> int:
+    return len(project.conda) + len(project.pypi) + len(project.local)

@@ -1,0 +1,59 @@
+"""What a project's files ask for, before any translation."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from envfix.network.sites import Indexes
+
+
+@dataclass(frozen=True)
+class NamedIndex:
+    """An entry of [[tool.uv.index]]."""
+
+    url: str
+    name: str = ""
+    explicit: bool = False  # serves only the packages whose source names it
+    default: bool = False
+    format: str = "simple"  # or "flat", which is pip's --find-links
+
+
+@dataclass(frozen=True)
+class Pin:
+    """One requirement, with or without a version."""
+
+    text: str
+    where: str = field(default="the command line", compare=False)
+    hashes: tuple[str, ...] = ()  # its --hash options, as ALGORITHM:DIGITS
+    index: NamedIndex | None = None  # the only one that it may come from
+    has_source: bool = False  # in [tool.uv.sources], so nothing else of its name will do
+
+
+@dataclass(frozen=True)
+class Local:
+    """A folder or a wheel on this machine. `extras` keeps its brackets."""
+
+    path: Path
+    editable: bool
+    extras: str = ""
+    marker: str = ""
+    hashes: tuple[str, ...] = ()
+    where: str = field(default="the command line", compare=False)
+
+
+@dataclass
+class Project:
+    """The readers of all files add to one of these. `notices` tell the user what was ignored."""
+
+    conda: list[Pin] = field(default_factory=list)
+    pypi: list[Pin] = field(default_factory=list)  # PEP 508, or a bare address
+    constraints: list[Pin] = field(default_factory=list)
+    local: list[Local] = field(default_factory=list)
+    channels: list[str] = field(default_factory=list)
+    indexes: Indexes = field(default_factory=Indexes)
+    notices: list[str] = field(default_factory=list)
+    first_index_wins: bool = False  # as in uv; pip takes the best version from all indexes
+    no_binary: set[str] = field(default_factory=set)  # names, or ":all:"
+    only_binary: set[str] = field(default_factory=set)  # the exceptions to ":all:"
+    requires_hashes: str | None = None  # where --require-hashes stands
+    # How the files spell each absolute path. That stays the same when the project moves.
+    spellings: dict[str, str] = field(default_factory=dict)

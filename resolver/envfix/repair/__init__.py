@@ -1,0 +1,1 @@
+"""Changes an environment, proves the change, and keeps it only if it helps."""

@@ -1,0 +1,105 @@
+"""One environment that is to be repaired, with all that is known of it and of its machines."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from envfix.base.errors import BadInput, Unavailable
+from envfix.base.progress import Progress
+from envfix.check.assess import Assessment, assess
+from envfix.check.conflicts import Dependencies
+from envfix.check.examination import Examination
+from envfix.environment.conda_records import CondaRecords
+from envfix.environment.survey import Survey
+from envfix.host.model import Host
+from envfix.knowledge.database import Database
+from envfix.lock.backends.conda import Index
+from envfix.lock.backends.uv import Pypi
+from envfix.lock.target import Target, reduce_target
+from envfix.network.sites import Indexes
+from envfix.packages.stack import PYPI, Package, Stack, normalised
+from envfix.repair.model import Step
+
+_OLDEST_GLIBC = "2.17"
+
+
+@dataclass(frozen=True)
+class Case:
+    db: Database
+    survey: Survey
+    machines: Sequence[Host]
+    gpus: int | None
+    environ: Mapping[str, str] | None
+    offline: bool
+    progress: Progress
+
+    @cached_property
+    def examination(self) -> Examination:
+        return Examination(self.db, self.survey, self.machines, self.gpus, self.environ)
+
+    @cached_property
+    def dependencies(self) -> Dependencies:
+        return Dependencies(self.db, self.survey)
+
+    @cached_property
+    def records(self) -> CondaRecords:
+        return CondaRecords(self.survey.prefix)
+
+    @cached_property
+    def target(self) -> Target:
+        """A CUDA build stays one, also where its GPUs cannot be seen now."""
+        hosts = [
+            replace(host, gpus=(), driver=None, driver_state="absent")
+            if host.driver_broken or self.gpus == 0
+            else host
+            for host in self.machines
+        ]
+        build, count = self.examination.build, max(len(host.gpus) for host in hosts)
+        return reduce_target(
+            self.db, hosts, self.gpus or count or int(bool(build and build.toolkit))
+        )
+
+    @cached_property
+    def index(self) -> Index:
+        """The channels that the environment was made from, if they still answer."""
+        platform = self.target.platform
+        try:
+            index = Index(platform, self.records.channels, offline=self.offline)
+            index.records("python")
+        except (Unavailable, BadInput) as error:
+            self.progress.notice(f"Only conda-forge is used, because: {error.message}")
+            index = Index(platform, offline=self.offline)
+        index.know(self.conda_stack, list(self.records.by_name.values()))
+        return index
+
+    @cached_property
+    def pypi(self) -> Pypi:
+        return Pypi(self.target.platform, self.glibc, Indexes(), offline=self.offline, hashes={})
+
+    @property
+    def glibc(self) -> str:
+        return self.target.oldest("glibc") or _OLDEST_GLIBC
+
+    @cached_property
+    def conda_stack(self) -> Stack:
+        return Stack(tuple(each for each in self.survey.own.packages if each.build))
+
+    def torch_in(self, stack: Stack) -> Package | None:
+        return next(iter(self.db.packages_of(stack, "torch")), None)
+
+    def assess(self, stack: Stack) -> Assessment:
+        is_same_torch = self.torch_in(stack) == self.torch_in(self.survey.stack)
+        build = self.examination.build if is_same_torch else None
+        return assess(self.db, stack, self.machines, self.gpus, self.environ, build=build)
+
+    def moving(self, name: str, versions: str) -> Step:
+        """For a name on PyPI. A package stays with the tool that installed it."""
+        found, condas = self.survey.in_effect.get(name), self.dependencies.of_conda.get(name)
+        if condas and (found is None or found.is_conda):
+            return Step("move", condas.name, True, versions)
+        return Step("move", name, False, versions)
+
+    def pypi_name(self, package: Package) -> str:
+        if package.origin == PYPI:
+            return package.name
+        return self.db.names.pypi_names.get(package.name, normalised(package.name))

@@ -1,0 +1,43 @@
+"""The ways out of a failed import that no metadata explains. `up` has the same ideas."""
+
+from collections.abc import Iterator
+
+from envfix.burnin.requirements.outcome import Tried
+from envfix.knowledge.observations import observed
+from envfix.lock.backends.releases import Releases
+from envfix.lock.model import Lock
+from envfix.lock.request import Request
+from envfix.repair.case import Case
+from envfix.repair.model import Step, Trouble, Way
+from envfix.repair.pins import Pins
+from envfix.repair.remedies.imports import Proposal, Proposer
+
+
+def guesses(case: Case, tried: Tried) -> Iterator[Trouble]:
+    """`case` is the environment as it was when `tried` was made."""
+    platform = case.target.platform
+    proposer = Proposer(
+        case.db,
+        Lock(platform, ()),
+        tried.environment,
+        Pins(case.db, Request(), platform),
+        Releases(platform, case.glibc, offline=case.offline),
+        installed=case.survey.stack,
+    )
+    for name, failure in tried.failures.items():
+        ways = [way for each in proposer.proposals(name, failure) if (way := _way(case, each))]
+        if ways:
+            finding = observed("requirement-fails", [f"{name}: {failure.summary}"])
+            yield Trouble(finding, tuple(ways), is_ranked=True)
+
+
+def _way(case: Case, proposal: Proposal) -> Way | None:
+    steps = []
+    for repair in proposal.repairs:
+        if repair.name == "python" or (repair.action == "add-conda" and not case.records.by_name):
+            return None
+        if repair.action == "add-conda":
+            steps.append(Step("move", repair.name, True, repair.versions))
+        else:
+            steps.append(case.moving(repair.name, repair.versions))
+    return Way(tuple(steps))

@@ -1,0 +1,1 @@
+"""What might mend a problem, the likeliest first."""

@@ -1,0 +1,34 @@
+"""The other releases to try of a source package that cannot be built."""
+
+from packaging.version import InvalidVersion, Version
+
+from envfix.knowledge.database import Database
+from envfix.lock.backends.releases import Releases
+from envfix.lock.model import Lock
+from envfix.lock.repairs import Repair
+from envfix.repair.pins import Pins
+
+
+def other_releases(
+    db: Database, lock: Lock, name: str, pins: Pins, releases: Releases, *, relax: bool
+) -> list[Repair]:
+    """The next one, and then the first with a wheel or else the newest."""
+    locked = next((each for each in lock.pypi if each.name == name and not each.is_git), None)
+    # Without nvcc, no release of these builds.
+    if locked is None or name in db.translations.need_cuda_compiler:
+        return []
+    try:
+        failed = Version(locked.version)
+    except InvalidVersion:
+        return []
+    later = [
+        each
+        for each in releases.of(name)
+        if each.version > failed and each.is_regular and not each.version.epoch
+        if relax or pins.allow(name, str(each.version))
+    ]
+    python = lock.stack.named("python")[0].version
+    with_wheel = [each for each in later if releases.wheels(each, python)]
+    chosen = dict.fromkeys([*later[:1], *(with_wheel[:1] or later[-1:])])
+    reason = f"{name} {failed} failed to build"
+    return [Repair("limit", name, f">={each.version.public}", reason, name) for each in chosen]

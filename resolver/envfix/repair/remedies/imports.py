@@ -1,0 +1,240 @@
+"""The changes to a lock that might mend a failed import, the likeliest first."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from envfix.burnin.requirements.blame import Blame, blames
+from envfix.burnin.requirements.importing import Failure
+from envfix.burnin.requirements.judging import missing_module, removed_from_python
+from envfix.environment.installed import Environment, Installed
+from envfix.knowledge.database import Database
+from envfix.knowledge.imports import known
+from envfix.lock.backends.releases import Release, Releases
+from envfix.lock.model import Lock
+from envfix.lock.recorded import recorded_repairs
+from envfix.lock.repairs import Repair
+from envfix.packages.stack import Stack
+from envfix.packages.versions import major_minor
+from envfix.repair.pins import Pins
+
+_CATCHING_UP = timedelta(days=365)  # what a package may take to support another's release
+_LONGEST_QUOTE = 120
+_PYTHON_PATCHES = 30
+
+
+@dataclass(frozen=True)
+class Proposal:
+    repairs: tuple[Repair, ...]
+    moves_a_pin: bool = False
+    undoes_a_repair: bool = False
+
+    @property
+    def demands(self) -> frozenset[str]:
+        """Equal for proposals that ask the same, for whichever requirement."""
+        return frozenset(map(str, self.repairs))
+
+
+@dataclass(frozen=True)
+class _Move:
+    package: Installed
+    versions: str
+    target: str  # a version that it would probably get
+    why: str
+
+
+@dataclass(frozen=True)
+class Proposer:
+    """`environment` is as `lock` made it."""
+
+    db: Database
+    lock: Lock
+    environment: Environment
+    pins: Pins
+    releases: Releases
+    installed: Stack | None = None  # in place of the lock's, where no lock made the environment
+
+    @property
+    def _stack(self) -> Stack:
+        return self.installed or self.lock.stack
+
+    def proposals(self, name: str, failure: Failure) -> list[Proposal]:
+        requirement = self.environment.named(name)
+        if requirement is None or failure.after:  # no date tells which releases load in any order
+            return []
+        # A lock is shared, so it gets no path of this machine's and no address.
+        quote = re.sub(r" ?\S*/\S*", "", failure.summary)
+        quote = textwrap.shorten(quote, _LONGEST_QUOTE, placeholder="...")
+        failed = f"{requirement} failed to import ({quote})"
+        older_python = self._older_python(name, failure, failed)
+        if addition := self._addition(name, failure, failed):
+            return [Proposal((addition,)), *older_python]
+        found = []
+        for moves in self._moves(requirement, failure):
+            repairs = tuple(
+                Repair(
+                    "limit", self._name(each.package), each.versions, f"{failed}; {each.why}", name
+                )
+                for each in moves
+            )
+            moves_a_pin = any(map(self._breaks_a_pin, moves))
+            found.append(Proposal(repairs, moves_a_pin, any(map(self._undoes_a_repair, moves))))
+        found += older_python  # last, since it changes the most
+        return sorted(found, key=lambda each: (each.moves_a_pin, each.undoes_a_repair))
+
+    def _addition(self, name: str, failure: Failure, reason: str) -> Repair | None:
+        if library := known().library_for(failure.text):
+            return Repair("add-conda", library.package, library.versions, reason, name)
+        line = known().undeclared.get(missing_module(failure) or "")
+        if line is None:
+            return None
+        supplier = Requirement(line)
+        versions = str(supplier.specifier)
+        if not self.environment.providing(supplier.name):
+            return Repair("add-pypi", supplier.name, versions, reason, name)
+        return Repair("limit", supplier.name, versions, reason, name) if versions else None
+
+    def _older_python(self, name: str, failure: Failure, failed: str) -> list[Proposal]:
+        removed = removed_from_python(failure)
+        if removed is None:
+            return []
+        missed, series = removed
+        python = self._stack.named("python")[0].version
+        if major_minor(python) < major_minor(series):  # then something else hides it
+            return []
+        is_allowed = any(
+            self.pins.allow("python", f"3.{minor}.{patch}")
+            for minor in range(major_minor(series)[1])
+            for patch in range(_PYTHON_PATCHES)
+        )
+        reason = f"{failed}; Python {series} removed {missed}"
+        repair = Repair("limit", "python", f"<{series}", reason, name)
+        return [Proposal((repair,), self.pins.allow("python", python) and not is_allowed)]
+
+    def _moves(self, requirement: Installed, failure: Failure) -> Iterator[list[_Move]]:
+        found = blames(self.environment, requirement, failure)
+        for blame in found:
+            yield from ([move] for move in self._moves_for(blame) if move)
+        if failure.root and not missing_module(failure):
+            owners = filter(None, map(self.environment.owner_of, failure.root.modules))
+            innermost = [requirement, *owners][-1]
+            if not found or any(blame.culprit is innermost for blame in found):
+                # It failed in its own code, probably over what something else gave it.
+                yield from self._dependencies_back(innermost if found else requirement)
+
+    def _dependencies_back(self, package: Installed) -> Iterator[list[_Move]]:
+        needed = [each for each in self.environment.dependencies_of(package) if each.modules]
+        moves = (self._to_time_of(each, package) for each in needed)
+        back = [each for each in moves if each and each.versions.startswith("<")]
+        if free := [each for each in back if not self._breaks_a_pin(each)]:
+            yield free
+        if len(back) > len(free):
+            yield back
+
+    def _moves_for(self, blame: Blame) -> Iterator[_Move | None]:
+        importer, culprit = blame.importer, blame.culprit
+        if blame.versions:
+            yield self._within(culprit, blame.versions, f"{culprit} is known to cause that")
+        to_importer = self._to_time_of(culprit, importer)
+        yield to_importer
+        yield self._to_time_of(importer, culprit)
+        later = self._to_time_of(importer, culprit, _CATCHING_UP)
+        if later and later.versions.startswith(">"):
+            yield later
+        # For an index without dates, and for where other packages forbid going so far back.
+        is_too_new = to_importer and to_importer.versions.startswith("<")
+        if (is_too_new or not self._date(culprit)) and (installed := _version(culprit)):
+            series = f"0.{installed.minor}" if installed.major == 0 else installed.major
+            yield self._within(culprit, f"<{series}", f"{importer} does not work with {culprit}")
+
+    def _within(self, package: Installed, versions: str, why: str) -> _Move | None:
+        allowed, installed = SpecifierSet(versions), _version(package)
+        if not self._may_move(package) or not installed or allowed.contains(installed, True):
+            return None
+        fitting = [each for each in self._installable(package) if each.version in allowed]
+        if not fitting and not package.is_conda:
+            return None
+        return _Move(package, versions, str(fitting[-1].version) if fitting else "", why)
+
+    def _to_time_of(
+        self, package: Installed, other: Installed, later_by: timedelta = timedelta()
+    ) -> _Move | None:
+        """To its last release by the day of the other's, or the first that this Python can run."""
+        installed = _version(package)
+        day = self._date(other) if installed and self._may_move(package) else None
+        if installed is None or day is None:
+            return None
+        dated = [each for each in self._installable(package) if each.uploaded]
+        in_time = [each for each in dated if each.uploaded and each.uploaded <= day + later_by]
+        target = next((each.version for each in in_time[-1:] or dated[:1]), installed)
+        why = f"{other} is from {day}"
+        if target.release == installed.release:
+            return None
+        if target < installed:
+            return _Move(package, f"<={target.base_version}", str(target), why)
+        series = Version(f"{target.major}.{target.minor}")
+        floor = f">={series}" if series > installed else f">{installed.base_version}"
+        return _Move(package, f"{floor},<={target.public}", str(target), why)
+
+    def _may_move(self, package: Installed) -> bool:
+        """torch and Python were chosen for the GPUs. A git commit has no other releases."""
+        if package.name == "python" or package.name in self.db.torch_family:
+            return False
+        if any(each.is_git and each.package.name == package.name for each in self.lock.pypi):
+            return False
+        # Nor does one that the user has installed, over the lock's or beside it.
+        return any(each.version == package.version for each in self._stack.named(package.name))
+
+    def _breaks_a_pin(self, move: _Move) -> bool:
+        """One that --relax has moved already is none any more."""
+        name = self._name(move.package)
+        return self.pins.allow(name, move.package.version) and not self.pins.allow(
+            name, move.target
+        )
+
+    def _undoes_a_repair(self, move: _Move) -> bool:
+        """NumPy, once held back for one package, is not to be moved up again for the next."""
+        return any(
+            repair.name == self._name(move.package)
+            and move.target
+            and move.target not in SpecifierSet(repair.versions)
+            for repair in recorded_repairs(self.lock)
+        )
+
+    def _name(self, package: Installed) -> str:
+        return self.environment.pypi_name(package)
+
+    def _installable(self, package: Installed) -> list[Release]:
+        name, python = self._name(package), self._stack.named("python")[0].version
+        return [
+            each
+            for each in self.releases.of(name)
+            if each.is_regular
+            and not each.version.epoch
+            and self.releases.ready_files(name, each, python)
+        ]
+
+    def _date(self, package: Installed) -> date | None:
+        installed = _version(package)
+        if installed is None:
+            return None
+        if package.name == "python":
+            day = self.db.releases.python_released.get(f"{installed.major}.{installed.minor}")
+            return date.fromisoformat(day) if day else None
+        for release in self.releases.of(self._name(package)):
+            if release.version.release == installed.release and release.uploaded:
+                return release.uploaded
+        return None
+
+
+def _version(package: Installed) -> Version | None:
+    try:
+        return Version(package.version)
+    except InvalidVersion:
+        return None
