@@ -20,9 +20,9 @@ NEED_A_CHANGE = ("envfix remove", "envfix update", "envfix undo", "envfix diff")
 
 # These are parsed, but not run.
 NOT_RUN = {
-    "envfix up torchvision --gpus 2": "downloads gigabytes; see cli/test_up.py",
-    "envfix up --gpus 2": "downloads gigabytes; see cli/test_up.py",
-    "envfix up --host nodes.json --gpus 4": "downloads gigabytes; see cli/test_up.py",
+    "envfix up torchvision --gpus 2": "downloads gigabytes; see repair/test_up.py",
+    "envfix up --gpus 2": "downloads gigabytes; see repair/test_up.py",
+    "envfix up --host nodes.json --gpus 4": "downloads gigabytes; see repair/test_up.py",
     "envfix burnin -p ./env --gpus 2 --workers 8 --batch-size 256": "needs GPUs",
     "envfix burnin -p ./env --workers 8 --batch-size 256 --sample-shape 3x224x224": (
         "needs 5 GiB of /dev/shm"
@@ -53,11 +53,11 @@ NOT_RUN = {
     "envfix catalog build /shared/envfix --add a100 torchvision --gpus 4": (
         "see curate/test_build.py"
     ),
-    "envfix fix -p ./env --yes": "takes a whole burn-in; see fix/test_fix.py",
-    "envfix fix -p ~/miniconda3/envs/train": "see fix/test_fix.py",
+    "envfix fix -p ./env --yes": "takes a whole burn-in; see repair/test_fix.py",
+    "envfix fix -p ~/miniconda3/envs/train": "see repair/test_fix.py",
     "envfix cache clean": "the tests share the cache; see install/test_cache.py",
-    "envfix add einops pypi:lovely-tensors": "takes a whole burn-in; see cli/test_day_two.py",
-    "envfix db update https://mirror.example/envfix/compat.tar.gz": "see advice/test_database.py",
+    "envfix add einops pypi:lovely-tensors": "takes a whole burn-in; see tests/repair/",
+    "envfix db update https://mirror.example/envfix/compat.tar.gz": "see tests/knowledge/",
 }
 
 
@@ -127,7 +127,7 @@ def test_version_and_completion():
 def project(tmp_path_factory, no_driver):
     """Runs a line in a project's folder, which `up` has given a real environment."""
     folder = tmp_path_factory.mktemp("project")
-    log = (REPOSITORY / "tests/advice/logs/size-mismatch.log").read_text()
+    log = (REPOSITORY / "tests/diagnose/logs/size-mismatch.log").read_text()
     files = {
         "environment.yml": "dependencies: [python=3.13, pytorch]",
         "pyproject.toml": (

@@ -4,6 +4,7 @@ import ast
 import importlib.metadata
 import re
 import sys
+from collections import Counter
 
 import pytest
 
@@ -12,31 +13,29 @@ from envfix.packages.stack import normalised
 from support.cli import REPOSITORY
 
 PACKAGE = REPOSITORY / "resolver/envfix"
-BELOW = {
-    "host": set(),
-    "stack": set(),
-    "advice": {"host", "stack"},
-    "lock": {"advice", "host", "stack"},
-    "burnin": {"advice", "host", "stack"},
-    "install": {"lock", "advice", "host", "stack"},
-    "job": {"burnin", "advice", "host", "stack"},
-    "curate": {"install", "burnin", "lock", "advice", "host", "stack"},
-    "fix": {"install", "burnin", "lock", "advice", "host", "stack"},
-    "api": {"fix", "curate", "job", "install", "burnin", "lock", "advice", "host", "stack"},
-    "cli": {"api", "job", "burnin", "lock", "host", "stack"},
+# A folder may import those after it, apart from the exceptions below.
+FOLDERS = [
+    "cli", "api", "repair", "curate", "job", "install", "burnin", "lock", "diagnose", "check",
+    "knowledge", "project", "pasted", "environment", "host", "packages", "network", "base",
+]  # fmt: skip
+APART = {
+    "job": {"install", "burnin", "lock"},
+    "install": {"burnin"},
+    "burnin": {"lock"},
+    "repair": {"curate", "job"},
 }
 
 IN_THE_JOB = {"workload", "hook", "in_the_build"}
 
 # All that the command line may take from below the API: defaults, and what it needs to print.
 CLI_MAY_USE = {
-    "burnin.cluster.gather",
+    "host.peers.gather",
     "burnin.plan",
     "host.launcher",
     "host.model",
     "job.process",
     "lock.naming",
-    "stack.activation",
+    "environment.activation",
 }
 
 
@@ -48,17 +47,24 @@ def imports(paths):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", [*BELOW, "."])
-def test_a_layer_imports_only_from_below(layer):
-    paths = PACKAGE.glob("[!_]*.py") if layer == "." else (PACKAGE / layer).rglob("*.py")
-    used = {parts[1] for parts in imports(paths) if parts[0] == "envfix"} & BELOW.keys()
-    assert used - {layer} <= BELOW.get(layer, set())
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_imports_only_from_below(folder):
+    paths = (PACKAGE / folder).rglob("*.py")
+    used = {parts[1] for parts in imports(paths) if parts[0] == "envfix"} & set(FOLDERS)
+    assert used <= set(FOLDERS[FOLDERS.index(folder) :]) - APART.get(folder, set())
 
 
-def test_every_folder_has_its_place():
-    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert folders == {*BELOW, "sites"}
-    assert not {parts[1] for parts in imports(PACKAGE.glob("sites/*.py")) if parts[1:]} & set(BELOW)
+def test_every_module_is_in_a_folder_that_has_its_place():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(FOLDERS)
+    assert {path.name for path in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py"}
+
+
+def test_a_class_that_is_used_outside_its_file_has_a_name_of_its_own():
+    paths = [path for path in PACKAGE.rglob("*.py") if not IN_THE_JOB & set(path.parts)]
+    defined = Counter(
+        name for path in paths for name in re.findall(r"^class ([A-Z]\w*)", path.read_text(), re.M)
+    )
+    assert [name for name, count in defined.items() if count > 1] == []
 
 
 @pytest.mark.slow
@@ -88,7 +94,7 @@ def test_only_the_workload_imports_torch_and_it_imports_nothing_of_ours():
 
 def test_the_command_line_decides_nothing():
     used = [parts for parts in imports((PACKAGE / "cli").glob("*.py")) if parts[0] == "envfix"]
-    assert {".".join(parts[1:-1]) for parts in used if parts[1] in BELOW["api"]} == CLI_MAY_USE
+    assert {".".join(parts[1:-1]) for parts in used if parts[1] in FOLDERS[2:-1]} == CLI_MAY_USE
     assert not [parts for parts in used if parts[1] == "api" and parts[2:3] and parts[2][0] == "_"]
 
 

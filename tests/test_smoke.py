@@ -40,7 +40,7 @@ def test_the_commands_that_need_no_environment(nvml, likeness, tmp_path):
     assert locked.code == 0, locked.err
     assert envfix("check", lock, "--json", env=env).json["stack"].startswith("torch 2.11.0")
     assert envfix("install", lock, "-p", tmp_path / "env", env=env).code == 0
-    log = REPOSITORY / "tests/advice/logs/sigkill-one-line.log"
+    log = REPOSITORY / "tests/diagnose/logs/sigkill-one-line.log"
     assert "FAIL: host-oom" in envfix("diagnose", log).out
     assert "glibc >=2.28" in envfix("db", "show", "python-signal-32-glibc").out
     assert "cuda12.9" in envfix("catalog", "list").out

@@ -34,7 +34,7 @@ FILES = {
     "old.yml": "channels: [pytorch]\ndependencies: [pytorch=2.5.1, pytorch-cuda=11.8]",
     "rocm.txt": "torch==2.6.0+rocm6.2.4",
     "freeze.txt": "Python 3.11.9\ntorch==2.6.0\ntorchvision==0.19.0\ntorchaudio==2.5.0",
-    "signal-32.log": (REPOSITORY / "tests/advice/logs/signal-32.log").read_text(),
+    "signal-32.log": (REPOSITORY / "tests/diagnose/logs/signal-32.log").read_text(),
 }
 
 

@@ -17,7 +17,7 @@ from envfix.cli.app import app_for
 from support.channel import serving
 from support.cli import REPOSITORY, envfix, environment
 
-LOG = REPOSITORY / "tests/advice/logs/signal-32.log"
+LOG = REPOSITORY / "tests/diagnose/logs/signal-32.log"
 A100 = {"gpus": 2, "gpu_model": "A100", "driver": "535", "glibc": "2.28"}
 ONLY_FOR_THE_TERMINAL = {"json", "strict", "yes"}
 

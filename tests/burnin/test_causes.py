@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from envfix.burnin.causes import diagnose
-from envfix.burnin.plan import Options, Setup, Step
-from envfix.burnin.ranks import Failure
+from envfix.burnin.plan import BurninOptions, Setup, Step
+from envfix.burnin.ranks import StepFailure
 from envfix.burnin.triage import triage
 from envfix.host.model import Gpu, Host, Link
 from envfix.knowledge.conditions import Situation
 from envfix.knowledge.facts import facts_of
 
-SETUP = Setup(Path("python"), {}, 2, Options())
-STALL = Failure("stall", ("all 2 ranks stalled together",))
+SETUP = Setup(Path("python"), {}, 2, BurninOptions())
+STALL = StepFailure("stall", ("all 2 ranks stalled together",))
 NODE = Host(
     "linux-64",
     driver="550.54.14",
@@ -32,7 +32,7 @@ def diagnosis(db, failure, host=NODE):
 
 @pytest.mark.parametrize(("counted", "cause"), [(True, "host-oom"), (False, "killed")])
 def test_sigkill_is_the_memory_limit_only_if_the_counter_rose(db, counted, cause):
-    failure = Failure(
+    failure = StepFailure(
         "signal", ("rank 0",), "is killed by signal: Killed", signal.SIGKILL, oom_kill=counted
     )
     assert diagnosis(db, failure).finding.cause == cause

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from envfix.base import records
 from envfix.burnin.cluster import pairs
 from envfix.burnin.cluster.director import Director
-from envfix.burnin.cluster.model import Part, Task
+from envfix.burnin.cluster.model import ClusterTask, Part
 from envfix.burnin.report import Report, StageReport
 from envfix.host import hostlist
 from envfix.host.launcher import Launch
@@ -26,7 +26,7 @@ class Simulation:
         names = [f"gpu{number:04}" for number in range(count)]
         places = [(index, share) for index in range(count) for share in shares]
         tasks = {
-            number: Task(
+            number: ClusterTask(
                 names[index],
                 index,
                 names[index],

@@ -2,7 +2,7 @@ import pytest
 
 from envfix.base.progress import QUIET
 from envfix.burnin import health
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.host.detect import detect
 from envfix.host.model import Host
 from support.cli import envfix
@@ -49,11 +49,11 @@ def never_starts(tmp_path):
 def test_an_xid_counts_although_the_time_ran_out(db, nvml, never_starts, monkeypatch):
     for name, value in nvml("535.104.05", "A100", gpu0_xid=79).items():
         monkeypatch.setenv(name, value)
-    report = health.check_node(db, detect({}), never_starts, Options(), {}, QUIET, 4)
+    report = health.check_node(db, detect({}), never_starts, BurninOptions(), {}, QUIET, 4)
     assert "did not finish" in report.skipped[0].reason
     assert "Xid 79" in health.node_faults(report.findings)[0].evidence[0]
 
 
 def test_running_out_of_time_is_no_fault(db, never_starts):
-    report = health.check_node(db, Host("linux-64"), never_starts, Options(), {}, QUIET, 1)
+    report = health.check_node(db, Host("linux-64"), never_starts, BurninOptions(), {}, QUIET, 1)
     assert (report.findings, "did not finish" in report.skipped[0].reason) == ((), True)

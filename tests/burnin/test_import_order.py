@@ -5,8 +5,8 @@ import os
 import pytest
 
 from envfix.base.progress import QUIET
-from envfix.burnin.plan import Options
-from envfix.burnin.requirements.outcome import Wanted
+from envfix.burnin.plan import BurninOptions
+from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.host.model import Host
 from support.libraries import library, user_of
@@ -41,9 +41,9 @@ def compiled(tmp_path, packages):
 @pytest.fixture
 def run(db, packages, tmp_path):
     def run(*names, proven=()):
-        options = Options(log_dir=tmp_path / ".logs", proven=frozenset(proven))
+        options = BurninOptions(log_dir=tmp_path / ".logs", proven=frozenset(proven))
         environ = {"PATH": os.environ["PATH"]}
-        host, wanted = Host("linux-64"), Wanted(names)
+        host, wanted = Host("linux-64"), ImportTargets(names)
         return RequirementsStage(db, host, packages.prefix, wanted, options, environ).run(QUIET)
 
     return run

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from envfix.base.progress import QUIET
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.requirements.modules import main_modules, module_of
-from envfix.burnin.requirements.outcome import Wanted
+from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.sources import root_of, uses_in
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.requirements.targets import modules_to_import
@@ -33,9 +33,9 @@ def packages(tmp_path):
 @pytest.fixture
 def run(db, packages, tmp_path):
     def run(*names, environ=None, stall_timeout=60, **wanted):
-        options = Options(stall_timeout=stall_timeout, log_dir=tmp_path / ".logs")
+        options = BurninOptions(stall_timeout=stall_timeout, log_dir=tmp_path / ".logs")
         environ = {"PATH": os.environ["PATH"], **(environ or {})}
-        asked = Wanted(names, **wanted)
+        asked = ImportTargets(names, **wanted)
         stage = RequirementsStage(db, Host("linux-64"), packages.prefix, asked, options, environ)
         return stage.run(QUIET)
 

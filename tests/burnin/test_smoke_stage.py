@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from envfix.base.progress import QUIET
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import GPU_STAGES, Report
 from envfix.burnin.smoke import with_smoke
 from envfix.knowledge.finding import Skipped
@@ -21,7 +21,7 @@ def smoke(tmp_path, monkeypatch):
     packages = Packages(tmp_path / "env")
     packages.pip("mine", {"mine.py": ""})
     monkeypatch.chdir(tmp_path)
-    options = Options(stall_timeout=1, log_dir=tmp_path / "logs")
+    options = BurninOptions(stall_timeout=1, log_dir=tmp_path / "logs")
     environ = {"PATH": os.environ["PATH"]}
     return lambda line, report=PASSED: with_smoke(
         report, line, packages.prefix, options, environ, QUIET

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from envfix.base import records
 from envfix.burnin.cluster import unproven
 from envfix.burnin.cluster.director import Director
-from envfix.burnin.cluster.model import Part, Task
-from envfix.burnin.plan import Options
+from envfix.burnin.cluster.model import ClusterTask, Part
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report, StageReport
 from envfix.host.launcher import Launch
 from envfix.knowledge.finding import Finding, errors_among
@@ -23,7 +23,7 @@ FAILED, PASSED = (StageReport("ddp", status, 1.0) for status in ("fail", "pass")
 
 def direct(claims, fails, bad=None):
     """Tasks 1 and 2 are unproven. They claim `claims`, and fail or fall silent as `fails` says."""
-    tasks = {n: Task(name, n, name, (), (), {"torch": "2"}) for n, name in enumerate(NODES)}
+    tasks = {n: ClusterTask(name, n, name, (), (), {"torch": "2"}) for n, name in enumerate(NODES)}
     for number in (1, 2):
         tasks[number] = replace(tasks[number], is_proven=False, **claims)
     asked = []
@@ -100,7 +100,7 @@ def test_a_proven_tasks_own_fault_still_counts(fails):
 )
 def test_the_orders_of_an_unproven_head(order, done, expected):
     launch = replace(LAUNCH, tasks=20)
-    assert unproven.bounded(order, done, launch, Options(gpus=8), own_gpus=2) == expected
+    assert unproven.bounded(order, done, launch, BurninOptions(gpus=8), own_gpus=2) == expected
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ ADVISORIES = {name: each for name, each in database.bundled().advisories.items()
 
 
 def cases_of(name):
-    cases = toml.loads((REPOSITORY / f"tests/advice/cases/{name}.toml").read_text())["match"]
+    cases = toml.loads((REPOSITORY / f"tests/knowledge/cases/{name}.toml").read_text())["match"]
     return [case for case in cases if "log" in case]
 
 

@@ -35,7 +35,7 @@ def tree(tmp_path):
 
 
 def host(root, environ=None, state="absent"):
-    return assemble(nvml.Survey(state, unknown={"driver": "NVML: why"}), environ or {}, root)
+    return assemble(nvml.GpuInventory(state, unknown={"driver": "NVML: why"}), environ or {}, root)
 
 
 def test_v2_takes_the_smallest_limit_on_the_way_up(tree):
@@ -152,7 +152,7 @@ def test_a_narrow_slot_lowers_the_widest_link(tree, slot, most):
     (root / "sys/bus/pci/devices").mkdir(parents=True)
     (root / "sys/bus/pci/devices/0000:0a:00.0").symlink_to(root / card)
     gpu = Gpu(index=0, pci_bus_id="00000000:0A:00.0", pcie_width=8, pcie_max_width=16)
-    assert assemble(nvml.Survey("ok", gpus=(gpu,)), {}, root).gpus[0].pcie_max_width == most
+    assert assemble(nvml.GpuInventory("ok", gpus=(gpu,)), {}, root).gpus[0].pcie_max_width == most
 
 
 def test_container_and_wsl(tree):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from envfix.install.proof import Proof
+from envfix.install.proof import PassedStages
 
 SITE = "lib/python3.13/site-packages"
-PROOF = Proof("here", {"import": ("torch", "tqdm"), "ddp": ("torch", "tqdm", "sympy")})
+PROOF = PassedStages("here", {"import": ("torch", "tqdm"), "ddp": ("torch", "tqdm", "sympy")})
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from envfix import api
 from support.cli import ENVFIX, REPOSITORY, envfix, environment
 
-LOG = REPOSITORY / "tests/advice/logs/size-mismatch.log"
+LOG = REPOSITORY / "tests/diagnose/logs/size-mismatch.log"
 ALL_CLOSED = "<&- >&- 2>&-"
 NOTE_OPEN_STREAMS = (
     'for n in 0 1 2; do [ -e /proc/$$/fd/$n ] && open="$open$n"; done; echo "$open" > open; exit 7'

@@ -10,8 +10,8 @@ import pytest
 from envfix.diagnose.ranks.model import Collective, Frame
 from envfix.job import ras, verdicts
 from envfix.job.activity import Counters, Work
-from envfix.job.roster import Roster
-from envfix.job.sight import Sight
+from envfix.job.process_table import ProcessTable
+from envfix.job.snapshot import ProcessSnapshot
 from envfix.job.stall import StallClock
 from support import jobs
 
@@ -22,7 +22,7 @@ READINGS = Work(cpu=0.01, transferred=200_000, wakes=9)
 SPINNING = Work(cpu=1)
 
 
-class Answering(Roster):
+class Answering(ProcessTable):
     """Its made-up processes answer with what is already known of them."""
 
     def examine(self, pids, *, in_detail):
@@ -35,7 +35,7 @@ def after_a_minute(
     """The ranks spin, in collectives that do not match. Rank 0 has a logger's process."""
     roster = Answering(1, None)
     for rank in range(ranks):
-        roster.sights[10 + rank] = Sight(
+        roster.sights[10 + rank] = ProcessSnapshot(
             10 + rank,
             is_python=True,
             stack=ITEM,
@@ -46,7 +46,7 @@ def after_a_minute(
             uses_cuda=True,
             recorded=recorded[rank],
         )
-    roster.sights[20] = Sight(20, parent=10, is_python=True)
+    roster.sights[20] = ProcessSnapshot(20, parent=10, is_python=True)
     roster.numbers, roster.world_size = {10 + rank: rank for rank in range(ranks)}, ranks
     totals = dict.fromkeys(roster.sights, Work())
 
@@ -91,7 +91,7 @@ def test_a_long_kernel_or_a_slow_disk_cannot_be_ruled_out(change):
 def test_a_long_import_on_a_crowded_node_is_progress(state, is_progress):
     roster, totals = Answering(1, None), [Work()]
     stack = (Frame("/project/train.py", 1, "<module>", code="import torch"),)
-    roster.sights[10] = Sight(10, is_python=True, stack=stack, own_pid=10, has_run=False)
+    roster.sights[10] = ProcessSnapshot(10, is_python=True, stack=stack, own_pid=10, has_run=False)
     roster.numbers, roster.world_size = {10: 0}, 1
 
     def counters(sight):

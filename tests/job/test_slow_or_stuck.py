@@ -7,7 +7,7 @@ import pytest
 from envfix.diagnose.ranks.model import Collective, Frame, Rank
 from envfix.host.profile import parse_profiles
 from envfix.job import blind_spots, verdicts
-from envfix.job.messages import Account
+from envfix.job.messages import RankReport
 from envfix.packages.stack import Package, Stack
 from support.cli import REPOSITORY
 
@@ -35,7 +35,7 @@ def inside(function, state="computing", uses_cuda=True):
 def accounts(ranks):
     """Each rank in a task of its own, as under srun."""
     numbered = [replace(rank, number=number) for number, rank in enumerate(ranks)]
-    return [Account((rank,), len(ranks)) for rank in numbered]
+    return [RankReport((rank,), len(ranks)) for rank in numbered]
 
 
 BEFORE = call(number=411, is_done=True)
@@ -111,7 +111,7 @@ def test_a_rank_that_has_not_started_it_may_be_behind_a_kernel():
 
 def test_the_parent_of_ranks_that_have_yet_to_join_is_not_one_that_they_wait_for():
     joining = inside("init_process_group", "waiting", uses_cuda=False)
-    account = Account((sleeps(), joining, joining))
+    account = RankReport((sleeps(), joining, joining))
     assert verdicts.of_a_stall([account], 300, ()).id == "job-silent"
 
 

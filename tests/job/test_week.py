@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from envfix.job.head import Alarms, Head
-from envfix.job.messages import Remark, Status
-from envfix.job.pool import LocalLink
-from envfix.job.roster import Roster
+from envfix.job.connections import LocalLink
+from envfix.job.coordinator import Alarms, Coordinator
+from envfix.job.messages import Notice, TaskStatus
+from envfix.job.process_table import ProcessTable
 from envfix.job.stall import StallClock
 
 WEEK, LOOK = 7 * 24 * 3600, 150
@@ -48,9 +48,9 @@ class Hooks:
 @pytest.mark.slow
 def test_a_week_takes_no_more_memory_than_its_first_days():
     hooks, said = Hooks(), []
-    roster = Roster(4_999_999, hooks)
+    roster = ProcessTable(4_999_999, hooks)
     clock = StallClock(roster, timeout=300)
-    head = Head(Alarms(said.append, said.append), 300, kill=True)
+    head = Coordinator(Alarms(said.append, said.append), 300, kill=True)
     ours, heads = LocalLink.pair()
     head.admit(0, "node", heads)
 
@@ -59,8 +59,10 @@ def test_a_week_takes_no_more_memory_than_its_first_days():
         hooks.advance(look)
         roster.glance()
         clock.tick(LOOK, has_output=look % 2 == 0)
-        ours.send(Status(clock.quiet, memory=1 << 30, memory_limit=4 << 30, paces=clock.paces()))
-        ours.send(Remark("shm", "/dev/shm is nearly full"))
+        ours.send(
+            TaskStatus(clock.quiet, memory=1 << 30, memory_limit=4 << 30, paces=clock.paces())
+        )
+        ours.send(Notice("shm", "/dev/shm is nearly full"))
         head.step(look * LOOK)
         if look * LOOK % 86400 == 0:
             gc.collect()

@@ -11,8 +11,8 @@ from envfix import api
 from envfix.base.errors import BadInput, Unavailable, Unfit
 from envfix.host.model import Host
 from envfix.lock import formats
-from envfix.lock.kept import Kept
 from envfix.lock.obtain import LockOptions, request_of
+from envfix.lock.previous import PreviousLock
 from envfix.lock.repairs import Repair
 from envfix.lock.solve.resolve import make_lock
 from support.channel import Channel, WheelIndex, serving, source_tree
@@ -265,7 +265,7 @@ def test_a_repair_moves_python_and_keeps_the_rest(
     request = request_of([], LockOptions(file=tmp_path / "env.yml", gpus=0, relax=relax))
     request = replace(request, repairs=(Repair("limit", "python", "<3.10", "", "other"),))
     for _ in range(2):  # when it is tried, and when a later lock carries it
-        kept = Kept(formats.read_lock(tmp_path / "env.lock"))
+        kept = PreviousLock(formats.read_lock(tmp_path / "env.lock"))
         solved = make_lock(db, request, [Host("linux-64", glibc="2.28")], kept=kept).lock
         (tmp_path / "env.lock").write_text(formats.render(solved, "explicit"))
         after = {package.name: package.version for package in solved.stack.packages}

@@ -14,9 +14,9 @@ from envfix.check.machines import target_hosts
 from envfix.host.model import Gpu, Host
 from envfix.lock import formats, reuse
 from envfix.lock.formats import Format
-from envfix.lock.kept import Kept
 from envfix.lock.merge import check_named
 from envfix.lock.obtain import LockOptions, obtain, request_of
+from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import (
     gpus_misfit,
     made_for,
@@ -84,7 +84,9 @@ def test_the_request_and_hosts_give_the_lock_again(db, lock, tmp_path, options, 
     old = without_keys(lock("numpy<2", "jinja2", **options), *missing)
     request, hosts = recorded_request(db, old, tmp_path), made_for(db, old)
     assert request.as_text() == old.meta.request
-    new = obtain(db, request, hosts, tmp_path, LockOptions(), Reporter(None), kept=Kept(old)).lock
+    new = obtain(
+        db, request, hosts, tmp_path, LockOptions(), Reporter(None), kept=PreviousLock(old)
+    ).lock
     assert [each.url for each in new.packages] == [each.url for each in old.packages]
     assert without_keys(new, *missing).header == old.header
     assert not [word for word in ("gpu01", "laptop", "6.1.0") if word in str(new.header)]
@@ -183,5 +185,6 @@ def test_which_locks_suit_the_gpus_here(db, lock):
 
 
 def test_reading_a_record_does_without_the_solver():
-    code = "import sys, envfix.lock.recorded, envfix.lock.kept; assert 'rattler' not in sys.modules"
+    code = "import sys, envfix.lock.recorded, envfix.lock.previous\n"
+    code += "assert 'rattler' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,8 +6,8 @@ from envfix.api._events import Reporter
 from envfix.host.model import Gpu, Host
 from envfix.lock import formats
 from envfix.lock.formats import Format
-from envfix.lock.kept import Kept
 from envfix.lock.obtain import LockOptions, obtain, request_of
+from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import made_for, recorded_request
 from support.channel import WheelIndex
 
@@ -48,7 +48,7 @@ class Site:
         if pip is not None:
             (self.root / "requirements.txt").write_text("\n".join(pip))
             options["file"] = self.root / "requirements.txt"
-        chosen, kept = LockOptions(**options), Kept(old, frozenset(moving)) if old else None
+        chosen, kept = LockOptions(**options), PreviousLock(old, frozenset(moving)) if old else None
         request, reporter = request_of(specs, chosen), Reporter(self.said.append)
         request = replace(request, repairs=repairs)
         locked = obtain(self.db, request, [host], self.root, chosen, reporter, failed, kept)
@@ -58,7 +58,9 @@ class Site:
         """The text of a new lock for what this one records."""
         request, hosts = recorded_request(self.db, lock, self.root), made_for(self.db, lock)
         options, reporter = LockOptions(), Reporter(None)
-        locked = obtain(self.db, request, hosts, self.root, options, reporter, kept=Kept(lock))
+        locked = obtain(
+            self.db, request, hosts, self.root, options, reporter, kept=PreviousLock(lock)
+        )
         return formats.render(locked.lock, form)
 
 

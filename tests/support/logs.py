@@ -1,6 +1,6 @@
 """Logs for the tests of `diagnose`, and short ways to ask about them.
 
-The cases in advice/logs/ are model-labelled. Those with a source are re-created from that public
+The cases in diagnose/logs/ are model-labelled. Those with a source are re-created from that public
 report. The others are made up.
 """
 
@@ -12,7 +12,7 @@ from envfix.diagnose.logs.excerpts import excerpts
 from envfix.knowledge import database
 from support.cli import REPOSITORY
 
-CASES = REPOSITORY / "tests/advice/logs"
+CASES = REPOSITORY / "tests/diagnose/logs"
 LABELS = json.loads((CASES / "labels.json").read_text())
 SITE = "/env/lib/python3.11/site-packages"
 OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"

@@ -86,24 +86,24 @@ __all__ = [
 
 # A command's module is loaded at its first use: all of them together would double a short run.
 _MODULES = {
-    "_attempt": ("UpResult",),
-    "_burnin": ("BurninResult", "burnin"),
-    "_cache": ("CacheInfo", "cache_clean", "cache_info"),
-    "_catalog": ("BuiltEntry", "CatalogEntry", "CatalogList", "catalog_build", "catalog_list"),
-    "_change": ("ChangeOptions", "add", "remove", "update"),
-    "_check": ("CheckResult", "check"),
-    "_db": ("AdvisoryList", "Explanation", "UpdateResult", "db_list", "db_show", "db_update"),
-    "_detect": ("DetectResult", "detect"),
-    "_diagnose": ("DiagnoseResult", "diagnose"),
-    "_diff": ("DiffResult", "diff"),
-    "_fix": ("fix",),
-    "_fixer": ("FixResult",),
-    "_install": ("InstallResult", "install"),
-    "_lock": ("LockResult", "lock"),
-    "_obtain": ("LockOptions",),
-    "_run": ("RunResult", "run"),
-    "_undo": ("UndoResult", "undo"),
-    "_up": ("up",),
+    "repair.attempt": ("UpResult",),
+    "api._burnin": ("BurninResult", "burnin"),
+    "api._cache": ("CacheInfo", "cache_clean", "cache_info"),
+    "api._catalog": ("BuiltEntry", "CatalogEntry", "CatalogList", "catalog_build", "catalog_list"),
+    "api._change": ("ChangeOptions", "add", "remove", "update"),
+    "api._check": ("CheckResult", "check"),
+    "api._db": ("AdvisoryList", "Explanation", "UpdateResult", "db_list", "db_show", "db_update"),
+    "api._detect": ("DetectResult", "detect"),
+    "api._diagnose": ("DiagnoseResult", "diagnose"),
+    "api._diff": ("DiffResult", "diff"),
+    "api._fix": ("fix",),
+    "repair.fix": ("FixResult",),
+    "api._install": ("InstallResult", "install"),
+    "api._lock": ("LockResult", "lock"),
+    "lock.obtain": ("LockOptions",),
+    "api._run": ("RunResult", "run"),
+    "api._undo": ("UndoResult", "undo"),
+    "api._up": ("up",),
 }
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ else:
     def __getattr__(name: str) -> object:
         for module, names in _MODULES.items():
             if name in names:
-                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return getattr(importlib.import_module(f"envfix.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

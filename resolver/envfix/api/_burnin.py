@@ -16,7 +16,7 @@ from envfix.base.errors import BadInput, Unavailable
 from envfix.base.records import NOT_IN_JSON
 from envfix.burnin import health
 from envfix.burnin.cluster.member import burn_in_together
-from envfix.burnin.plan import REQUIREMENTS, AnyStage, Options
+from envfix.burnin.plan import REQUIREMENTS, AnyStage, BurninOptions
 from envfix.burnin.report import Report
 from envfix.burnin.session import burn_in
 from envfix.environment.prefix import active_prefix
@@ -55,16 +55,16 @@ def burnin(
     prefix: PathLike | None = None,
     *,
     gpus: int | None = None,
-    ranks: int = Options.ranks,
+    ranks: int = BurninOptions.ranks,
     stages: Texts = None,
-    duration: float = Options.duration,
-    stall_timeout: float = Options.stall_timeout,
-    import_timeout: float = Options.import_timeout,
+    duration: float = BurninOptions.duration,
+    stall_timeout: float = BurninOptions.stall_timeout,
+    import_timeout: float = BurninOptions.import_timeout,
     join_timeout: float | None = None,
     node_health: bool = False,
     workers: int | None = None,
     batch_size: int | None = None,
-    sample_shape: str | Sequence[int] = Options.sample_shape,
+    sample_shape: str | Sequence[int] = BurninOptions.sample_shape,
     dataset: str | None = None,
     start_method: str | None = None,
     sharing_strategy: str | None = None,
@@ -82,7 +82,7 @@ def burnin(
     any other task returns.
     """
     of_loader = {"workers": workers, "batch_size": batch_size, "start_method": start_method}
-    options = Options(
+    options = BurninOptions(
         gpus=gpus,
         ranks=ranks,
         stages=_stages(stages),
@@ -90,8 +90,8 @@ def burnin(
         stall_timeout=stall_timeout,
         import_timeout=import_timeout,
         join_timeout=join_timeout,
-        workers=Options.workers if workers is None else workers,
-        batch_size=Options.batch_size if batch_size is None else batch_size,
+        workers=BurninOptions.workers if workers is None else workers,
+        batch_size=BurninOptions.batch_size if batch_size is None else batch_size,
         given=frozenset(name for name, value in of_loader.items() if value is not None),
         scan=scan,
         compile=compile,
@@ -133,7 +133,12 @@ def burnin(
 
 
 def _with_requirements(
-    report: Report, db: Database, host: Host, prefix: Path, options: Options, reporter: Reporter
+    report: Report,
+    db: Database,
+    host: Host,
+    prefix: Path,
+    options: BurninOptions,
+    reporter: Reporter,
 ) -> Report:
     """Adds that stage, if the environment knows its lock."""
     # These are slow to import, and a node's health check needs none of them.
@@ -150,7 +155,7 @@ def _with_requirements(
     return report
 
 
-def _check_node(prefix: Path | None, options: Options, reporter: Reporter) -> BurninResult:
+def _check_node(prefix: Path | None, options: BurninOptions, reporter: Reporter) -> BurninResult:
     deadline = time.monotonic() + health.SECONDS
     db = database.current()
     try:
@@ -167,7 +172,7 @@ def _check_node(prefix: Path | None, options: Options, reporter: Reporter) -> Bu
     return BurninResult(**vars(report), node_fault=bool(faults), stages_asked=options.stages)
 
 
-def check_options(options: Options) -> None:
+def check_options(options: BurninOptions) -> None:
     arguments.check_gpus(options.gpus)
     arguments.check_count("ranks", options.ranks, 1, 256)
     arguments.check_count("workers", options.workers, 0, 256)

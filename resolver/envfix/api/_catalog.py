@@ -19,7 +19,7 @@ from envfix.host.detect import detect
 from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.lock.catalog import store
-from envfix.lock.catalog.entry import Entry, Proof, render
+from envfix.lock.catalog.entry import Entry, Verification, render
 from envfix.lock.obtain import LockOptions, request_of
 from envfix.lock.request import Request
 
@@ -33,7 +33,7 @@ class CatalogEntry:
     platform: str
     floors: dict[str, str]  # the oldest glibc and kernel
     archs: str | None  # of its torch binary; None for a CPU build
-    proofs: tuple[Proof, ...]
+    proofs: tuple[Verification, ...]
     verified: str = field(metadata=records.NOT_IN_JSON)  # its best proofs, in words
     download_bytes: int = field(metadata=records.NOT_IN_JSON)
 

@@ -13,16 +13,16 @@ from envfix.api._request import Typed, resolve
 from envfix.api._results import workflow
 from envfix.base.errors import BadInput
 from envfix.base.text import join_names
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.host.detect import detect
 from envfix.install import preflight
 from envfix.install.exclusive import recover
 from envfix.knowledge import database
 from envfix.lock import formats, on_disk, recorded
-from envfix.lock.kept import Kept
 from envfix.lock.merge import PARTS, key_of
 from envfix.lock.model import Lock
 from envfix.lock.obtain import LockOptions
+from envfix.lock.previous import PreviousLock
 from envfix.lock.request import CONDA_MARK
 from envfix.packages.stack import normalised
 from envfix.repair.attempt import UpResult
@@ -37,8 +37,8 @@ class ChangeOptions:
     prefix: PathLike = "env"
     output: PathLike = "env.lock"
     offline: bool = False
-    ranks: int = Options.ranks
-    stall_timeout: float = Options.stall_timeout
+    ranks: int = BurninOptions.ranks
+    stall_timeout: float = BurninOptions.stall_timeout
     no_triage: bool = False
 
 
@@ -100,7 +100,7 @@ def update(
             raise BadInput(f"{work.path} has no package {name}", hint=hint)
         moving |= found
     old = work.kept.lock
-    result = replace(work, kept=Kept(old, frozenset(moving))).run()
+    result = replace(work, kept=PreviousLock(old, frozenset(moving))).run()
     if not result.taken_back:
         _tell_what_stays(old, formats.read_lock(work.path), moving, work.reporter)
     return result
@@ -126,7 +126,7 @@ def _prepare(
     latest: bool = False,
 ) -> BringUp:
     """All set to lock the recorded request again, for the machines that it was locked for."""
-    burn = Options(
+    burn = BurninOptions(
         ranks=options.ranks, stall_timeout=options.stall_timeout, triage=not options.no_triage
     )
     check_options(burn)
@@ -152,7 +152,7 @@ def _prepare(
         asked=asked,
         request=asked.request,
         options=chosen,
-        kept=Kept(lock),
+        kept=PreviousLock(lock),
         path=path,
         old_text=text,
         form=formats.format_of(text),

@@ -7,7 +7,7 @@ from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
 from envfix.base.errors import BadInput
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.check.machines import target_hosts
 from envfix.environment import activation
 from envfix.environment.prefix import active_prefix, python_of
@@ -35,7 +35,7 @@ def fix(
     driver: str | None = None,
     glibc: str | None = None,
     platform: str | None = None,
-    stall_timeout: float = Options.stall_timeout,
+    stall_timeout: float = BurninOptions.stall_timeout,
     progress: Callback | None = None,
     confirm: Confirm | None = None,
 ) -> FixResult:
@@ -43,7 +43,7 @@ def fix(
 
     With `beside`, or where it cannot be repaired in place, a new one is made from its packages.
     """
-    options = Options(gpus=gpus, stall_timeout=stall_timeout)
+    options = BurninOptions(gpus=gpus, stall_timeout=stall_timeout)
     check_options(options)
     db, reporter = database.current(), Reporter(progress, confirm)
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)

@@ -39,7 +39,7 @@ def install(
     """
     lock = arguments.path("lock", lock)
     text = read_input(lock, "lock")
-    order = installer.Order(
+    order = installer.InstallRequest(
         lock=formats.parse(text, str(lock)),
         text=text,
         base=lock.parent,

@@ -17,10 +17,10 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped
 from envfix.lock import announce, formats, on_disk
 from envfix.lock.formats import Format
-from envfix.lock.kept import Kept
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import Lock
 from envfix.lock.obtain import LockOptions, obtain
+from envfix.lock.previous import PreviousLock
 from envfix.packages.changes import changes
 from envfix.packages.stack import Package
 from envfix.repair.pins import carried_repairs
@@ -62,7 +62,7 @@ def lock(
     base = path.parent if path else Path()
     old_text = on_disk.text_at(path) if path else None
     old = on_disk.lock_in(old_text)
-    kept = Kept(old) if old else None
+    kept = PreviousLock(old) if old else None
     typed = Typed(arguments.specs(specs), chosen, path or Path("-"))
     record = record_in(old, old_text, typed, reporter)
     existing = None

@@ -16,9 +16,9 @@ from envfix.host import system
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock import merge, on_disk, recorded
-from envfix.lock.kept import plain_name
 from envfix.lock.model import Lock
 from envfix.lock.obtain import LockOptions, typed_request
+from envfix.lock.previous import plain_name
 from envfix.lock.request import CONDA_MARK, PYPI_MARK, Request, name_in, without_conda_mark
 from envfix.packages.versions import version
 
@@ -228,9 +228,13 @@ def _with_sources(
             not spec.startswith((PYPI_MARK, CONDA_MARK)) and merge.key_of(spec) not in of_conda
         )
         if old and may_be_of_pypi and is_open:
-            from envfix.lock.solve.sources import Sources  # the catalog does without py-rattler
+            from envfix.lock.solve.sources import (
+                PackageSources,  # the catalog does without py-rattler
+            )
 
-            sources = sources or Sources(db, old, request, host, offline=typed.options.offline)
+            sources = sources or PackageSources(
+                db, old, request, host, offline=typed.options.offline
+            )
             chosen, why = sources.of(spec)
             if why:
                 other = shlex.quote(CONDA_MARK + spec)

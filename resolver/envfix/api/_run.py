@@ -25,7 +25,7 @@ from envfix.environment.survey import survey
 from envfix.host.detect import detect
 from envfix.job import process
 from envfix.job.alarms import Alarms
-from envfix.job.session import CannotRun, Check, Options, Session, harmless
+from envfix.job.session import CannotRun, Check, JobOptions, JobSession, harmless
 from envfix.knowledge import database
 from envfix.knowledge.finding import Finding, Skipped, Verdict, errors_among, ranked
 from envfix.packages.accelerator import Unsupported
@@ -102,7 +102,7 @@ def run(
     elif burnin:
         may_start, burnt_in = _burn_in(prefix or active_prefix(environ), gpus, progress)
 
-    options = Options(stall_timeout, kill_on_stall, hook=not no_hook, requeue=requeue)
+    options = JobOptions(stall_timeout, kill_on_stall, hook=not no_hook, requeue=requeue)
 
     def tell(event: Event) -> None:
         if progress:
@@ -110,7 +110,7 @@ def run(
 
     during_the_job = Reporter(tell)
     alarms = Alarms(during_the_job.warning, during_the_job.finding)
-    session: Session = Session(environ, options, check, alarms)
+    session: JobSession = JobSession(environ, options, check, alarms)
     result, is_for_the_job = RunResult(_NOT_STARTED, started=False, findings=()), True
     if may_start:
         result, is_for_the_job = _run_job(session, words, reporter)
@@ -151,7 +151,7 @@ def _check(
     _report(reporter, check.findings)
 
 
-def _run_job(session: Session, words: list[str], reporter: Reporter) -> tuple[RunResult, bool]:
+def _run_job(session: JobSession, words: list[str], reporter: Reporter) -> tuple[RunResult, bool]:
     """Also whether the result is the whole job's, and not that of one task that ended well."""
     try:
         ended = session.run(words)

@@ -79,7 +79,7 @@ def undo(
         return UndoResult(None, path, difference)
 
     saved = state.saved_folder if environment_changed_last else None
-    order = installer.Order(
+    order = installer.InstallRequest(
         lock=old_lock,
         text=old_text,
         base=path.parent,

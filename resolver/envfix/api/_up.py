@@ -12,7 +12,7 @@ from envfix.api._lock import checked_format
 from envfix.api._request import Asked, Typed, check_installable, record_in, resolve
 from envfix.api._results import workflow
 from envfix.base.errors import BadInput
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.host.detect import detect
 from envfix.host.model import Host
 from envfix.install import preflight
@@ -21,9 +21,9 @@ from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.lock import formats, on_disk, recorded, reuse
 from envfix.lock.formats import Format
-from envfix.lock.kept import Kept
 from envfix.lock.model import Lock
 from envfix.lock.obtain import LockOptions, typed_request
+from envfix.lock.previous import PreviousLock
 from envfix.lock.request import Request
 from envfix.repair.attempt import UpResult
 from envfix.repair.proving import Prover
@@ -34,9 +34,9 @@ from envfix.repair.up import BringUp, asking_once, gpus_to_prove
 def up(
     *specs: str,
     prefix: PathLike = "env",
-    ranks: int = Options.ranks,
-    duration: float = Options.duration,
-    stall_timeout: float = Options.stall_timeout,
+    ranks: int = BurninOptions.ranks,
+    duration: float = BurninOptions.duration,
+    stall_timeout: float = BurninOptions.stall_timeout,
     no_triage: bool = False,
     smoke: str | None = None,
     progress: Callback | None = None,
@@ -52,7 +52,7 @@ def up(
     """
     chosen, reporter = LockOptions(**options), Reporter(progress, asking_once(confirm))
     db, given = database.current(), typed_request(specs, chosen)
-    burn = Options(
+    burn = BurninOptions(
         ranks=ranks, duration=duration, stall_timeout=stall_timeout, triage=not no_triage
     )
     check_options(burn)
@@ -98,7 +98,7 @@ def up(
         asked=asked,
         request=request,
         options=chosen,
-        kept=Kept(old) if old else None,
+        kept=PreviousLock(old) if old else None,
         path=path,
         old_text=old_text,
         form=form,

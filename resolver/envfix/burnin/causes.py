@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envfix.burnin.plan import Setup, Step
-from envfix.burnin.ranks import Failure
+from envfix.burnin.ranks import StepFailure
 from envfix.burnin.workload.beacon import PEER_COPY
 from envfix.diagnose.causes import SIGNALS_FROM_OUTSIDE, Diagnosis, Ending, name_cause
 from envfix.diagnose.signatures import likeliest_first, sightings
@@ -17,7 +17,7 @@ from envfix.knowledge.observations import observed
 
 
 def diagnose(
-    db: Database, situation: Situation, setup: Setup, step: Step, failure: Failure
+    db: Database, situation: Situation, setup: Setup, step: Step, failure: StepFailure
 ) -> Diagnosis:
     is_from_outside = failure.stopped or failure.signal in SIGNALS_FROM_OUTSIDE
     alike = [] if is_from_outside else _with_this_symptom(db, situation, setup, step, failure)
@@ -39,7 +39,7 @@ def diagnose(
     return replace(diagnosis, findings=(finding,), suspects=tuple(suspects.values()))
 
 
-def _with_what_was_seen(finding: Finding, failure: Failure) -> Finding:
+def _with_what_was_seen(finding: Finding, failure: StepFailure) -> Finding:
     """A log's line is left out where the rank's own report has the same words."""
     if set(failure.evidence) <= set(finding.evidence):
         return finding
@@ -50,7 +50,7 @@ def _with_what_was_seen(finding: Finding, failure: Failure) -> Finding:
 
 
 def _account(
-    db: Database, situation: Situation, step: Step, failure: Failure, alike: list[Advisory]
+    db: Database, situation: Situation, step: Step, failure: StepFailure, alike: list[Advisory]
 ) -> Finding:
     """The cause, as far as it can be told without the log."""
     if failure.user_code:
@@ -74,7 +74,7 @@ def _account(
     return observed("burnin-exception", failure.evidence, "possible")
 
 
-def _modules_hiding_pythons(failure: Failure) -> list[str]:
+def _modules_hiding_pythons(failure: StepFailure) -> list[str]:
     """A worker that is not forked starts with the working folder first on its path."""
     return [
         f"{path} has the name of a module of Python's own"
@@ -85,7 +85,7 @@ def _modules_hiding_pythons(failure: Failure) -> list[str]:
 
 
 def _with_this_symptom(
-    db: Database, situation: Situation, setup: Setup, step: Step, failure: Failure
+    db: Database, situation: Situation, setup: Setup, step: Step, failure: StepFailure
 ) -> list[Advisory]:
     """The advisories that end this stage in this way, first those known to apply here."""
     alike = [
@@ -96,7 +96,7 @@ def _with_this_symptom(
     return sorted(alike, key=lambda advisory: match_of(db, advisory, situation) is None)
 
 
-def _shows_so(advisory: Advisory, setup: Setup, step: Step, failure: Failure) -> bool:
+def _shows_so(advisory: Advisory, setup: Setup, step: Step, failure: StepFailure) -> bool:
     return any(
         step.stage in symptom.stages
         and symptom.outcome == failure.outcome

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envfix.base.errors import EnvfixError
 from envfix.base.progress import Progress
-from envfix.burnin.plan import Options, OutOfTime
+from envfix.burnin.plan import BurninOptions, OutOfTime
 from envfix.burnin.report import Report
 from envfix.burnin.session import burn_in
 from envfix.check.assess import assess
@@ -28,7 +28,7 @@ def check_node(
     db: Database,
     host: Host,
     prefix: Path | None,
-    options: Options,
+    options: BurninOptions,
     environ: Mapping[str, str],
     progress: Progress,
     seconds: float,

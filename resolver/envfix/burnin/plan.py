@@ -16,7 +16,7 @@ _MOST_PEERS = 8  # that CUDA gives a GPU without NVSwitch
 
 
 @dataclass(frozen=True)
-class Options:
+class BurninOptions:
     gpus: int | None = None
     ranks: int = 2
     duration: float = 0
@@ -40,7 +40,7 @@ class Options:
     compile: bool = False
     brief: bool = False  # as a health check must be
 
-    def like_loader(self, settings: Mapping[str, Any]) -> "Options":
+    def like_loader(self, settings: Mapping[str, Any]) -> "BurninOptions":
         """With the settings of the user's DataLoader, which have these options' names."""
         known = {name: value for name, value in settings.items() if value is not None}
         return replace(self, **{name: known[name] for name in known.keys() - self.given})
@@ -68,7 +68,7 @@ class Setup:
     python: Path
     environ: dict[str, str]
     gpus: int
-    options: Options
+    options: BurninOptions
     open_files: int | None = None
     first_rank: int = 0
     world: int | None = None  # None where these ranks are all there are

@@ -17,10 +17,11 @@ from typing import Any
 from envfix.burnin import processes, stacks, transports
 from envfix.burnin.plan import OutOfTime, Setup, Step
 from envfix.burnin.transports import Transports
-from envfix.burnin.usage import Meter, Usage
-from envfix.burnin.watchdog import Status, Watchdog
+from envfix.burnin.usage import Meter, PeakUsage
+from envfix.burnin.watchdog import ProcessStatus, Watchdog
 from envfix.burnin.workload.beacon import FOLDER_VARIABLE
 from envfix.host.sensors import OomCounter, Process
+from envfix.host.stacks import innermost
 from envfix.knowledge.advisory import Outcome
 
 _POLL = 0.04
@@ -42,7 +43,7 @@ else:
 
 
 @dataclass(frozen=True)
-class Failure:
+class StepFailure:
     outcome: Outcome
     evidence: tuple[str, ...]
     log: str = ""
@@ -58,8 +59,8 @@ class StepResult:
     step: Step
     seconds: float
     figures: tuple[dict[str, Any], ...] = ()  # one for each rank, if the step passed
-    usage: Usage = field(default_factory=Usage)
-    failure: Failure | None = None
+    usage: PeakUsage = field(default_factory=PeakUsage)
+    failure: StepFailure | None = None
     sought: frozenset[str] = frozenset()  # the modules that the ranks have looked for so far
     transports: Transports = field(default_factory=dict)  # of the collectives
 
@@ -184,7 +185,7 @@ class Ranks:
                         self._events_read[rank] += len(line)
                         events[rank].append(json.loads(line))
 
-    def _stalled(self, now: float, busy: list[int]) -> list[Status]:
+    def _stalled(self, now: float, busy: list[int]) -> list[ProcessStatus]:
         timeout = self.setup.options.stall_timeout
         if culprits := self._watchdog.stalled(now, busy, timeout):
             return culprits
@@ -193,7 +194,7 @@ class Ranks:
             return culprits
         return []
 
-    def _failure(self, events: list[list[dict[str, Any]]], oom_counter: OomCounter) -> Failure:
+    def _failure(self, events: list[list[dict[str, Any]]], oom_counter: OomCounter) -> StepFailure:
         """A death explains an exception in another rank, never the reverse."""
         time.sleep(0.3)
         self._read_events(events)
@@ -214,17 +215,17 @@ class Ranks:
             errors = [line for line in log.splitlines() if "Error: " in line]
             last = (errors or log.splitlines())[-1:]
             evidence = (f"rank {rank} exited with status {codes[rank]}", *last)
-            return Failure("exception", evidence, log)
+            return StepFailure("exception", evidence, log)
         rank, event = min(failed, key=lambda item: not item[1]["wrong"])
-        return Failure(
+        return StepFailure(
             outcome="wrong-result" if event["wrong"] else "exception",
             evidence=(f"rank {rank}: {event['message']}",),
             log=self._logs([rank]),
             user_code=any(event["kind"] == "user-code" for event in events[rank]),
         )
 
-    def _death(self, rank: int, who: str, number: int, oom_counter: OomCounter) -> Failure:
-        return Failure(
+    def _death(self, rank: int, who: str, number: int, oom_counter: OomCounter) -> StepFailure:
+        return StepFailure(
             outcome="signal",
             evidence=(f"{who} was ended by signal {number} ({signal.strsignal(number)})",),
             log=self._logs([rank]),
@@ -240,7 +241,7 @@ class Ranks:
                 return f"worker {number} of rank {rank} (pid {pid})"
         return f"a starting worker of rank {rank} (pid {pid})"
 
-    def _stall(self, step: Step, culprits: list[Status]) -> Failure:
+    def _stall(self, step: Step, culprits: list[ProcessStatus]) -> StepFailure:
         suspects = [culprit.process.pid for culprit in culprits]
         dumped = stacks.dump(self.folder, list(self._watchdog.statuses), suspects[:4])
         stopped = any(culprit.process.stopped for culprit in culprits)
@@ -250,9 +251,9 @@ class Ranks:
             evidence = [f"all {self.count} ranks stalled together {where}"]
         else:
             evidence = [f"in the {step.name} stage, {culprit}" for culprit in culprits[:4]]
-        evidence += [f"  {frame}" for frame in stacks.innermost(dumped.get(suspects[0], ""))]
+        evidence += [f"  {frame}" for frame in innermost(dumped.get(suspects[0], ""))]
         log = self._logs([culprit.rank for culprit in culprits])
-        return Failure("stall", tuple(evidence), log, stopped=stopped, doing=culprits[0].doing)
+        return StepFailure("stall", tuple(evidence), log, stopped=stopped, doing=culprits[0].doing)
 
     def _logs(self, ranks: list[int]) -> str:
         texts = []

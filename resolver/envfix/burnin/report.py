@@ -9,7 +9,7 @@ from envfix.base.text import plural, size
 from envfix.burnin import transports
 from envfix.burnin.plan import Step
 from envfix.burnin.ranks import StepResult
-from envfix.burnin.triage import Trial
+from envfix.burnin.triage import TriageTrial
 from envfix.knowledge.finding import Finding, Skipped
 
 Status = Literal["pass", "warn", "fail", "not run"]
@@ -23,7 +23,7 @@ class StageReport:
     seconds: float | None = None
     summary: str = ""
     figures: dict[str, Any] = field(default_factory=dict)
-    triage: tuple[Trial, ...] = ()
+    triage: tuple[TriageTrial, ...] = ()
 
 
 @dataclass(frozen=True)

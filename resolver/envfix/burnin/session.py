@@ -10,7 +10,7 @@ from pathlib import Path
 from envfix.base.progress import Progress
 from envfix.base.text import plural
 from envfix.burnin.keeper import keeper
-from envfix.burnin.plan import Options, OutOfTime, Setup, stages_to_prove
+from envfix.burnin.plan import BurninOptions, OutOfTime, Setup, stages_to_prove
 from envfix.burnin.report import GPU_STAGES, Report
 from envfix.burnin.supervisor import Supervisor
 from envfix.check import commands
@@ -23,7 +23,7 @@ from envfix.environment.prefix import python_of
 from envfix.environment.survey import survey
 from envfix.host.limits import read_limits
 from envfix.host.model import Host
-from envfix.host.watch import Watch
+from envfix.host.watch import GpuWatch
 from envfix.knowledge.conditions import Situation
 from envfix.knowledge.database import Database
 from envfix.knowledge.facts import facts_of
@@ -36,15 +36,15 @@ def burn_in(
     db: Database,
     host: Host,
     prefix: Path,
-    options: Options,
+    options: BurninOptions,
     environ: Mapping[str, str],
     progress: Progress,
 ) -> Report:
-    with Session(db, host, prefix, options, environ, progress) as session:
+    with BurninSession(db, host, prefix, options, environ, progress) as session:
         return session.run()
 
 
-class Session(contextlib.ExitStack):
+class BurninSession(contextlib.ExitStack):
     """While it is open, its folder exists and a keeper guards whatever is started there."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Session(contextlib.ExitStack):
         db: Database,
         host: Host,
         prefix: Path,
-        options: Options,
+        options: BurninOptions,
         environ: Mapping[str, str],
         progress: Progress,
     ) -> None:
@@ -171,7 +171,7 @@ class Session(contextlib.ExitStack):
         if not indices:
             yield happened
             return
-        watch = Watch(indices)
+        watch = GpuWatch(indices)
         try:
             yield happened
         finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 from envfix.base.progress import Progress
 from envfix.base.text import one_line
 from envfix.burnin.commands import Command, guarded_folder, run_all
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report, StageReport
 from envfix.burnin.requirements.judging import obstacle_in
 from envfix.environment import activation
@@ -24,7 +24,7 @@ def with_smoke(
     report: Report,
     line: str,
     prefix: Path,
-    options: Options,
+    options: BurninOptions,
     environ: Mapping[str, str],
     progress: Progress,
 ) -> Report:

@@ -20,8 +20,8 @@ from envfix.burnin import (
     transports,
 )
 from envfix.burnin.plan import IMPORT, Setup, Step, stages_to_prove, steps_after_import
-from envfix.burnin.ranks import Failure, Ranks, StepResult
-from envfix.burnin.triage import Trial, triage
+from envfix.burnin.ranks import Ranks, StepFailure, StepResult
+from envfix.burnin.triage import TriageTrial, triage
 from envfix.environment.prefix import with_build_facts
 from envfix.host.model import Host
 from envfix.knowledge.advisory import Stage, StartMethod
@@ -194,7 +194,7 @@ class Supervisor:
                 stack = Stack((imported, *others))
         self.situation = replace(self.situation, stack=stack)
 
-    def _failed(self, result: StepResult, failure: Failure) -> None:
+    def _failed(self, result: StepResult, failure: StepFailure) -> None:
         step, setup = result.step, self._setup
         self.close()
         self._warned.add(step.stage)
@@ -206,7 +206,7 @@ class Supervisor:
             and finding.cause not in ("wrong-result", "killed", "host-oom")
             and not failure.stopped
         )
-        trials: list[Trial] = []
+        trials: list[TriageTrial] = []
         if setup.options.triage and (not tolerable or failure.outcome == "stall"):
             self._progress.notice(
                 f"The {step.name} stage failed ({finding.cause}): {failure.evidence[0]}"

@@ -16,7 +16,7 @@ Rerun = Callable[[str, Setup, Step], bool]  # given a title; returns whether the
 
 
 @dataclass(frozen=True)
-class Trial:
+class TriageTrial:
     change: str | None  # None for the control
     passed: bool
 
@@ -32,9 +32,9 @@ class Variation:
 
 def triage(
     diagnosis: Diagnosis, setup: Setup, step: Step, rerun: Rerun
-) -> tuple[Finding, list[Trial]]:
+) -> tuple[Finding, list[TriageTrial]]:
     finding = diagnosis.finding
-    trials = [Trial(None, rerun("unchanged", setup, step))]
+    trials = [TriageTrial(None, rerun("unchanged", setup, step))]
     if trials[0].passed:
         note = (
             "the fault is intermittent: the stage passed when run again unchanged,"
@@ -60,7 +60,7 @@ def triage(
             ):
                 continue
             trials.append(
-                Trial(change.paste, rerun(f"with {change.paste}", change.setup, change.step))
+                TriageTrial(change.paste, rerun(f"with {change.paste}", change.setup, change.step))
             )
             if trials[-1].passed:
                 if not diagnosis.is_settled:

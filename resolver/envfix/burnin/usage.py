@@ -12,7 +12,7 @@ _MEMORY_INTERVAL = 0.5  # adding up PSS walks every page of every process
 
 
 @dataclass(frozen=True)
-class Usage:
+class PeakUsage:
     """The peaks of one step, over all ranks and workers."""
 
     memory_bytes: int | None = None
@@ -26,7 +26,7 @@ class Meter:
         self._shm_before = sensors.shm_usage()
         self._gauge = sensors.MemoryGauge()
         self._measured = 0.0
-        self.usage = Usage()
+        self.usage = PeakUsage()
 
     def sample(self, now: float, events: list[list[dict[str, Any]]], *, thorough: bool) -> None:
         """`events` are those of each rank. Memory is measured only if `thorough`."""

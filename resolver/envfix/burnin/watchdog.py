@@ -19,7 +19,7 @@ _STATES = {
 
 
 @dataclass(frozen=True)
-class Status:
+class ProcessStatus:
     """The last word of a process, and what the kernel says of it now."""
 
     process: Process
@@ -54,7 +54,7 @@ class Watchdog:
         self._folder = folder
         self._pids = pids
         self._import_timeout = import_timeout
-        self.statuses: dict[int, Status] = {}
+        self.statuses: dict[int, ProcessStatus] = {}
         self._ended: set[str] = set()
         self._progressed: dict[int, float] = {}
         self._paged: dict[int, float] = {}
@@ -79,7 +79,7 @@ class Watchdog:
             elif old.process.major_faults != new.process.major_faults:
                 self._paged[new.rank] = now
 
-    def _read(self, pid: int) -> Status | None:
+    def _read(self, pid: int) -> ProcessStatus | None:
         process = Process.read(pid)
         if process is None or process.session not in self._pids:
             return None
@@ -89,16 +89,16 @@ class Watchdog:
             if pid in self.statuses:
                 return replace(self.statuses[pid], process=process)
             rank = self._pids.index(process.session)
-            return Status(process, rank, is_rank=pid in self._pids)
+            return ProcessStatus(process, rank, is_rank=pid in self._pids)
         del fields["pid"]
-        return Status(process, **fields, is_rank=pid in self._pids)
+        return ProcessStatus(process, **fields, is_rank=pid in self._pids)
 
-    def stalled(self, now: float, busy: Collection[int], timeout: float) -> list[Status]:
+    def stalled(self, now: float, busy: Collection[int], timeout: float) -> list[ProcessStatus]:
         """The processes to blame, or none while all is well.
 
         `busy` are the ranks that have not finished the step.
         """
-        silent: dict[int, list[Status]] = {}
+        silent: dict[int, list[ProcessStatus]] = {}
         for rank in busy:
             group = [status for status in self.statuses.values() if status.rank == rank]
             if group and self._overdue(now, group, timeout):
@@ -125,7 +125,7 @@ class Watchdog:
         fewest = min(leader.collectives for leader in leaders)
         return [leader for leader in leaders if leader.collectives == fewest]
 
-    def _overdue(self, now: float, group: list[Status], timeout: float) -> bool:
+    def _overdue(self, now: float, group: list[ProcessStatus], timeout: float) -> bool:
         rank = group[0].rank
         paging = now - self._paged.get(rank, -_PAGING) < _PAGING
         loading = paging or any(status.loading for status in group)
@@ -137,7 +137,7 @@ class Watchdog:
         return now - self._progressed[rank] > timeout
 
 
-def _culprits_within(rank: Status, group: list[Status]) -> list[Status]:
+def _culprits_within(rank: ProcessStatus, group: list[ProcessStatus]) -> list[ProcessStatus]:
     """The workers that a silent rank is waiting for, or else the rank itself."""
     working = [status for status in group if not status.is_rank and status.waits_for is None]
     if rank.waits_for == "workers" and working:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from envfix.environment.search_path import Source, names_in
+from envfix.environment.search_path import PathOrigin, names_in
 from envfix.environment.survey import Survey
 from envfix.knowledge.database import Database
 from envfix.knowledge.translations import among
@@ -26,7 +26,7 @@ def missing_files(
 ) -> Iterator[tuple[Package, list[str]]]:
     """Of the environment's own packages. pip removes the files of conda's that it replaces."""
     of_pip = [
-        each for each in survey.found if each.place.source is Source.OWN and not each.is_conda
+        each for each in survey.found if each.place.source is PathOrigin.OWN and not each.is_conda
     ]
     for each in of_pip:
         if is_wanted(each.name) and (absent := _absent(each.place.folder, each.files)):

@@ -6,7 +6,7 @@ from envfix.check.fit import build_findings, torch_build
 from envfix.check.relock import HostFiles, relock
 from envfix.host.model import Host
 from envfix.knowledge.actions import Action, CondaInstall, PipInstall
-from envfix.knowledge.builds import Release, TorchBuild
+from envfix.knowledge.builds import TorchBuild, TorchRelease
 from envfix.knowledge.conditions import Match
 from envfix.knowledge.database import Database
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
@@ -97,7 +97,7 @@ def _wheel_fits(db: Database, wheel: Package, hosts: Sequence[Host]) -> bool:
     return True
 
 
-def _nearest_releases(db: Database, torch: str) -> list[Release]:
+def _nearest_releases(db: Database, torch: str) -> list[TorchRelease]:
     """torch's own release first, and of two that are equally near, the newer."""
     releases = db.releases.releases
     own = db.releases.of(torch)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from envfix.environment.distributions import Distribution, text_of
-from envfix.environment.search_path import Source
+from envfix.environment.search_path import PathOrigin
 from envfix.environment.survey import Survey
 from envfix.environment.torch_binary import TorchBinary
 from envfix.knowledge.database import Database
@@ -14,7 +14,7 @@ from envfix.knowledge.observations import observed
 from envfix.packages.stack import Package, Stack
 from envfix.packages.versions import is_version, major_minor
 
-_VARIANTS = {Source.PYTHONPATH: "pythonpath", Source.PTH_FILE: "pth"}
+_VARIANTS = {PathOrigin.PYTHONPATH: "pythonpath", PathOrigin.PTH_FILE: "pth"}
 # torch, or the library that is built on one of these, refuses a release older than its own.
 _MUST_NOT_BE_OLDER = ("cudnn", "nccl", "nvjitlink", "cublas")
 _MOST_LINES = 6

@@ -8,14 +8,14 @@ import typer
 
 from envfix import api
 from envfix.base.errors import NodeFault
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.cli import options
 from envfix.cli.progress import ShowProgress
 from envfix.cli.report import exit_with
 from envfix.cli.stages import show_burn_in
 from envfix.cli.terminal import show_json
 
-_DEFAULT_SHAPE = "x".join(map(str, Options.sample_shape))
+_DEFAULT_SHAPE = "x".join(map(str, BurninOptions.sample_shape))
 
 
 class Method(str, Enum):
@@ -32,19 +32,19 @@ class Strategy(str, Enum):
 def burnin(
     prefix: options.Prefix = None,
     gpus: options.Gpus = None,
-    ranks: options.Ranks = Options.ranks,
+    ranks: options.Ranks = BurninOptions.ranks,
     stages: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME,...", help="Run import and only these, such as dataloader,ddp."),
     ] = None,
-    duration: options.Duration = Options.duration,
-    stall_timeout: options.StallTimeout = Options.stall_timeout,
+    duration: options.Duration = BurninOptions.duration,
+    stall_timeout: options.StallTimeout = BurninOptions.stall_timeout,
     import_timeout: Annotated[
         float,
         typer.Option(
             min=1, metavar="S", help="How long importing torch or building the dataset may take."
         ),
-    ] = Options.import_timeout,
+    ] = BurninOptions.import_timeout,
     join_timeout: Annotated[
         float | None,
         typer.Option(

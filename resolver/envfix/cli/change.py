@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from envfix import api
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.cli import options
 from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.up import finish
@@ -17,8 +17,8 @@ def _change_options(
     prefix: options.ProjectPrefix = Path("env"),
     output: options.ProjectLock = Path("env.lock"),
     offline: options.Offline = False,
-    ranks: options.Ranks = Options.ranks,
-    stall_timeout: options.StallTimeout = Options.stall_timeout,
+    ranks: options.Ranks = BurninOptions.ranks,
+    stall_timeout: options.StallTimeout = BurninOptions.stall_timeout,
     no_triage: options.NoTriage = False,
     yes: options.Yes = False,
     json: options.Json = False,

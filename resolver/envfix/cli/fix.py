@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from envfix import api
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.cli import options
 from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.report import exit_with
@@ -33,7 +33,7 @@ def fix(
     driver: options.Driver = None,
     glibc: options.Glibc = None,
     platform: options.Platform = None,
-    stall_timeout: options.StallTimeout = Options.stall_timeout,
+    stall_timeout: options.StallTimeout = BurninOptions.stall_timeout,
     json: options.Json = False,
     strict: options.Strict = False,
 ) -> None:

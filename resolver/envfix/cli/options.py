@@ -11,7 +11,7 @@ import typer
 from envfix.lock.naming import Format
 
 
-class Source(str, Enum):
+class TorchOrigin(str, Enum):
     CONDA_FORGE = "conda-forge"
     WHEELS = "wheels"
 
@@ -88,7 +88,8 @@ Relax = Annotated[
     bool, typer.Option("--relax", help="If the pins cannot work, make the smallest change found.")
 ]
 TorchFrom = Annotated[
-    Source | None, typer.Option(help="Default: conda-forge, unless a wheel is safer or far newer.")
+    TorchOrigin | None,
+    typer.Option(help="Default: conda-forge, unless a wheel is safer or far newer."),
 ]
 Python = Annotated[
     str | None, typer.Option("--python", metavar="V", help="A Python version or range.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from envfix import api
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.cli import options
 from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.report import exit_with
@@ -26,9 +26,9 @@ Smoke = Annotated[
 def up(
     prefix: options.ProjectPrefix = Path("env"),
     output: Output = None,
-    ranks: options.Ranks = Options.ranks,
-    duration: options.Duration = Options.duration,
-    stall_timeout: options.StallTimeout = Options.stall_timeout,
+    ranks: options.Ranks = BurninOptions.ranks,
+    duration: options.Duration = BurninOptions.duration,
+    stall_timeout: options.StallTimeout = BurninOptions.stall_timeout,
     no_triage: options.NoTriage = False,
     smoke: Smoke = None,
     yes: options.Yes = False,

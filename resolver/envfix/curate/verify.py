@@ -10,7 +10,7 @@ from pathlib import Path
 from envfix.base.errors import Unfit
 from envfix.base.files import cache_dir
 from envfix.base.progress import Progress
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.session import burn_in
 from envfix.check.assess import assess
 from envfix.check.machines import TargetOptions
@@ -19,7 +19,7 @@ from envfix.host.model import Host
 from envfix.install import installer
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, errors_among
-from envfix.lock.catalog.entry import Entry, File, Proof, Recipe
+from envfix.lock.catalog.entry import CatalogFile, Entry, Recipe, Verification
 from envfix.lock.model import Lock, LockedPackage
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
@@ -82,8 +82,8 @@ def verified(
     )
 
 
-def _file(locked: LockedPackage) -> File:
-    return File(
+def _file(locked: LockedPackage) -> CatalogFile:
+    return CatalogFile(
         subdir=locked.subdir,
         name=locked.url.rpartition("/")[2],
         sha256=locked.sha256 or "",
@@ -98,8 +98,8 @@ def _gpus_to_use(db: Database, lock: Lock, host: Host) -> int:
     return 0 if assess(db, lock.stack, [host], count, environ=None).misfits else count
 
 
-def _burn_in(db: Database, prefix: Path, host: Host, gpus: int, progress: Progress) -> Proof:
-    report = burn_in(db, host, prefix, Options(gpus=gpus, triage=False), os.environ, progress)
+def _burn_in(db: Database, prefix: Path, host: Host, gpus: int, progress: Progress) -> Verification:
+    report = burn_in(db, host, prefix, BurninOptions(gpus=gpus, triage=False), os.environ, progress)
     unclean = [
         f"{stage.name}: {stage.status}"
         for stage in report.stages
@@ -110,7 +110,9 @@ def _burn_in(db: Database, prefix: Path, host: Host, gpus: int, progress: Progre
         raise Unfit("the burn-in did not pass", details=[*unclean, *_lines(report.findings), *logs])
     today = datetime.datetime.now(datetime.timezone.utc).date().isoformat()
     names = tuple(gpu.name or gpu.label for gpu in host.usable_gpus[:gpus])
-    return Proof(today, host.glibc or "", len(report.devices), names, host.driver if gpus else None)
+    return Verification(
+        today, host.glibc or "", len(report.devices), names, host.driver if gpus else None
+    )
 
 
 def _lines(findings: Sequence[Finding]) -> list[str]:

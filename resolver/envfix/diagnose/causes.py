@@ -13,7 +13,7 @@ from envfix.diagnose.logs.attempts import attempts
 from envfix.diagnose.logs.clues import Clue, Weight, clues_in, in_order, root_of
 from envfix.diagnose.logs.extensions import with_extension
 from envfix.diagnose.logs.other_gpus import other_gpus, without_nvidia
-from envfix.diagnose.logs.outcome import End, Outcome, how_it_ended, outcome_of_all
+from envfix.diagnose.logs.outcome import AttemptEnd, Outcome, how_it_ended, outcome_of_all
 from envfix.diagnose.logs.particulars import with_particulars
 from envfix.diagnose.logs.timeline import Moment, Said
 from envfix.knowledge.advisory import Advisory
@@ -213,7 +213,7 @@ def _is_worth_telling(clue: Clue, root: Clue | None) -> bool:
     return clue.weight == Weight.WARNED or is_complaint
 
 
-def _earlier_attempts(db: Database, ends: Sequence[End]) -> list[Finding]:
+def _earlier_attempts(db: Database, ends: Sequence[AttemptEnd]) -> list[Finding]:
     roots = [root for end in ends if (root := root_of(in_order(clues_in(db, end))))]
     told = [f"{root.finding.cause}: {root.quote}" for root in roots[-_EARLIER_ATTEMPTS:]]
     if not told:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envfix.base.errors import BadInput
 from envfix.environment.distributions import distributions_at, text_of
-from envfix.environment.search_path import Place, Source, own_sites, venv_settings
+from envfix.environment.search_path import PathOrigin, Place, own_sites, venv_settings
 from envfix.packages.accelerator import CPU, ROCM, XPU, as_text
 from envfix.packages.stack import PYPI, Package, Stack, channel_name
 
@@ -100,7 +100,7 @@ def _other_python(prefix: Path) -> Iterator[Package]:
 
 
 def _pip_packages(site: Path, *, beside_conda: bool) -> Iterator[Package]:
-    for each in distributions_at(Place(site, Source.OWN), beside_conda=beside_conda):
+    for each in distributions_at(Place(site, PathOrigin.OWN), beside_conda=beside_conda):
         package = Package(each.name, each.version, origin=PYPI)
         if package.name == "torch":
             package = with_build_facts(package, site / "torch")

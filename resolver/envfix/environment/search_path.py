@@ -17,7 +17,7 @@ USER_SITE_LAST_TEXT = (
 _PUT_FIRST = re.compile(r"""sys\.path\.insert\( *0 *, *["'](/[^"']+)["']""")
 
 
-class Source(Enum):
+class PathOrigin(Enum):
     OWN = "the environment"
     PYTHONPATH = "PYTHONPATH"
     USER_SITE = "the user site"
@@ -28,7 +28,7 @@ class Source(Enum):
 @dataclass(frozen=True)
 class Place:
     folder: Path
-    source: Source
+    source: PathOrigin
     named_in: Path | None = None  # the .pth file
 
     def __str__(self) -> str:
@@ -52,8 +52,8 @@ def search_path(
     prefix: Path, series: str, environ: Mapping[str, str], *, user_site_last: bool = False
 ) -> list[Place]:
     """`series` is Python's, such as 3.11. With `user_site_last`, as if `fix` had seen to that."""
-    own = [Place(folder, Source.OWN) for folder in own_sites(prefix, series)]
-    user = [Place(folder, Source.USER_SITE) for folder in _user_site(series, environ)]
+    own = [Place(folder, PathOrigin.OWN) for folder in own_sites(prefix, series)]
+    user = [Place(folder, PathOrigin.USER_SITE) for folder in _user_site(series, environ)]
     settings = venv_settings(prefix)
     if not settings:
         sites = [*user, *own]
@@ -63,13 +63,13 @@ def search_path(
         sites = own
 
     entries = environ.get("PYTHONPATH", "").split(":")
-    places = [Place(Path(entry).resolve(), Source.PYTHONPATH) for entry in entries if entry]
+    places = [Place(Path(entry).resolve(), PathOrigin.PYTHONPATH) for entry in entries if entry]
     for site in sites:
         places.append(site)
         for place, goes_first in _named_in_pth_files(site.folder):
             places.insert(0 if goes_first else len(places), place)
     if user_site_last or any((site.folder / USER_SITE_LAST).exists() for site in own):
-        places.sort(key=lambda place: place.source is Source.USER_SITE)
+        places.sort(key=lambda place: place.source is PathOrigin.USER_SITE)
 
     # A variable may well name the environment's own folder.
     by_folder = {site.folder: site for site in own}
@@ -95,7 +95,7 @@ def _base_sites(base: Path, series: str) -> list[Place]:
         f"lib64/python{series}/site-packages",
         f"lib/python{series}/site-packages",
     ]
-    return [Place((base / name).resolve(), Source.BASE) for name in names]
+    return [Place((base / name).resolve(), PathOrigin.BASE) for name in names]
 
 
 def _named_in_pth_files(site: Path) -> Iterator[tuple[Place, bool]]:
@@ -106,9 +106,9 @@ def _named_in_pth_files(site: Path) -> Iterator[tuple[Place, bool]]:
         for line in lines:
             if line.startswith(("import ", "import\t")):
                 for folder in _PUT_FIRST.findall(line):
-                    yield Place(Path(folder).resolve(), Source.PTH_FILE, site / name), True
+                    yield Place(Path(folder).resolve(), PathOrigin.PTH_FILE, site / name), True
             elif line.strip() and not line.startswith("#") and os.path.isdir(site / line.rstrip()):
-                place = Place((site / line.rstrip()).resolve(), Source.PTH_FILE, site / name)
+                place = Place((site / line.rstrip()).resolve(), PathOrigin.PTH_FILE, site / name)
                 yield place, is_old_easy_install
 
 

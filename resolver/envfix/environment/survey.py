@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envfix.environment.distributions import Distribution, distributions_at, text_of
 from envfix.environment.prefix import read_packages, stated_version, with_build_facts
-from envfix.environment.search_path import Place, Source, search_path
+from envfix.environment.search_path import PathOrigin, Place, search_path
 from envfix.packages.stack import PYPI, Package, Stack, normalised
 from envfix.packages.versions import is_version, major_minor
 
@@ -32,12 +32,12 @@ class Survey:
 
     @cached_property
     def from_outside(self) -> list[Distribution]:
-        return [each for each in self.in_effect.values() if each.place.source is not Source.OWN]
+        return [each for each in self.in_effect.values() if each.place.source is not PathOrigin.OWN]
 
     @cached_property
     def intruders(self) -> list[Distribution]:
         """Those from outside that were not meant for this environment, or hide a package of it."""
-        uninvited = (Source.PYTHONPATH, Source.USER_SITE)
+        uninvited = (PathOrigin.PYTHONPATH, PathOrigin.USER_SITE)
         return [
             each for each in self.from_outside if each.place.source in uninvited or self.hides(each)
         ]
@@ -58,7 +58,7 @@ class Survey:
 
     @property
     def site(self) -> Path | None:
-        return next((place.folder for place in self.places if place.source is Source.OWN), None)
+        return next((place.folder for place in self.places if place.source is PathOrigin.OWN), None)
 
     def without(self, folders: Collection[Path]) -> "Survey":
         """As if Python did not look there."""
@@ -77,7 +77,7 @@ def survey(prefix: Path, environ: Mapping[str, str], *, user_site_last: bool = F
     is_conda = (prefix / "conda-meta").is_dir()
     found: list[Distribution] = []
     for place in places:
-        is_own = place.source is Source.OWN
+        is_own = place.source is PathOrigin.OWN
         here = list(distributions_at(place, beside_conda=is_conda and is_own))
         found += sorted(here, key=lambda each: each.is_conda)  # pip's lie on top
         if not is_own:

@@ -19,7 +19,9 @@ def detect(
     return assemble(nvml.survey(deadline=deadline), environ, root)
 
 
-def assemble(survey: nvml.Survey, environ: Mapping[str, str], root: Path = procfs.ROOT) -> Host:
+def assemble(
+    survey: nvml.GpuInventory, environ: Mapping[str, str], root: Path = procfs.ROOT
+) -> Host:
     """Joins what NVML said with what the kernel and the variables say."""
     on_bus = system.gpus_on_bus(root)
     setting = environ.get("CUDA_VISIBLE_DEVICES")

@@ -99,7 +99,7 @@ class _Answers:
 
 
 @dataclass(frozen=True)
-class Survey:
+class GpuInventory:
     """What NVML knows of the driver and of all GPUs, visible or not."""
 
     state: DriverState
@@ -116,7 +116,7 @@ def survey(
     start_timeout: float = START_TIMEOUT,
     probe_timeout: float = PROBE_TIMEOUT,
     deadline: float | None = None,
-) -> Survey:
+) -> GpuInventory:
     """Asks NVML about everything, and keeps what it answers.
 
     Each timeout counts from the probe's last message. `deadline` is the caller's, on the monotonic
@@ -176,7 +176,7 @@ def _excuse_starting(subjects: dict[object, _Answers]) -> None:
             answers.unknown["name"] = "the time ran out while NVML was starting it"
 
 
-def _interpret(subjects: dict[object, _Answers], silence: str, *, timed_out: bool) -> Survey:
+def _interpret(subjects: dict[object, _Answers], silence: str, *, timed_out: bool) -> GpuInventory:
     system = subjects["system"]
     driver = system.values.get("driver")
     cuda = system.values.get("cuda")
@@ -184,7 +184,7 @@ def _interpret(subjects: dict[object, _Answers], silence: str, *, timed_out: boo
         call = _first_failed_call(system)
         state = _driver_state(system.codes.get(call), timed_out=timed_out)
         unknown = {"driver": system.unknown.get(call, silence)}
-        return Survey(state=state, driver=driver, cuda=cuda, unknown=unknown)
+        return GpuInventory(state=state, driver=driver, cuda=cuda, unknown=unknown)
 
     indices = range(system.values["count"])
     pairs = list(itertools.combinations(indices, 2))
@@ -197,7 +197,9 @@ def _interpret(subjects: dict[object, _Answers], silence: str, *, timed_out: boo
             state = "unresponsive"
             unknown = {"driver": f"{silence} (call: the link between GPUs {first} and {second})"}
             break
-    return Survey(state=state, driver=driver, cuda=cuda, gpus=gpus, links=links, unknown=unknown)
+    return GpuInventory(
+        state=state, driver=driver, cuda=cuda, gpus=gpus, links=links, unknown=unknown
+    )
 
 
 def _first_failed_call(system: _Answers) -> str:

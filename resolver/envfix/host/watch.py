@@ -26,7 +26,7 @@ class GpuEvents:
     busy_pcie_width: dict[int, int] = field(default_factory=dict)  # the widest in those
 
 
-class Watch:
+class GpuWatch:
     """Fills `events` in the background until it is closed."""
 
     def __init__(self, indices: Iterable[int]) -> None:

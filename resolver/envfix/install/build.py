@@ -13,7 +13,7 @@ from envfix.install.bytecode import compile_bytecode
 from envfix.install.compiling import activation as toolchain
 from envfix.install.compiling import staleness
 from envfix.install.compiling.builder import ExtensionBuilder
-from envfix.install.compiling.sources import Source
+from envfix.install.compiling.sources import SourcePackage
 from envfix.install.contents import Contents, Installed, distributions_in
 from envfix.install.plan import Plan
 from envfix.install.replacement import Replacement
@@ -24,7 +24,7 @@ from envfix.packages.stack import Stack
 _CLOCK_TICK = 0.02  # seconds; the times of files are no finer
 
 
-class Builder:
+class Stager:
     def __init__(
         self, replacement: Replacement, contents: Contents, plan: Plan, progress: Progress
     ) -> None:
@@ -109,16 +109,16 @@ class Builder:
                 compile_bytecode(staging, self._python)
             self.swap([staging])
 
-    def _extensions(self, lock: Lock) -> dict[str, Source]:
+    def _extensions(self, lock: Lock) -> dict[str, SourcePackage]:
         """Those of the plan that are compiled against torch, under their keys in it."""
         compiled, found = lock.meta.compiled, {}
         for locked in self._plan.pypi:
             if not locked.is_wheel and locked.package.name in compiled:
-                found[locked.name] = Source(locked.name, locked.url, locked)
+                found[locked.name] = SourcePackage(locked.name, locked.url, locked)
         for number, text in enumerate(lock.local, 1):
             if text in self._plan.local and f"local-{number}" in compiled:
                 is_editable = text.startswith("-e ")
-                found[text] = Source(
+                found[text] = SourcePackage(
                     text.removeprefix("-e "), self._plan.local[text], None, is_editable
                 )
         # An editable one is built in its own folder, which a later failure could not take back.

@@ -7,7 +7,7 @@ from envfix.base.errors import BadInput
 from envfix.base.progress import Progress
 from envfix.environment import activation
 from envfix.install import copies, messages, preflight, preload
-from envfix.install.build import Builder
+from envfix.install.build import Stager
 from envfix.install.contents import Contents
 from envfix.install.exclusive import exclusive
 from envfix.install.installer import explaining_failures
@@ -41,7 +41,7 @@ def hand_back(prefix: Path, copy: Path, state: State, progress: Progress) -> Cha
         messages.ask_about_jobs(progress, prefix)
 
         replacement = Replacement(prefix)
-        builder, staging = Builder(replacement, contents, plan, progress), replacement.new_folder()
+        builder, staging = Stager(replacement, contents, plan, progress), replacement.new_folder()
         copies.copy_files(copy, (name for each in returning for name in each.files), staging)
         builder.swap([staging], plan.outgoing)
         if state.saved_folder:

@@ -17,7 +17,7 @@ from envfix.environment.prefix import unbuilt_in
 from envfix.host.model import Host
 from envfix.install import copies, notes, preflight, preload, pypi, upkeep
 from envfix.install import messages as telling
-from envfix.install.build import Builder
+from envfix.install.build import Stager
 from envfix.install.contents import Contents
 from envfix.install.exclusive import exclusive, recover
 from envfix.install.plan import Plan, Planner
@@ -31,7 +31,7 @@ from envfix.install.state import (
     stamp_of,
     was_installed,
 )
-from envfix.install.supply import Supply
+from envfix.install.supply import Downloader
 from envfix.knowledge.database import Database
 from envfix.lock import announce, formats, on_disk
 from envfix.lock.model import Lock
@@ -39,7 +39,7 @@ from envfix.packages.changes import Changes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class InstallRequest:
     """What to install."""
 
     lock: Lock
@@ -78,7 +78,7 @@ def install(
 ) -> bool:
     """`base` is the lock's folder. Returns whether anything had to be done."""
     text = formats.render(lock, formats.Format.EXPLICIT)
-    order = Order(lock=lock, text=text, base=base, offline=offline, exact=True)
+    order = InstallRequest(lock=lock, text=text, base=base, offline=offline, exact=True)
     with changing(db, order, preflight.resolved_prefix(prefix), host, progress) as change:
         change.commit()
     return change.has_changed_packages
@@ -86,7 +86,7 @@ def install(
 
 @contextlib.contextmanager
 def changing(
-    db: Database, order: Order, prefix: Path, host: Host, progress: Progress
+    db: Database, order: InstallRequest, prefix: Path, host: Host, progress: Progress
 ) -> Iterator[Change]:
     """Inside, the environment holds the lock and can be tried out."""
     with contextlib.ExitStack() as stack:
@@ -117,7 +117,7 @@ def explaining_failures(prefix: Path) -> Iterator[None]:
 @dataclass
 class _Installation:
     db: Database
-    order: Order
+    order: InstallRequest
     prefix: Path
     host: Host
     progress: Progress
@@ -128,7 +128,7 @@ class _Installation:
         recover(prefix, progress)
         if self._is_done():
             return Change()
-        supply = Supply(order.lock, prefix, progress, offline=order.offline)
+        supply = Downloader(order.lock, prefix, progress, offline=order.offline)
         if not prefix.exists():  # it is made only once all has been downloaded
             contents = Contents(prefix)
             supply.get(self._plan(contents, State()), contents)
@@ -239,7 +239,7 @@ class _Installation:
         if copy:
             with progress.step(f"Keeping the environment as {copy}"):
                 copies.copy_environment(prefix, copy)
-        builder = Builder(replacement, contents, plan, progress)
+        builder = Stager(replacement, contents, plan, progress)
         # Where nothing works yet, there is nothing to go back to, and much to go on from.
         keeps_a_part = not contents.conda or bool(unbuilt_in(prefix))
         messages: list[str] = []

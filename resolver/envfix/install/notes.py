@@ -7,7 +7,7 @@ from pathlib import Path
 
 from envfix.environment import activation
 from envfix.environment.prefix import INCOMPLETE
-from envfix.install.proof import PROOF, Proof
+from envfix.install.proof import PROOF, PassedStages
 from envfix.install.replacement import Replacement
 from envfix.install.state import NOTES, STAMP, State
 
@@ -19,7 +19,7 @@ def write_notes(
     state: State,
     stamp: str,
     old_activation: str,
-    proof: Proof,
+    proof: PassedStages,
     unbuilt: Sequence[str] = (),
 ) -> None:
     """`old_activation` is the part of today's `activate` script that is not the user's."""

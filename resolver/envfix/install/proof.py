@@ -29,12 +29,12 @@ _START_UP_MODULES = ("sitecustomize", "usercustomize")
 
 
 @dataclass(frozen=True)
-class Proof:
+class PassedStages:
     machine: str = ""  # the GPUs, driver and ranks that it holds for
     # For each stage that passed, the modules that its ranks had looked for, found or not.
     stages: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
-    def after(self, prefix: Path, touched: Iterable[str]) -> "Proof":
+    def after(self, prefix: Path, touched: Iterable[str]) -> "PassedStages":
         """What is left of it once these files have come or gone."""
         modules = set()
         for name in touched:
@@ -42,12 +42,12 @@ class Proof:
                 continue
             found = _IN_SITE_PACKAGES.fullmatch(name)
             if not found or found[1] in _START_UP_MODULES or _loads_unasked(prefix, name):
-                return Proof()
+                return PassedStages()
             modules.add(found[1])
         stages = {
             name: sought for name, sought in self.stages.items() if modules.isdisjoint(sought)
         }
-        return Proof(self.machine, stages)
+        return PassedStages(self.machine, stages)
 
     def as_text(self) -> str:
         return json.dumps(asdict(self)) + "\n"
@@ -60,16 +60,16 @@ def _loads_unasked(prefix: Path, name: str) -> bool:
     return name.endswith(".pth") or _SHARED_LIBRARY.search(name) is not None
 
 
-def read_proof(prefix: Path) -> Proof:
+def read_proof(prefix: Path) -> PassedStages:
     """It is void if anything but envfix has changed the environment since it was written."""
     try:
-        proof = records.load(Proof, json.loads((prefix / PROOF).read_bytes()))
+        proof = records.load(PassedStages, json.loads((prefix / PROOF).read_bytes()))
         written = (prefix / PROOF).stat().st_ctime_ns
         folders = [str(prefix / name) for name in _HOLD_CODE if (prefix / name).exists()]
         is_void = not proof.stages or any(_has_changed(folder, written) for folder in folders)
     except (OSError, ValueError):
-        return Proof()
-    return Proof() if is_void else proof
+        return PassedStages()
+    return PassedStages() if is_void else proof
 
 
 def _has_changed(folder: str, since: int) -> bool:
@@ -86,6 +86,6 @@ def _has_changed(folder: str, since: int) -> bool:
     return False
 
 
-def write_proof(prefix: Path, proof: Proof) -> None:
+def write_proof(prefix: Path, proof: PassedStages) -> None:
     with contextlib.suppress(Unavailable):  # the environment may be a colleague's
         write_atomically(prefix / PROOF, proof.as_text())

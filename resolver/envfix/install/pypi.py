@@ -42,7 +42,7 @@ def stage_wheels(wheels: Sequence[PypiPackage], staging: Path, python: Path, scr
     lines = [f"{wheel.name}=={wheel.version} --hash=sha256:{wheel.sha256}" for wheel in wheels]
     try:
         _install("\n".join(lines), options, staging, python, offline=True)
-    except uv.Refusal as refusal:
+    except uv.UvError as refusal:
         raise Unavailable("cannot install the lock's wheels", details=_details(refusal)) from None
 
 
@@ -56,14 +56,14 @@ def stage_source(
     name: str, line: str, staging: Path, python: Path, *, numpy: str | None, offline: bool
 ) -> None:
     """Builds one line of a requirements file, in the way that it turns out to need."""
-    refusals: list[uv.Refusal] = []
+    refusals: list[uv.UvError] = []
     with_pip: dict[str, str] = {}
 
-    def build(options: Sequence[str]) -> uv.Refusal | None:
+    def build(options: Sequence[str]) -> uv.UvError | None:
         options = ["--link-mode", "copy", *options]
         try:
             _install(line, options, staging, python, offline=offline, variables=with_pip)
-        except uv.Refusal as refusal:
+        except uv.UvError as refusal:
             return refusal
         return None
 
@@ -102,7 +102,7 @@ def stage_built(wheel: Path, origin: Mapping[str, object], staging: Path, python
     options = ["--no-index", "--no-config", "--no-cache"]
     try:
         _install(wheel.as_uri(), options, staging, python, offline=True)
-    except uv.Refusal as refusal:
+    except uv.UvError as refusal:
         hint = f"remove {wheel.parent}, and it is built again"
         raise Unavailable(
             f"cannot install {wheel.name}", details=_details(refusal), hint=hint
@@ -115,7 +115,7 @@ def stage_built(wheel: Path, origin: Mapping[str, object], staging: Path, python
 
 
 def _ways_to_build(
-    refusals: Sequence[uv.Refusal], folder: Path, numpy: str | None
+    refusals: Sequence[uv.UvError], folder: Path, numpy: str | None
 ) -> Iterator[list[str]]:
     """Each in turn. `refusals` grows by the failure of the last one."""
     # Left alone, a build would download the newest torch and NumPy, and compile against those.
@@ -131,7 +131,7 @@ def _ways_to_build(
         yield []  # it insists on its own, or needs tools that the environment lacks
 
 
-def _wants_environment(refusal: uv.Refusal) -> bool:
+def _wants_environment(refusal: uv.UvError) -> bool:
     return uv.wants_environment(refusal) or _NO_TORCH in str(refusal)
 
 
@@ -150,7 +150,7 @@ def _install(
     (staging / ".lock").unlink(missing_ok=True)  # uv's own
 
 
-def _details(refusal: uv.Refusal) -> list[str]:
+def _details(refusal: uv.UvError) -> list[str]:
     """How uv's report starts and ends. In between is a build's output."""
     report = redact(str(refusal))
     return [report[:200], f"... {report.partition(' hint: ')[0][-400:]}"]

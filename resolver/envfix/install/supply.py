@@ -13,7 +13,7 @@ from envfix.install.plan import Plan
 from envfix.lock.model import Lock
 
 
-class Supply:
+class Downloader:
     def __init__(self, lock: Lock, prefix: Path, progress: Progress, *, offline: bool) -> None:
         self._lock, self._prefix, self._progress, self._offline = lock, prefix, progress, offline
         self._checked: set[Locked] = set()

@@ -22,7 +22,7 @@ _DIGEST = re.compile("[0-9a-f]{32}|[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
-class Usage:
+class CacheUsage:
     """In bytes."""
 
     used: int  # archives of known environments
@@ -62,9 +62,9 @@ def _may_exist(prefix: Path) -> bool:
     return True
 
 
-def usage() -> Usage:
+def usage() -> CacheUsage:
     used, unused = _package_folders()
-    return Usage(used=_size(used), unused=_size(unused), indexes=_size(_index_folders()))
+    return CacheUsage(used=_size(used), unused=_size(unused), indexes=_size(_index_folders()))
 
 
 def clean(*, everything: bool) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envfix.diagnose.ranks import places, source
 from envfix.host import procfs
-from envfix.job.sight import Sight
+from envfix.job.snapshot import ProcessSnapshot
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 _BUSY = 0.2  # of a core
@@ -55,7 +55,7 @@ class Counters:
     python_threads: Work  # without the main one
 
     @classmethod
-    def read(cls, sight: Sight) -> "Counters":
+    def read(cls, sight: ProcessSnapshot) -> "Counters":
         folder = Path(f"/proc/{sight.pid}")
         others = [thread for thread in sight.python_threads if thread != sight.own_pid]
         return cls(
@@ -81,7 +81,7 @@ def _work(folder: Path) -> Work:
     )
 
 
-def stack_has_moved(before: Sight, now: Sight) -> bool:
+def stack_has_moved(before: ProcessSnapshot, now: ProcessSnapshot) -> bool:
     """Python that has run and is on the same line again has been on others, or only waits."""
     if places.is_launcher(now.stack):
         return False
@@ -91,17 +91,17 @@ def stack_has_moved(before: Sight, now: Sight) -> bool:
     return bool(now.has_run) or (has_both and _lines(before) != _lines(now))
 
 
-def _only_waits(sight: Sight) -> bool:
+def _only_waits(sight: ProcessSnapshot) -> bool:
     if not sight.stack:
         return False
     return places.is_polling(sight.stack) or source.only_waits(sight.stack[0])
 
 
-def _lines(sight: Sight) -> list[tuple[str, int]]:
+def _lines(sight: ProcessSnapshot) -> list[tuple[str, int]]:
     return [(frame.file, frame.line) for frame in sight.stack]
 
 
-def _outer_lines(sight: Sight) -> list[int]:
+def _outer_lines(sight: ProcessSnapshot) -> list[int]:
     return [frame.line for frame in sight.stack[1:] if places.is_users(frame)]
 
 
@@ -109,8 +109,8 @@ def _outer_lines(sight: Sight) -> list[int]:
 class Interval:
     """What one process did between two looks."""
 
-    before: Sight
-    now: Sight
+    before: ProcessSnapshot
+    now: ProcessSnapshot
     counted_before: Counters
     counted: Counters
     seconds: float

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from envfix.job.messages import Remark
+from envfix.job.messages import Notice
 from envfix.job.tasks import Task
 from envfix.job.verdicts import gist
 from envfix.knowledge.finding import Finding
@@ -18,7 +18,7 @@ class Alarms:
     warn: Callable[[str], None]
     report: Callable[[Finding], None]
 
-    def tell(self, remark: Remark) -> None:
+    def tell(self, remark: Notice) -> None:
         if remark.finding:
             self.report(remark.finding)
         else:
@@ -32,12 +32,12 @@ class Announcer:
         self._topics: set[str] = set()
         self._failures: dict[Finding, float] = {}  # when each was last printed in full
 
-    def say(self, remark: Remark) -> None:
+    def say(self, remark: Notice) -> None:
         """In the head's own log."""
         if self.is_news(remark.topic):
             self._alarms.tell(remark)
 
-    def say_of(self, task: Task, remark: Remark, *, is_one_of_several: bool) -> None:
+    def say_of(self, task: Task, remark: Notice, *, is_one_of_several: bool) -> None:
         """Of the job whose first task this is."""
         if not self.is_news(remark.topic and f"{task.number} {remark.topic}"):
             return
@@ -57,14 +57,14 @@ class Announcer:
         self._topics.add(topic)
         return True
 
-    def _naming(self, task: Task, remark: Remark) -> Remark:
+    def _naming(self, task: Task, remark: Notice) -> Notice:
         finding, who = remark.finding, f"task {task.number}"
         if not finding:
             return replace(remark, text=f"{who}: {remark.text}")
         if task.has_failed:  # a mistake in the script fails a thousand tasks at once
             before = self._failures.get(gist(finding))
             if before is not None and task.gone_at - before < _SAME_FAILURE:
-                return Remark("", f"{who} too: {finding.summary} [{finding.id}]")
+                return Notice("", f"{who} too: {finding.summary} [{finding.id}]")
             self._failures[gist(finding)] = task.gone_at
         evidence = (*finding.evidence, f"in {who} on {task.node}")
         return replace(remark, finding=replace(finding, evidence=evidence))

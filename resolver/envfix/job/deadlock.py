@@ -8,10 +8,10 @@ import psutil
 
 from envfix.diagnose.ranks.model import Rank
 from envfix.host import procfs
-from envfix.job.sight import Sight
+from envfix.job.snapshot import ProcessSnapshot
 
 
-def is_deadlocked(ranks: Sequence[Rank], sights: Mapping[int, Sight]) -> bool:
+def is_deadlocked(ranks: Sequence[Rank], sights: Mapping[int, ProcessSnapshot]) -> bool:
     """Each rank, or the DataLoader's workers that it waits for, waits for a lock in every thread.
 
     A task that waits for another one sleeps between looks at a file, or reads, or has a socket.
@@ -22,7 +22,7 @@ def is_deadlocked(ranks: Sequence[Rank], sights: Mapping[int, Sight]) -> bool:
     return bool(waiting) and in_locks and not any(map(_may_have_a_socket, sights))
 
 
-def _waits_for_locks(seen: Sight) -> bool:
+def _waits_for_locks(seen: ProcessSnapshot) -> bool:
     folder = Path(f"/proc/{seen.pid}/task")
     threads = {str(thread) for thread in (seen.pid, *seen.python_threads)}
     if not seen.is_hooked:  # then any thread may be Python's

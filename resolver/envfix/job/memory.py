@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from envfix.base.text import size
 from envfix.host.sensors import NEARLY_FULL
 from envfix.job.forecast import Sample, forecast
-from envfix.job.messages import Status
+from envfix.job.messages import TaskStatus
 
 _MOST_SAMPLES = 2000
 _PAUSE = 0.45  # seconds between samples, which makes them span a quarter of an hour at least
@@ -18,10 +18,10 @@ class NodeMemory:
         self._left_when_told: dict[str, float] = {}
 
     def warnings(
-        self, now: float, statuses: Iterable[tuple[str, Status]]
+        self, now: float, statuses: Iterable[tuple[str, TaskStatus]]
     ) -> Iterator[tuple[str, str]]:
         """With the node: once, and again whenever the time left has shrunk to a quarter."""
-        by_node: dict[str, list[Status]] = {}
+        by_node: dict[str, list[TaskStatus]] = {}
         for node, status in statuses:
             by_node.setdefault(node, []).append(status)
         for node, tasks in by_node.items():

@@ -38,7 +38,7 @@ class LogFile:
 
 
 @dataclass(frozen=True)
-class Status:
+class TaskStatus:
     """Sent every few looks."""
 
     quiet: float = 0  # seconds without any progress
@@ -54,7 +54,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Account:
+class RankReport:
     """Sent on request, and at the end."""
 
     ranks: tuple[Rank, ...] = ()
@@ -74,18 +74,18 @@ class SharedLog:
 
 
 @dataclass(frozen=True)
-class End:
+class TaskEnd:
     """How a task's job ended."""
 
     code: int
-    account: Account = Account()
+    account: RankReport = RankReport()
     findings: tuple[Finding, ...] = ()  # of its own output and node, the cause first
     was_interrupted: bool = False  # somebody sent envfix a signal that ends jobs
     shared_log: SharedLog | None = None
 
 
 @dataclass(frozen=True)
-class Remark:
+class Notice:
     """A warning or a finding, of which the head prints the first with each `topic`.
 
     The head sends one to a task that has nothing to do with the others, for that task's own log.
@@ -97,7 +97,7 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Order:
+class Instruction:
     """From the head. After "leave", a monitor is on its own.
 
     Between "stay" and "go" it does not exit, even if its job has ended.
@@ -118,7 +118,7 @@ class Outcome:
 class EndedTask:
     number: int
     node: str
-    status: Status
+    status: TaskStatus
     code: int
     recovery: Recovery | None
 
@@ -135,4 +135,4 @@ class Handover:
     ended: tuple[EndedTask, ...] = ()
 
 
-Message = Status | Account | End | Remark | Order | Outcome | Handover
+Message = TaskStatus | RankReport | TaskEnd | Notice | Instruction | Outcome | Handover

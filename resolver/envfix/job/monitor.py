@@ -10,17 +10,25 @@ from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
 from envfix.job import deadlock, ending, kept_logs
 from envfix.job.alarms import Alarms
-from envfix.job.chain import Chain
-from envfix.job.head import Head
-from envfix.job.messages import Account, End, LogFile, Order, Outcome, Remark, Status
+from envfix.job.connections import launch_of_ranks
+from envfix.job.coordinator import Coordinator
+from envfix.job.coordinator_link import CoordinatorLink
+from envfix.job.hook_client import HookClient
+from envfix.job.messages import (
+    Instruction,
+    LogFile,
+    Notice,
+    Outcome,
+    RankReport,
+    TaskEnd,
+    TaskStatus,
+)
 from envfix.job.peers import Peers
-from envfix.job.pool import launch_of_ranks
+from envfix.job.process_table import ProcessTable
 from envfix.job.requeue import Requeuer
 from envfix.job.resources import Resources
-from envfix.job.roster import Roster
 from envfix.job.shared_log import JobOutput
 from envfix.job.stall import StallClock
-from envfix.job.witnesses import Witnesses
 from envfix.job.writers import lineage
 from envfix.knowledge.database import Database
 
@@ -60,7 +68,7 @@ class Monitor:
         *,
         kill: bool,
         requeuer: Requeuer | None = None,
-        witnesses: Witnesses | None = None,
+        witnesses: HookClient | None = None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
         self._timeout, self._kill, self._environ = stall_timeout, kill, environ
@@ -68,7 +76,7 @@ class Monitor:
         self._output, self._requeuer = output, requeuer
         aside = output.aside
         self._alarms = replace(alarms, warn=aside(alarms.warn), report=aside(alarms.report))
-        self._roster = Roster(pid, witnesses)
+        self._roster = ProcessTable(pid, witnesses)
         self._clock = StallClock(self._roster, stall_timeout)
         self._peers = Peers(environ, stall_timeout, is_hooked=witnesses is not None)
         self._lineage = lineage(self._node)
@@ -80,7 +88,7 @@ class Monitor:
         self._status_due = self._trace_due = 0.0
         self._stopping = threading.Event()
         self._remarked: set[str] = set()
-        self._chain = Chain(
+        self._chain = CoordinatorLink(
             launch_of(environ), self._node, self._new_head, self._obey, self._alarms
         )
         self.resources: Resources | None = None
@@ -112,7 +120,7 @@ class Monitor:
     def watch_resources(self, db: Database, host: Host) -> None:
         self.resources = Resources(db, host)
 
-    def stop(self, *, has_failed: bool = False) -> Account:
+    def stop(self, *, has_failed: bool = False) -> RankReport:
         """To be called when the job has ended."""
         self._stopping.set()
         self._thread.join()
@@ -127,9 +135,9 @@ class Monitor:
             self._roster.survey()
         self._peers.note_end(self._roster)
         ended = (replace(rank, node=self._node) for rank in self._roster.the_ended())
-        return Account(tuple(ended), self._roster.world_size)
+        return RankReport(tuple(ended), self._roster.world_size)
 
-    def conclude(self, end: End) -> None:
+    def conclude(self, end: TaskEnd) -> None:
         """To be called after `stop`. It waits for the head's answer, which is then `outcome`."""
         try:
             last_head = self._chain.conclude(self._status(), end)
@@ -138,8 +146,8 @@ class Monitor:
         if self._requeuer and last_head and not end.was_interrupted:
             self._requeuer.finish(last_head.logs)
 
-    def _new_head(self, tasks: int) -> Head:
-        return Head(
+    def _new_head(self, tasks: int) -> Coordinator:
+        return Coordinator(
             self._alarms, self._timeout, kill=self._kill, tasks=tasks, requeuer=self._requeuer
         )
 
@@ -160,7 +168,7 @@ class Monitor:
     def _remark(self, topic: str, text: str) -> None:
         if topic not in self._remarked:
             self._remarked.add(topic)
-            self._chain.send(Remark(topic, text))
+            self._chain.send(Notice(topic, text))
 
     def _survey(self) -> None:
         self._roster.survey()
@@ -197,8 +205,8 @@ class Monitor:
             self._chain.send(self._status())
             self._status_due = now + self._chain.tasks / _STATUSES_A_SECOND
 
-    def _status(self) -> Status:
-        return Status(
+    def _status(self) -> TaskStatus:
+        return TaskStatus(
             quiet=self._clock.quiet,
             idle=self._idle,
             longest_wait=self._clock.longest_wait,
@@ -224,7 +232,7 @@ class Monitor:
                 if self._requeuer and launch.task:
                     self._requeuer.withdraw()
 
-    def _obey(self, order: Order) -> None:
+    def _obey(self, order: Instruction) -> None:
         if order.to == "account":
             account = self._clock.account(self._node, self._environ)
             is_deadlocked = deadlock.is_deadlocked(account.ranks, self._roster.sights)

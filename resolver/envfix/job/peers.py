@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from envfix.diagnose.ranks import places
 from envfix.host import sensors
 from envfix.job.messages import World
-from envfix.job.roster import Roster
-from envfix.job.sight import Sight, number_in
+from envfix.job.process_table import ProcessTable
+from envfix.job.snapshot import ProcessSnapshot, number_in
 
 _LONGEST_JOIN = 15  # seconds; a group within one task is made sooner
 
@@ -32,7 +32,7 @@ class Peers:
             return True
         return self.world.size > 0 and (self._has_joined or not self.is_hooked)
 
-    def note(self, roster: Roster, seconds: float) -> None:
+    def note(self, roster: ProcessTable, seconds: float) -> None:
         self._count(roster)
         waiting = [roster.sights[pid] for pid in roster.leaders] or [
             seen for seen in roster.sights.values() if seen.stack
@@ -40,14 +40,14 @@ class Peers:
         if waiting:
             self._joining = self._joining + seconds if all(map(self._is_joining, waiting)) else 0
 
-    def note_end(self, roster: Roster) -> None:
+    def note_end(self, roster: ProcessTable) -> None:
         self._count(roster)
         # Without a look in time, a rank has a number only if it told its group as it ended.
         self._has_joined |= not self.world.rendezvous or any(
             places.call_of(rank.stack) for rank in roster.ended.values()
         )
 
-    def _count(self, roster: Roster) -> None:
+    def _count(self, roster: ProcessTable) -> None:
         world = self.world if self.world.size == roster.world_size else World(roster.world_size)
         here, rendezvous = len({*roster.numbers.values(), *roster.ended}), world.rendezvous
         for seen in map(roster.sights.__getitem__, roster.numbers):
@@ -60,7 +60,7 @@ class Peers:
             )
         self.world = World(world.size, max(here, world.here), rendezvous)
 
-    def _is_joining(self, seen: Sight) -> bool:
+    def _is_joining(self, seen: ProcessSnapshot) -> bool:
         if seen.is_hooked and seen.has_run is None:
             # Older releases of torch hold the GIL while they wait, so that no stack is known.
             process = sensors.Process.read(seen.pid)

@@ -5,9 +5,9 @@ from typing import Protocol
 
 from envfix.diagnose.recovery import Recovery, combined
 from envfix.job.alarms import Announcer
-from envfix.job.messages import LogFile, Remark
+from envfix.job.messages import LogFile, Notice
 from envfix.job.tasks import is_whole
-from envfix.job.watch import Watch
+from envfix.job.watch import JobWatch
 
 _JOIN_SECONDS = 20  # for which it waits for tasks that have not been heard from
 _TO_BE_ENDED = 60  # seconds beyond the stall time-out, in which a stuck task is found and ended
@@ -36,7 +36,7 @@ class PendingRequeue:
         elif not quietly and not self._wanted and self._announcer.is_news(recovery.reason):
             self._requeuer.recover(recovery, ())  # which says why it does not requeue
 
-    def step(self, jobs: Collection[Watch], unheard: int, age: float) -> bool:
+    def step(self, jobs: Collection[JobWatch], unheard: int, age: float) -> bool:
         """Returns whether tasks that have ended must not exit yet.
 
         Under --kill-on-bad-exit or --wait, srun would then end the others, and the head with them.
@@ -45,7 +45,7 @@ class PendingRequeue:
             return False
         if at_work := [task for job in jobs for task in job.at_work]:
             text = "the job will be requeued when its other tasks have finished"
-            self._announcer.say(Remark("requeue later", text))
+            self._announcer.say(Notice("requeue later", text))
             # Tasks that only spin may be waiting in MPI for the one that failed, until it exits.
             return any(task.status.idle < self._timeout + _TO_BE_ENDED for task in at_work)
         if any(job.awaits_its_report for job in jobs):
@@ -62,7 +62,7 @@ class PendingRequeue:
         return False
 
 
-def _unaccounted_for(jobs: Collection[Watch], unheard: int) -> int:
+def _unaccounted_for(jobs: Collection[JobWatch], unheard: int) -> int:
     """How many tasks are lost or unheard, unless they are ranks of a job that has failed."""
     failed = [job for job in jobs if job.has_failed and job.is_distributed]
     lost = sum(task.is_lost for job in jobs if job not in failed for task in job.tasks)

@@ -13,7 +13,7 @@ from envfix.diagnose.ranks.model import Rank
 from envfix.diagnose.recovery import is_of_a_node
 from envfix.host import sensors
 from envfix.host.model import Host
-from envfix.job.messages import Account
+from envfix.job.messages import RankReport
 from envfix.job.monitor import Monitor
 from envfix.knowledge.actions import Kill
 from envfix.knowledge.conditions import Situation
@@ -86,7 +86,7 @@ def postmortem(
     return ranked([*findings, *_gpu_holders(host, monitor.pids)])
 
 
-def with_overruns(account: Account, output: bytes) -> Account:
+def with_overruns(account: RankReport, output: bytes) -> RankReport:
     """Marks the ranks that gloo aborted because a peer passed a larger tensor.
 
     They leave no word, and nor do those that the launcher then ends. So the counts must agree.

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from envfix.diagnose.ranks import places
 from envfix.job import roles
 from envfix.job.activity import Interval
-from envfix.job.sight import Sight
+from envfix.job.snapshot import ProcessSnapshot
 
 
 @dataclass(frozen=True)
-class Progress:
+class RankProgress:
     moved: frozenset[int]  # the pids of the ranks that have
     # Those that use a core and run no Python, with a GPU. A wait for a GPU looks the same as work.
     computing: frozenset[int]
@@ -22,8 +22,10 @@ class Progress:
 
 
 def progress_of(
-    sights: Mapping[int, Sight], ranks: Mapping[int, int | None], intervals: Mapping[int, Interval]
-) -> Progress:
+    sights: Mapping[int, ProcessSnapshot],
+    ranks: Mapping[int, int | None],
+    intervals: Mapping[int, Interval],
+) -> RankProgress:
     """A process without an interval is new."""
     moved, computing, elsewhere = set(), set(), False
     all_wait = bool(ranks) and all(_waits_for_peers(sights[pid]) for pid in ranks)
@@ -42,7 +44,7 @@ def progress_of(
             elsewhere |= _helper_has_moved(interval, is_awaited=True)
         elif interval and not places.is_launcher(interval.now.stack):
             elsewhere |= interval.moves_data or (interval.is_busy and not all_wait)
-    return Progress(frozenset(moved), frozenset(computing), elsewhere)
+    return RankProgress(frozenset(moved), frozenset(computing), elsewhere)
 
 
 def _rank_has_moved(interval: Interval) -> bool:
@@ -71,7 +73,7 @@ def _helper_has_moved(interval: Interval | None, *, is_awaited: bool) -> bool:
     return interval.main_thread_has_moved or is_working or interval.other_threads_have_moved
 
 
-def _is_awaited(sights: Mapping[int, Sight], helper: int, owner: int) -> bool:
+def _is_awaited(sights: Mapping[int, ProcessSnapshot], helper: int, owner: int) -> bool:
     """Whether the rank could be waiting for this process of its own."""
     if _waits_for_peers(sights[owner]):
         return False
@@ -84,5 +86,5 @@ def _is_awaited(sights: Mapping[int, Sight], helper: int, owner: int) -> bool:
     return True
 
 
-def _waits_for_peers(sight: Sight) -> bool:
+def _waits_for_peers(sight: ProcessSnapshot) -> bool:
     return places.awaited(sight.as_rank(None)) is not None

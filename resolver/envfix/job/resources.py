@@ -12,7 +12,7 @@ from envfix.check.events import event_findings
 from envfix.host import sensors
 from envfix.host.model import Host
 from envfix.host.sensors import NEARLY_FULL
-from envfix.host.watch import Watch
+from envfix.host.watch import GpuWatch
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 
@@ -22,7 +22,7 @@ class Resources:
         self._db, self._host = db, host
         self.memory_limit = host.limits.memory_bytes
         indices = [gpu.index for gpu in host.usable_gpus if gpu.index is not None]
-        self._watch = Watch(indices) if indices else None
+        self._watch = GpuWatch(indices) if indices else None
         self._gauge = sensors.MemoryGauge()
         self._latest: deque[int] = deque([0], maxlen=4)
         self.peak = 0

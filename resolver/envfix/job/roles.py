@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from envfix.diagnose.ranks import places
-from envfix.job.sight import Sight
+from envfix.job.snapshot import ProcessSnapshot
 
-Sights = Mapping[int, Sight]
+Sights = Mapping[int, ProcessSnapshot]
 
 
 def ranks_among(sights: Sights) -> dict[int, int]:
@@ -33,7 +33,7 @@ def ranks_among(sights: Sights) -> dict[int, int]:
     return ranks
 
 
-def _may_be_a_rank(sight: Sight) -> bool:
+def _may_be_a_rank(sight: ProcessSnapshot) -> bool:
     return not places.is_worker(sight.stack) and not places.is_launcher(sight.stack)
 
 

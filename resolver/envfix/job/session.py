@@ -12,11 +12,11 @@ from envfix.host.model import Host
 from envfix.host.sensors import OomCounter
 from envfix.job import blind_spots, process, streams
 from envfix.job.alarms import Alarms
-from envfix.job.messages import Account, End, Outcome, SharedLog
+from envfix.job.hook_client import HookClient
+from envfix.job.messages import Outcome, RankReport, SharedLog, TaskEnd
 from envfix.job.monitor import Monitor
 from envfix.job.requeue import Requeuer
 from envfix.job.shared_log import JobOutput, Written
-from envfix.job.witnesses import Witnesses
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 from envfix.packages.stack import Stack
@@ -42,7 +42,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Options:
+class JobOptions:
     stall_timeout: float
     kill_on_stall: bool
     hook: bool
@@ -56,13 +56,13 @@ class Ended:
     speaks_for_the_job: bool = True
 
 
-class Session:
+class JobSession:
     def __init__(
-        self, environ: Mapping[str, str], options: Options, check: Check, alarms: Alarms
+        self, environ: Mapping[str, str], options: JobOptions, check: Check, alarms: Alarms
     ) -> None:
         self._environ, self._options, self._check, self._alarms = environ, options, check, alarms
         self._monitor: Monitor | None = None
-        self._witnesses: Witnesses | None = None
+        self._witnesses: HookClient | None = None
         self._errors: streams.FileOutput | streams.RelayedOutput | None = None
         self._errors_seen = 0
         self.signals_heard: set[int] = set()
@@ -80,7 +80,7 @@ class Session:
             environ = self._environ
             with harmless(self._alarms.warn, "the job runs without the hook"):
                 if self._options.hook:
-                    self._witnesses = cleanup.enter_context(contextlib.closing(Witnesses()))
+                    self._witnesses = cleanup.enter_context(contextlib.closing(HookClient()))
                     environ = self._witnesses.hooked(environ)
             oom_counter, outputs = OomCounter(), streams.outputs()
             self._errors = outputs.get(2)
@@ -99,7 +99,7 @@ class Session:
                 output.drain()
                 setting_up.join()
                 with harmless(self._alarms.warn, "there is no diagnosis"):
-                    end = End(code, was_interrupted=was_interrupted)
+                    end = TaskEnd(code, was_interrupted=was_interrupted)
                     self._conclude(end, output, oom_counter.kills())
 
             cut_short_by = process.unless_interrupted(finish, ending_signals, self.signals_heard)
@@ -138,7 +138,7 @@ class Session:
                 for text in blind_spots.of(command, check.stack, check.host, is_hooked=is_hooked):
                     self._alarms.warn(text)
 
-    def _conclude(self, end: End, output: JobOutput, oom_kills: int | None) -> None:
+    def _conclude(self, end: TaskEnd, output: JobOutput, oom_kills: int | None) -> None:
         monitor = self._monitor
         if not monitor:
             return
@@ -153,8 +153,13 @@ class Session:
         monitor.conclude(end)
 
     def _diagnosed(
-        self, monitor: Monitor, end: End, account: Account, written: Written, oom_kills: int | None
-    ) -> End:
+        self,
+        monitor: Monitor,
+        end: TaskEnd,
+        account: RankReport,
+        written: Written,
+        oom_kills: int | None,
+    ) -> TaskEnd:
         from envfix.job.postmortem import postmortem, with_overruns
 
         check = self._check

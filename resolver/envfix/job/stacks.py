@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
-from envfix.burnin.stacks import innermost, py_spy
 from envfix.diagnose.ranks.model import Frame
+from envfix.host.stacks import innermost, py_spy
 
 _FRAME = re.compile(r"(?P<name>\S+) \((?P<file>.*):(?P<line>[0-9]+)\)")
 _DEEPEST = 300

@@ -8,10 +8,10 @@ from envfix.diagnose.ranks import places, sides
 from envfix.diagnose.ranks.model import Collective, Rank, State, Worker
 from envfix.job import ras, roles
 from envfix.job.activity import Counters, Interval, stack_has_moved
-from envfix.job.messages import Account, Pace
-from envfix.job.progress import Progress, progress_of
-from envfix.job.roster import Roster
-from envfix.job.sight import Sight
+from envfix.job.messages import Pace, RankReport
+from envfix.job.process_table import ProcessTable
+from envfix.job.progress import RankProgress, progress_of
+from envfix.job.snapshot import ProcessSnapshot
 from envfix.job.stragglers import Timesheet
 
 _STATES: dict[str, State] = {"t": "debugged", "T": "stopped", "D": "in-kernel"}
@@ -22,9 +22,9 @@ _MOST_WORKERS = 4
 class StallClock:
     def __init__(
         self,
-        roster: Roster,
+        roster: ProcessTable,
         timeout: float,
-        read_counters: Callable[[Sight], Counters] = Counters.read,
+        read_counters: Callable[[ProcessSnapshot], Counters] = Counters.read,
     ) -> None:
         self._roster = roster
         self._timeout = timeout
@@ -32,7 +32,7 @@ class StallClock:
         self.quiet = 0.0
         self._still: dict[int, float] = {}  # for how long each leader has not moved
         self._computing: frozenset[int] = frozenset()
-        self._before: dict[int, Sight] = {}
+        self._before: dict[int, ProcessSnapshot] = {}
         self._counted: dict[int, Counters] = {}
         self._recorded: dict[int, tuple[Collective, ...]] | None = None
         self._timesheets: dict[int, Timesheet] = {}
@@ -66,7 +66,7 @@ class StallClock:
         is_seen = [pid for pid in leaders if sights[pid].is_hooked]
         if (has_output or running) and running >= set(is_seen):
             self._counted = {}
-            progress = Progress(frozenset(leaders), frozenset(), elsewhere=True)
+            progress = RankProgress(frozenset(leaders), frozenset(), elsewhere=True)
         else:
             progress = self._from_counters(seconds, running)
         prompting = {pid for pid in sights if self._is_at_prompt(pid)}
@@ -86,11 +86,11 @@ class StallClock:
             examined = self._roster.examine(list(leaders), in_detail=False)
             self._recorded = {pid: seen.recorded for pid, seen in examined.items()}
 
-    def _from_counters(self, seconds: float, running: set[int]) -> Progress:
+    def _from_counters(self, seconds: float, running: set[int]) -> RankProgress:
         sights, before = self._roster.sights, self._counted
         self._counted = {pid: self._read_counters(seen) for pid, seen in sights.items()}
         if not before:  # there is nothing to compare with yet
-            return Progress(frozenset(running), frozenset(), elsewhere=True)
+            return RankProgress(frozenset(running), frozenset(), elsewhere=True)
         intervals = {
             pid: Interval(self._before[pid], seen, before[pid], self._counted[pid], seconds)
             for pid, seen in sights.items()
@@ -113,7 +113,7 @@ class StallClock:
                     rank = replace(rank, stack=())
                 self._timesheets[pid].note(rank, has_moved=pid in running)
 
-    def account(self, node: str, environ: Mapping[str, str]) -> Account:
+    def account(self, node: str, environ: Mapping[str, str]) -> RankReport:
         roster, leaders = self._roster, self._roster.leaders
         still = [pid for pid in leaders if self._still.get(pid)]
         workers = {pid: self._busy_workers(pid) for pid in still}
@@ -130,7 +130,7 @@ class StallClock:
             rank = seen.as_rank(number)
             ranks.append(replace(rank, state=self._state(seen), workers=tuple(stuck)))
         on_gpus = [rank.pid for rank in ranks if rank.uses_cuda and rank.number is not None]
-        return Account(
+        return RankReport(
             ranks=tuple(replace(rank, node=node) for rank in (*ranks, *roster.the_ended())),
             world_size=roster.world_size,
             quiet=self.quiet,
@@ -151,7 +151,7 @@ class StallClock:
         ]
         return busy[:_MOST_WORKERS]
 
-    def _state(self, seen: Sight) -> State:
+    def _state(self, seen: ProcessSnapshot) -> State:
         if self._is_at_prompt(seen.pid) or places.is_at_prompt(seen.stack):
             return "debugged"
         if seen.pid in self._counted and self._counted[seen.pid].state in _STATES:

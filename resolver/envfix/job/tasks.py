@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from envfix.job.messages import Account, End, EndedTask, Outcome, Remark, Status
-from envfix.job.pool import Link, LocalLink
+from envfix.job.connections import LocalLink, PeerLink
+from envfix.job.messages import EndedTask, Notice, Outcome, RankReport, TaskEnd, TaskStatus
 
 # A task's number for a job of that task alone, or the rendezvous of a job of several.
 JobKey = int | str
@@ -15,10 +15,10 @@ _UNSORTED = ""
 class Task:
     number: int
     node: str
-    link: Link = field(default_factory=lambda: LocalLink.pair()[0])  # which leads nowhere
-    status: Status = field(default_factory=Status)
-    account: Account | None = None
-    end: End | None = None
+    link: PeerLink = field(default_factory=lambda: LocalLink.pair()[0])  # which leads nowhere
+    status: TaskStatus = field(default_factory=TaskStatus)
+    account: RankReport | None = None
+    end: TaskEnd | None = None
     outcome: Outcome | None = None  # the answer to its failure
     is_own: bool = False  # the head's
     has_spoken: bool = False
@@ -40,23 +40,23 @@ class Task:
         is_ready = self.outcome if self.has_failed else self.end
         return bool(is_ready) and not self.is_answered
 
-    def hear(self, now: float) -> list[Remark]:
+    def hear(self, now: float) -> list[Notice]:
         """Takes in what it has sent, and returns what is for the log."""
         remarks = []
         for message in self.link.received():
             self.has_spoken = True
-            if isinstance(message, Status):
+            if isinstance(message, TaskStatus):
                 self.status = message
-            elif isinstance(message, Account):
+            elif isinstance(message, RankReport):
                 self.account = message
-            elif isinstance(message, Remark):
+            elif isinstance(message, Notice):
                 remarks.append(message)
-            elif isinstance(message, End):
+            elif isinstance(message, TaskEnd):
                 self.end, self.account, self.gone_at = message, message.account, now
         if self.link.lost and self.is_running:
             self.is_lost, self.gone_at = self.has_spoken, now
             if not self.has_spoken:  # it had ended as it arrived, which says nothing of its node
-                self.end, self.account = End(code=0), Account()
+                self.end, self.account = TaskEnd(code=0), RankReport()
         return remarks
 
     def summary(self) -> EndedTask:
@@ -70,8 +70,8 @@ class Task:
             ended.number,
             ended.node,
             status=ended.status,
-            account=Account(),
-            end=End(ended.code),
+            account=RankReport(),
+            end=TaskEnd(ended.code),
             outcome=Outcome(recovery=ended.recovery) if ended.code else None,
             is_answered=True,
             gone_at=now,

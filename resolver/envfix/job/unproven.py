@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from envfix.diagnose.ranks import sides
 from envfix.job.alarms import Alarms
-from envfix.job.messages import Account, End, Order, Outcome, Remark
-from envfix.job.pool import Link
+from envfix.job.connections import PeerLink
+from envfix.job.messages import Instruction, Notice, Outcome, RankReport, TaskEnd
 from envfix.job.tasks import Task
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
@@ -36,7 +36,7 @@ class UnprovenPeers:
         self._failures: list[str] = []
         self._asked_at: float | None = None
 
-    def admit(self, task: int, node: str, link: Link) -> None:
+    def admit(self, task: int, node: str, link: PeerLink) -> None:
         if not self._has_warned:
             self._has_warned = True
             self._alarms.warn(CANNOT_BE_PROVEN)
@@ -57,7 +57,7 @@ class UnprovenPeers:
         self._asked_at = now
         for peer in self._peers.values():
             peer.account = None
-            peer.link.send(Order("account"))
+            peer.link.send(Instruction("account"))
 
     def step(self, now: float) -> None:
         for peer in list(self._peers.values()):
@@ -78,12 +78,12 @@ class UnprovenPeers:
 
     def _hear(self, peer: Task) -> None:
         for message in peer.link.received():
-            if isinstance(message, Account):
+            if isinstance(message, RankReport):
                 peer.account = message
-            elif isinstance(message, Remark):
+            elif isinstance(message, Notice):
                 text = message.finding.summary if message.finding else message.text
                 self._quote([f"{peer.node}: {text}"])
-            elif isinstance(message, End) and message.findings and not peer.end:
+            elif isinstance(message, TaskEnd) and message.findings and not peer.end:
                 peer.end, cause = message, message.findings[0]
                 line = f"task {peer.number} on {peer.node} failed: {cause.summary} [{cause.id}]"
                 self._failures = [*self._failures, line][:_MOST_LINES]

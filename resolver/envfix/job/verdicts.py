@@ -10,14 +10,14 @@ from envfix.diagnose.ranks.explain import explain
 from envfix.diagnose.ranks.model import Rank
 from envfix.diagnose.recovery import Recovery, is_of_a_node, recovery_from
 from envfix.host import hostlist
-from envfix.job.messages import UNSEEN, Account, End, Outcome
+from envfix.job.messages import UNSEEN, Outcome, RankReport, TaskEnd
 from envfix.knowledge.finding import Finding, ranked
 from envfix.knowledge.observations import observed
 
 _NO_PROGRESS = "no output, collective, change of stack, read or write"
 
 
-def of_a_stall(accounts: Sequence[Account], quiet: float, doubts: Sequence[str]) -> Finding:
+def of_a_stall(accounts: Sequence[RankReport], quiet: float, doubts: Sequence[str]) -> Finding:
     """An error only if nothing that was seen could be the work of a healthy job."""
     ranks = _ranks(accounts)
     doubts = [*doubts, *(doubt for account in accounts for doubt in account.doubts)]
@@ -65,7 +65,7 @@ def in_doubt(stall: Finding, doubts: Sequence[str]) -> Finding:
     return observed("job-silent", dict.fromkeys([*stall.evidence, *doubts]), "possible")
 
 
-def needs_no_other_task(accounts: Sequence[Account]) -> bool:
+def needs_no_other_task(accounts: Sequence[RankReport]) -> bool:
     """Whether a stuck job is shown not to wait for a task outside it, as through a file or MPI."""
     if all(account.is_deadlocked for account in accounts):
         return True
@@ -80,7 +80,7 @@ def needs_no_other_task(accounts: Sequence[Account]) -> bool:
     )
 
 
-def of_a_long_wait(accounts: Sequence[Account]) -> Finding | None:
+def of_a_long_wait(accounts: Sequence[RankReport]) -> Finding | None:
     """Some ranks have waited for the whole time-out, in a job that shows progress."""
     ranks = _ranks(accounts)
     if _missing(accounts) or any(rank.state == "debugged" for rank in ranks):
@@ -101,18 +101,20 @@ def of_a_long_wait(accounts: Sequence[Account]) -> Finding | None:
 
 
 @dataclass(frozen=True)
-class Failure:
+class TaskFailure:
     """All that the head knows when a task has failed."""
 
-    ends: Sequence[tuple[str, End]]  # of the tasks that failed, with their nodes, the first first
-    accounts: Sequence[Account]
+    ends: Sequence[
+        tuple[str, TaskEnd]
+    ]  # of the tasks that failed, with their nodes, the first first
+    accounts: Sequence[RankReport]
     stall: Finding | None  # if the job has made next to no progress since
     lost_nodes: Sequence[str]  # likewise
     processes: Collection[str] = ()  # the lineages of all the job's tasks
     nodes: Collection[str] = ()
 
 
-def of_a_failure(failure: Failure) -> Outcome:
+def of_a_failure(failure: TaskFailure) -> Outcome:
     failure = _with_the_jobs_own_logs(failure)
     cause, nodes = _cause(failure)
     others = [
@@ -128,7 +130,7 @@ def of_a_failure(failure: Failure) -> Outcome:
     return Outcome(ranked([cause, *others, *_only_in_a_shared_log(failure, cause)]), recovery)
 
 
-def _with_the_jobs_own_logs(failure: Failure) -> Failure:
+def _with_the_jobs_own_logs(failure: TaskFailure) -> TaskFailure:
     """A log that only the job's tasks wrote is the job's own, but does not show which wrote what.
 
     So it is read only for a cause that no task can show to be its own, and names no node.
@@ -151,7 +153,7 @@ def _names_a_cause(findings: Sequence[Finding]) -> bool:
     return bool(findings) and findings[0].severity == "error" and is_specific(findings[0])
 
 
-def _only_in_a_shared_log(failure: Failure, cause: Finding) -> list[Finding]:
+def _only_in_a_shared_log(failure: TaskFailure, cause: Finding) -> list[Finding]:
     if is_specific(cause):
         return []
     logs = [end.shared_log for _, end in failure.ends if end.shared_log]
@@ -162,7 +164,7 @@ def _only_in_a_shared_log(failure: Failure, cause: Finding) -> list[Finding]:
     ]
 
 
-def _cause(failure: Failure) -> tuple[Finding, Sequence[str]]:
+def _cause(failure: TaskFailure) -> tuple[Finding, Sequence[str]]:
     """With the nodes on which it was found."""
     own = [(node, end.findings[0]) for node, end in failure.ends if end.findings]
     own = [(node, finding) for node, finding in own if finding.severity == "error"]
@@ -222,7 +224,7 @@ def _from_the_ranks(ranks: Sequence[Rank], vague: Finding) -> Finding | None:
     return replace(vague, evidence=(*vague.evidence, *explanation.evidence))
 
 
-def _ranks(accounts: Sequence[Account]) -> list[Rank]:
+def _ranks(accounts: Sequence[RankReport]) -> list[Rank]:
     ranks = [rank for account in accounts for rank in account.ranks]
     if any(rank.number is not None and not rank.has_ended for rank in ranks):
         return [rank for rank in ranks if rank.number is not None]
@@ -230,7 +232,7 @@ def _ranks(accounts: Sequence[Account]) -> list[Rank]:
     return [rank for rank in ranks if not rank.has_ended] or ranks
 
 
-def _missing(accounts: Sequence[Account]) -> set[int]:
+def _missing(accounts: Sequence[RankReport]) -> set[int]:
     ranks = [rank for rank in _ranks(accounts) if rank.number is not None]
     world = max(account.world_size for account in accounts) if ranks else 0
     return set(range(world)) - {rank.number for rank in ranks}

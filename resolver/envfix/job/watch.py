@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from envfix.job import verdicts
-from envfix.job.messages import Account, Order, Outcome, Remark
+from envfix.job.messages import Instruction, Notice, Outcome, RankReport
 from envfix.job.stragglers import stragglers
 from envfix.job.tasks import Task
 from envfix.knowledge.finding import Finding
@@ -32,10 +32,10 @@ class Stall:
         return self.finding.severity == "error"
 
 
-class Watch:
+class JobWatch:
     """The head sets `tasks` before each `step`, as it learns which of them belong together."""
 
-    def __init__(self, timeout: float, say: Callable[["Watch", Remark], None]) -> None:
+    def __init__(self, timeout: float, say: Callable[["JobWatch", Notice], None]) -> None:
         self._timeout, self._say = timeout, say
         self.tasks: list[Task] = []
         self.stall: Stall | None = None  # until the job moves again
@@ -117,14 +117,14 @@ class Watch:
     def tell_of_stall(self, finding: Finding) -> None:
         before = self._recent_stall
         if not before or verdicts.gist(before) != verdicts.gist(finding):
-            self._say(self, Remark("", finding=finding))
+            self._say(self, Notice("", finding=finding))
         self._told = finding, self._progress
 
     def end(self) -> None:
         self.was_ended = True
-        self._say(self, Remark("", "ending the job, because of --kill-on-stall"))
+        self._say(self, Notice("", "ending the job, because of --kill-on-stall"))
         for task in self.running:
-            task.link.send(Order("kill"))
+            task.link.send(Instruction("kill"))
 
     @property
     def _recent_stall(self) -> Finding | None:
@@ -133,7 +133,7 @@ class Watch:
         return None
 
     @property
-    def _accounts(self) -> list[Account]:
+    def _accounts(self) -> list[RankReport]:
         return [task.account for task in self.tasks if task.account and not task.is_lost]
 
     def _look_for_trouble(self, now: float) -> None:
@@ -148,13 +148,13 @@ class Watch:
             self._next_wait = float("inf")
             self._ask("wait", now + _ANSWER_SECONDS)
         elif slow := stragglers([pace for status in statuses for pace in status.paces]):
-            self._say(self, Remark(slow.summary, finding=slow))
+            self._say(self, Notice(slow.summary, finding=slow))
 
     def _ask(self, purpose: Purpose, deadline: float) -> None:
         self._asking, self._deadline = purpose, deadline
         for task in self.running:
             task.account = None
-            task.link.send(Order("account"))
+            task.link.send(Instruction("account"))
 
     def _have_all_answered(self, now: float) -> bool:
         return now > self._deadline or all(task.account for task in self.running)
@@ -168,7 +168,7 @@ class Watch:
             return
         accounts = self._accounts
         if purpose == "wait" and (finding := verdicts.of_a_long_wait(accounts)):
-            self._say(self, Remark(finding.summary, finding=finding))
+            self._say(self, Notice(finding.summary, finding=finding))
         elif purpose == "stall" and quiet >= self._timeout:
             unheard = len(self.tasks) - len(accounts)
             finding = verdicts.of_a_stall(accounts, quiet, verdicts.no_answer(unheard))
@@ -205,7 +205,7 @@ class Watch:
         lost -= {task.node for task in self.tasks if not task.is_lost}
         stall = self._recent_stall
         outcome = verdicts.of_a_failure(
-            verdicts.Failure(
+            verdicts.TaskFailure(
                 ends=[(task.node, task.end) for task in failed if task.end],
                 accounts=self._accounts,
                 stall=stall,
@@ -216,8 +216,8 @@ class Watch:
         )
         for finding in outcome.findings:
             if finding != stall:
-                self._say(self, Remark("", finding=finding))
+                self._say(self, Notice("", finding=finding))
             elif not self.was_ended:
                 text = f"the job had been found stuck before it ended [{finding.id}]"
-                self._say(self, Remark("", text))
+                self._say(self, Notice("", text))
         return outcome

@@ -43,7 +43,7 @@ class Builds:
 
 
 @dataclass(frozen=True)
-class Release:
+class TorchRelease:
     torch: Range
     oldest_python: str
     wheel_cudas: tuple[str, ...]
@@ -67,9 +67,9 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Releases:
+class TorchReleases:
     sources: tuple[str, ...]
-    releases: tuple[Release, ...]
+    releases: tuple[TorchRelease, ...]
     python_released: dict[str, str] = field(default_factory=dict)  # "3.8" gives "2019-10-14"
     first_cuda_on_pypi: dict[str, str] = field(default_factory=dict)  # of companions
 
@@ -77,11 +77,11 @@ class Releases:
         for day in self.python_released.values():
             _check_day(day)
 
-    def of(self, torch: str) -> Release | None:
+    def of(self, torch: str) -> TorchRelease | None:
         return next((release for release in self.releases if torch in release.torch), None)
 
     @property
-    def newest(self) -> Release:
+    def newest(self) -> TorchRelease:
         return max(self.releases, key=lambda release: version(release.series))
 
     def companions(self) -> list[str]:

@@ -15,7 +15,7 @@ from envfix.base.files import added_folders, user_dir
 from envfix.base.parse_cache import cached
 from envfix.knowledge import observations
 from envfix.knowledge.advisory import Advisory
-from envfix.knowledge.builds import Builds, Libraries, Releases
+from envfix.knowledge.builds import Builds, Libraries, TorchReleases
 from envfix.knowledge.extensions import Extensions
 from envfix.knowledge.hardware import Drivers, Gpus
 from envfix.knowledge.patterns import Patterns
@@ -58,7 +58,7 @@ class Database:
     conda_builds: Builds
     channel_builds: Builds
     wheel_builds: Builds
-    releases: Releases
+    releases: TorchReleases
     libraries: Libraries
     names: Names
     lore: Patterns  # of logs
@@ -195,7 +195,7 @@ def _database(folder: _Folder) -> Database:
         conda_builds=folder.read(Builds, "builds-conda-forge.toml"),
         channel_builds=folder.read(Builds, "builds-pytorch-channel.toml"),
         wheel_builds=folder.read(Builds, "builds-wheels.toml"),
-        releases=folder.read(Releases, "releases.toml"),
+        releases=folder.read(TorchReleases, "releases.toml"),
         libraries=folder.read(Libraries, "libraries.toml"),
         names=folder.read(Names, "packages.toml"),
         lore=folder.read(Patterns, "logs.toml"),

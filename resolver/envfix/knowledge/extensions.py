@@ -24,7 +24,7 @@ class ExtensionRelease:
 
 
 @dataclass(frozen=True)
-class MakersWheels:
+class MakersWheelSite:
     """Below `base`, `file` is the path of a wheel, or `page` that of a list of links."""
 
     base: str
@@ -40,7 +40,7 @@ class Extension:
     conda: str | None = None
     modules: tuple[str, ...] = ()  # which hold or load its compiled code
     releases: tuple[ExtensionRelease, ...] = ()
-    wheels: MakersWheels | None = None
+    wheels: MakersWheelSite | None = None
     works_on_cpu: bool = False
     takes_hours: bool = False
     needs_same_minor_cuda: bool = False

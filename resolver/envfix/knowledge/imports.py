@@ -16,7 +16,7 @@ Need = Literal["gpu", "cuda-build", "display", "terminal", "network"]
 
 
 @dataclass(frozen=True)
-class Probe:
+class ImportProbe:
     """What else must work of a package that imports its parts only when they are used."""
 
     module: str
@@ -52,7 +52,7 @@ class Known:
     undeclared: dict[str, str]
     removed_from_python: dict[str, tuple[str, ...]]  # under the first series without them
     revealed_by: dict[str, dict[str, tuple[str, ...]]]  # by advisory, then by package
-    probes: tuple[Probe, ...]
+    probes: tuple[ImportProbe, ...]
     obstacles: tuple[Obstacle, ...]
     libraries: tuple[Supplier, ...]
     culprits: tuple[Supplier, ...]

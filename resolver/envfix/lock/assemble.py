@@ -14,9 +14,9 @@ from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
 from envfix.lock.candidates import Candidate
 from envfix.lock.choice import Choice
-from envfix.lock.kept import plain_name
 from envfix.lock.meta import FORMAT_VERSION, CpuReason, LockMeta
 from envfix.lock.model import Lock, Solution
+from envfix.lock.previous import plain_name
 from envfix.lock.recorded_hosts import hosts_as_text, target_as_text
 from envfix.lock.repairs import repairs_as_text
 from envfix.lock.request import Request, name_in
@@ -26,7 +26,7 @@ from envfix.packages.versions import version
 
 
 @dataclass(frozen=True)
-class Locked:
+class NewLock:
     """A lock, and what its user should be told."""
 
     lock: Lock
@@ -46,7 +46,7 @@ def assemble_lock(
     channels: tuple[str, ...],
     origin: LockMeta,
     downgrades: Sequence[str] = (),
-) -> Locked:
+) -> NewLock:
     """`origin` holds what only the catalog or the solver knows. The rest of the header is added.
 
     `downgrades` are the notes that come before all others.
@@ -84,7 +84,7 @@ def assemble_lock(
     meta = replace(meta, notes=(*downgrades, *notes))
     lock = Lock(target.platform, solution.packages, meta.to_header(), channels, solution.pypi)
     notices = (*downgrades, *target.notices, *_borrowed_glibc(request, meta), *notes)
-    return Locked(lock, notices, findings, choice)
+    return NewLock(lock, notices, findings, choice)
 
 
 def _findings(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from envfix.check.fit import build_findings, ptx_findings, torch_build
 from envfix.check.needs import glibc_lacking
 from envfix.knowledge.advisory import Advisory
-from envfix.knowledge.builds import Release, TorchBuild
+from envfix.knowledge.builds import TorchBuild, TorchRelease
 from envfix.knowledge.conditions import Situation, matches
 from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.knowledge.facts import facts_of
@@ -163,7 +163,7 @@ def release_day(db: Database, build: TorchBuild) -> int:
     return date.fromisoformat(release.released).toordinal() if release.released else 0
 
 
-def wheels_of(release: Release) -> list[AvailableBuild]:
+def wheels_of(release: TorchRelease) -> list[AvailableBuild]:
     """The official ones. Each stands for all patch releases of its series."""
     return [
         AvailableBuild(Package("torch", release.series, origin=PYPI, cuda=cuda))

@@ -9,7 +9,7 @@ from envfix.base.errors import BadInput
 from envfix.base.text import join_names
 from envfix.check.machines import TargetOptions, named_platform
 from envfix.knowledge.database import Database
-from envfix.lock.kept import plain_name
+from envfix.lock.previous import plain_name
 from envfix.lock.request import CONDA_MARK, PYPI_MARK, Request, name_in
 from envfix.network.sites import public_channel
 from envfix.project.model import Project

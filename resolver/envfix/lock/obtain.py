@@ -15,13 +15,13 @@ from envfix.host import system
 from envfix.host.model import Host
 from envfix.knowledge import database
 from envfix.knowledge.database import Database
-from envfix.lock.assemble import Locked
+from envfix.lock.assemble import NewLock
 from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import NoBuild
-from envfix.lock.kept import Kept
 from envfix.lock.model import CONDA_FORGE, Lock
+from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import named_packages, with_project
 from envfix.lock.request import Request, check_marks, without_conda_mark
 from envfix.network import sites
@@ -100,11 +100,11 @@ def obtain(
     options: LockOptions,
     reporter: Reporter,
     failed: Sequence[Package] = (),
-    kept: Kept | None = None,
+    kept: PreviousLock | None = None,
     *,
     use_catalog: bool = True,
     only_new_notes: bool = False,
-) -> Locked:
+) -> NewLock:
     """A lock for the folder `base`, from the catalog or the solver, without what `failed`.
 
     It keeps the packages of `kept` wherever they still fit, unless the options ask for the latest.
@@ -114,7 +114,7 @@ def obtain(
     if options.latest or (kept and not kept.is_as_of(request.as_of)):
         kept = None
 
-    def listed(*, even_outdated: bool) -> Locked | None:
+    def listed(*, even_outdated: bool) -> NewLock | None:
         if not catalog or failed or (kept and kept.moving):
             return None
         found = from_catalog(db, catalog, request, hosts, even_outdated=even_outdated)
@@ -155,7 +155,7 @@ def _check_channel_answers() -> None:
         raise Unavailable(f"{CONDA_FORGE} does not answer")
 
 
-def _tell_findings(locked: Locked, earlier: Lock | None, reporter: Reporter) -> None:
+def _tell_findings(locked: NewLock, earlier: Lock | None, reporter: Reporter) -> None:
     """A flaw of security is told once for each target. For a dated project, in one line."""
     is_for_same = earlier and earlier.meta.made_for in (None, locked.lock.meta.made_for)
     told = earlier.meta.advisories_met if earlier and is_for_same else ()
@@ -176,7 +176,7 @@ def _tell_findings(locked: Locked, earlier: Lock | None, reporter: Reporter) -> 
             reporter.finding(finding)
 
 
-def _disturbs_nothing(new: Lock, kept: Kept) -> bool:
+def _disturbs_nothing(new: Lock, kept: PreviousLock) -> bool:
     """Whether `new` moves no kept package, and lacks those that are no longer asked for."""
     dropped = named_packages(kept.lock) - named_packages(new)
     return not kept.moved_in(new.stack) and not new.stack.named(*dropped)
@@ -190,10 +190,10 @@ def _solve(
     options: LockOptions,
     reporter: Reporter,
     failed: Sequence[Package],
-    kept: Kept | None,
+    kept: PreviousLock | None,
     earlier: Lock | None,
     catalog: Sequence[Entry],
-) -> Locked:
+) -> NewLock:
     from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
 
     try:
@@ -219,7 +219,7 @@ def _solve(
         raise
 
 
-def _explain(db: Database, locked: Locked, reporter: Reporter) -> None:
+def _explain(db: Database, locked: NewLock, reporter: Reporter) -> None:
     for line in locked.passed_over():
         reporter.notice(f"passed over: {line}")
     for name in locked.lock.meta.advisories_avoided:

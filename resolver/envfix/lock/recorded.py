@@ -18,9 +18,9 @@ from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import errors_among
 from envfix.lock import recorded_hosts
-from envfix.lock.kept import plain_name
 from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.model import Lock
+from envfix.lock.previous import plain_name
 from envfix.lock.repairs import Repair, repairs_from_text
 from envfix.lock.request import Request, name_in
 from envfix.project.model import Local, Project

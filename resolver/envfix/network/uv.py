@@ -33,11 +33,11 @@ _NAME = rf"(?<![\w.<>=!-])([a-zA-Z0-9][\w.-]*\w|[a-zA-Z]){_DETAILS}"
 _RANGE = r"(?:[<>=!~]=?[0-9][\w.*+!]*(?<!\.),?)+(?<!,)"
 
 
-class Refusal(Exception):
+class UvError(Exception):
     """uv could reach all it needed, and still said no. The text is its report, on one line.
 
     uv reports in prose alone. All that envfix reads from it is in this module, and
-    tests/test_uv_contract.py holds each pattern against the installed uv.
+    tests/network/test_uv_contract.py holds each pattern against the installed uv.
     """
 
     def __init__(self, text: str, lines: Sequence[str] = ()) -> None:
@@ -147,12 +147,12 @@ def build_limits(folder: Path, limits: Sequence[str]) -> list[str]:
     return ["--build-constraints", str(folder / "build-limits.txt")]
 
 
-def wants_environment(refusal: Refusal) -> bool:
+def wants_environment(refusal: UvError) -> bool:
     """Whether a build imports what it does not ask for, and may find installed."""
     return re.search("No module named '(torch|numpy|Cython|pybind11)'", str(refusal)) is not None
 
 
-def wants_torch(refusal: Refusal) -> bool:
+def wants_torch(refusal: UvError) -> bool:
     """Whether a build failed because it imports torch."""
     return "No module named 'torch'" in str(refusal)
 
@@ -160,7 +160,7 @@ def wants_torch(refusal: Refusal) -> bool:
 def places(indexes: Indexes) -> Indexes:
     """Where uv looks when it is given `indexes`: it has settings and a default of its own."""
     arguments = ["compile", "-", "--python", sys.executable, "--emit-index-url"]
-    with contextlib.suppress(Refusal, Unavailable):  # the first real solve will report it
+    with contextlib.suppress(UvError, Unavailable):  # the first real solve will report it
         lines = [
             line.split(maxsplit=1) for line in run(arguments, indexes, offline=True).split("\n")
         ]
@@ -266,7 +266,7 @@ def run(
     lines = [line for line in lines if line]
     # The lines in between may be a build's own output, which can say anything.
     if not _UNREACHABLE.search(" ".join(lines[:8] + lines[-2:])):
-        raise Refusal(" ".join(lines), lines)
+        raise UvError(" ".join(lines), lines)
     if offline and has_token:
         hint = "nothing is cached while an address holds a token: give it as USER:PASSWORD@"
     elif offline:

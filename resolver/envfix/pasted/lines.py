@@ -36,14 +36,14 @@ _WINDOWS_SIGN = re.compile(r"\bwddm  |\[msc v\.[0-9]|\b[c-h]:\\\w", re.I)
 
 
 @dataclass(frozen=True)
-class Line:
+class PastedLine:
     text: str  # columns are two spaces apart
     margin: int  # how far it was indented, bullets included
 
 
-def plain_lines(text: str) -> list[Line]:
+def plain_lines(text: str) -> list[PastedLine]:
     """Empty lines are left out."""
-    lines: list[Line] = []
+    lines: list[PastedLine] = []
     for raw in without_long_lines(_with_line_breaks(text)).split("\n"):
         line = _plain(raw)
         if not line.text:
@@ -51,7 +51,7 @@ def plain_lines(text: str) -> list[Line]:
         # Python's prompt and GitHub's issue forms put an answer below its question.
         if lines and _ANSWER.fullmatch(line.text) and not _HAS_ANSWER.search(lines[-1].text):
             question = lines.pop()
-            line = Line(f"{question.text.rstrip(':')}: {line.text}", question.margin)
+            line = PastedLine(f"{question.text.rstrip(':')}: {line.text}", question.margin)
         lines.append(line)
     return lines
 
@@ -80,11 +80,11 @@ def _with_line_breaks(text: str) -> str:
     return "\n".join(lines)
 
 
-def _plain(raw: str) -> Line:
+def _plain(raw: str) -> PastedLine:
     # NFKC turns the full-width colon of an Asian keyboard, and an ellipsis, into ASCII.
     text = unicodedata.normalize("NFKC", html.unescape(_COLOUR.sub("", raw)))
     text = _DECORATION.sub("", text)
     content = _MARGIN.sub("", text, count=1)
     margin = len(text) - len(content)
     content = _COLUMN_GAP.sub("  ", _DOTTED_LEADER.sub(": ", content))
-    return Line(content.strip(), margin)
+    return PastedLine(content.strip(), margin)

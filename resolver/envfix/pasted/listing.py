@@ -16,8 +16,14 @@ from envfix.packages.accelerator import (
 from envfix.packages.stack import PYPI, Listing, Package, Stack, normalised
 from envfix.packages.versions import version
 from envfix.pasted.lines import other_system_in, plain_lines, plain_text
-from envfix.pasted.package_lists import Row, as_pins, left_behind_in, rows_in, tagged_wheels_in
-from envfix.pasted.reports import Report, mentions_in, report_in
+from envfix.pasted.package_lists import (
+    PackageRow,
+    as_pins,
+    left_behind_in,
+    rows_in,
+    tagged_wheels_in,
+)
+from envfix.pasted.reports import VersionReport, mentions_in, report_in
 
 _TORCH_NAMES = ("torch", "pytorch")
 _TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
@@ -91,8 +97,8 @@ def _may_be_the_same(first: Package, second: Package) -> bool:
 
 
 def _without_other_environments(
-    rows: list[Row], imported: Package, doubts: dict[str, str]
-) -> list[Row]:
+    rows: list[PackageRow], imported: Package, doubts: dict[str, str]
+) -> list[PackageRow]:
     """collect_env asks the pip and the conda on the PATH, which may serve another Python."""
     for section in ("pip", "conda"):
         torches = _torches([row.package for row in rows if row.section == section])
@@ -105,7 +111,7 @@ def _without_other_environments(
     return rows
 
 
-def _listed(rows: list[Row], text: str) -> list[Package]:
+def _listed(rows: list[PackageRow], text: str) -> list[Package]:
     """Each package once, though both pip and conda may list it."""
     conda = [row.package for row in rows if row.package.origin != PYPI]
     conda_releases: dict[str, set[str]] = {}
@@ -128,7 +134,7 @@ def _listed(rows: list[Row], text: str) -> list[Package]:
     return list(unique.values())
 
 
-def _repeats(row: Row, conda_releases: dict[str, set[str]]) -> bool:
+def _repeats(row: PackageRow, conda_releases: dict[str, set[str]]) -> bool:
     name = {"torch": "pytorch"}.get(row.package.name, row.package.name)
     if not row.echo or name not in conda_releases:
         return False
@@ -185,7 +191,7 @@ def _implies_nccl(packages: list[Package]) -> bool:
 
 
 def _with_build_of_torch(
-    packages: list[Package], report: Report, doubts: dict[str, str]
+    packages: list[Package], report: VersionReport, doubts: dict[str, str]
 ) -> list[Package]:
     """A report comes from the torch that is really imported, which outranks what names suggest."""
     reported = _torches(report.packages)
@@ -206,7 +212,7 @@ def _with_build_of_torch(
     ]
 
 
-def _as_reported(torch: Package, imported: Package, report: Report) -> Package:
+def _as_reported(torch: Package, imported: Package, report: VersionReport) -> Package:
     accelerator = accelerator_of(imported)
     if report.cuda and not _WHEEL_TAG.search(imported.version):
         accelerator = from_text(report.cuda)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from envfix.packages.stack import PYPI, Package, channel_name, normalised
-from envfix.pasted.lines import Line
+from envfix.pasted.lines import PastedLine
 
 # `CUDA 12.1` and `cuDNN: 8.9` are about the system, whose libraries torch does not load.
 SYSTEM_PARTS = ("python", "cuda", "cudnn", "nccl", "driver", "nvidia-smi")
@@ -41,7 +41,7 @@ _CHANGE = re.compile(r"^[ >]*([-+]) ?([\w.-]+)==.*", re.M)
 
 
 @dataclass(frozen=True)
-class Row:
+class PackageRow:
     package: Package
     echo: bool = False  # seen by pip, which also lists what conda installed
     sure: bool = True  # False for two words that prose could hold too
@@ -66,7 +66,7 @@ def as_pins(text: str) -> str:
     return _JSON_ROW.sub(r"\n\1==\2\n", _CHANGE.sub(kept, text))
 
 
-def tagged_wheels_in(lines: Sequence[Line]) -> list[Package]:
+def tagged_wheels_in(lines: Sequence[PastedLine]) -> list[Package]:
     """Files whose names say what they were built for. Of one package's, the last was tried last."""
     wheels = {}
     for line in lines:
@@ -78,13 +78,13 @@ def tagged_wheels_in(lines: Sequence[Line]) -> list[Package]:
     return [wheel for wheel in wheels.values() if "+" in wheel.version]
 
 
-def left_behind_in(lines: Sequence[Line]) -> list[Package]:
+def left_behind_in(lines: Sequence[PastedLine]) -> list[Package]:
     """The packages whose requirements, as pip complains, an install has broken."""
     packages = (_pip_package(found) for line in lines if (found := _LEFT_BEHIND.match(line.text)))
     return list({package.name: package for package in packages}.values())
 
 
-def rows_in(lines: Sequence[Line]) -> Iterator[Row]:
+def rows_in(lines: Sequence[PastedLine]) -> Iterator[PackageRow]:
     """`lines` are in lower case."""
     previous = ""
     for line, parent in _with_parents(lines):
@@ -92,11 +92,11 @@ def rows_in(lines: Sequence[Line]) -> Iterator[Row]:
         if tag := _SECTION.match(text):
             text, section = text[tag.end() :], tag[1]
         if shown := _SHOWN.match(f"{previous}\n{text}"):
-            yield Row(_pip_package(shown), echo=True)
+            yield PackageRow(_pip_package(shown), echo=True)
         elif text.startswith("successfully installed "):
             for word in text.split():
                 if installed := _INSTALLED.fullmatch(word):
-                    yield Row(_pip_package(installed))
+                    yield PackageRow(_pip_package(installed))
         elif row := _row(text, parent, section):
             # collect_env prints versions in full, so this one was cut with the end of the text.
             is_cut = section and line is lines[-1] and row.package.version.count(".") < 2
@@ -105,9 +105,9 @@ def rows_in(lines: Sequence[Line]) -> Iterator[Row]:
         previous = text
 
 
-def _with_parents(lines: Sequence[Line]) -> Iterator[tuple[Line, str | None]]:
+def _with_parents(lines: Sequence[PastedLine]) -> Iterator[tuple[PastedLine, str | None]]:
     """Each line, with the key of an environment file that it stands under."""
-    keys: list[Line] = []
+    keys: list[PastedLine] = []
     for line in lines:
         while keys and line.margin <= keys[-1].margin:
             keys.pop()
@@ -116,20 +116,22 @@ def _with_parents(lines: Sequence[Line]) -> Iterator[tuple[Line, str | None]]:
             keys.append(line)
 
 
-def _row(text: str, parent: str | None, section: str | None) -> Row | None:
+def _row(text: str, parent: str | None, section: str | None) -> PackageRow | None:
     from_conda = parent == "dependencies:"
     matches = (form.match(text) for form in _PINNED_FORMS)
     pinned = next(filter(None, matches), None) or _WHEEL.match(unquote(text))
     if pinned and not from_conda:
         if _is_a_package_of_pip(pinned):
-            return Row(_pip_package(pinned), echo=parent != "pip:", section=section)
+            return PackageRow(_pip_package(pinned), echo=parent != "pip:", section=section)
     elif found := _EXPORTED.match(text):
-        return Row(_conda_package(found), sure=from_conda or bool(found["build"]), section=section)
+        return PackageRow(
+            _conda_package(found), sure=from_conda or bool(found["build"]), section=section
+        )
     elif found := _PIP_ROW.match(_PIP_COLUMNS.sub(r"\1", text)):
         if _is_a_package_of_pip(found):
-            return Row(_pip_package(found), echo=True, sure=False, section=section)
+            return PackageRow(_pip_package(found), echo=True, sure=False, section=section)
     elif (found := _CONDA_ROW.match(text)) and _BUILD.search(found["build"]):
-        return Row(_conda_package(found), sure="_" in found["build"], section=section)
+        return PackageRow(_conda_package(found), sure="_" in found["build"], section=section)
     return None
 
 

@@ -47,7 +47,7 @@ _OTHER_GPUS = {
 
 
 @dataclass(frozen=True)
-class Report:
+class VersionReport:
     """Nothing in it says which tool installed a package."""
 
     packages: tuple[Package, ...]
@@ -57,10 +57,10 @@ class Report:
     architectures: str | None  # of torch, as in TORCH_CUDA_ARCH_LIST
 
 
-def report_in(text: str) -> Report:
+def report_in(text: str) -> VersionReport:
     """`text` is plain, and in lower case."""
     python = _PYTHON.search(text)
-    return Report(
+    return VersionReport(
         packages=tuple(_labelled(text)),
         python=python[1] if python else None,
         cuda=_built_for(text),

@@ -154,7 +154,7 @@ def _environment(prefix: Path, tools: list[str], path: Path, offline: bool) -> s
     try:
         arguments = ["install", "--python", python, "--requirements", "-"]
         uv.run(arguments, Indexes(), offline=offline, stdin="\n".join(tools))
-    except uv.Refusal as refusal:
+    except uv.UvError as refusal:
         message = f"{path}: its build back end cannot be installed"
         raise BadInput(message, details=[refusal.reason()], hint=_GIVE_INSTEAD) from None
     return python

@@ -14,7 +14,7 @@ NO_INSTALLING = {"PIP_NO_INDEX": "1", "PIP_DRY_RUN": "1", "CONDA_DRY_RUN": "1"}
 _TORCH, _CUDA = "2.8.0", "12.8"
 
 
-def imports_pip(refusal: uv.Refusal) -> bool:
+def imports_pip(refusal: uv.UvError) -> bool:
     """Python's words for `python -m pip`, which would install something, have no quotes."""
     return "No module named 'pip'" in str(refusal)
 
@@ -25,7 +25,7 @@ def lend_pip(folder: Path, python: str, *, offline: bool) -> dict[str, str]:
     uv's own setting for this is part of its cache's key, so each later solve would need it too.
     """
     target = str(folder / "pip")
-    with contextlib.suppress(uv.Refusal):  # the build then fails as before, and says why
+    with contextlib.suppress(uv.UvError):  # the build then fails as before, and says why
         arguments = ["install", "--python", python, "--target", target, "pip"]
         uv.run(arguments, Indexes(), offline=offline)
     return {"PYTHONPATH": os.pathsep.join(filter(None, [target, os.environ.get("PYTHONPATH")]))}

@@ -50,7 +50,7 @@ def read(path: Path, project: Project, platform: str) -> None:
         project.notices.append(
             f"{path}: `variables:` are not part of a lock; export them in the job"
         )
-    pip_reader = pip_file.Reader(project)
+    pip_reader = pip_file.PipFileReader(project)
     for node in _items(sections["dependencies"], path):
         entries = _mapping(node)
         if not entries:

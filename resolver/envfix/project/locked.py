@@ -24,7 +24,7 @@ _WITH_TORCH = ("triton", "pytorch-triton", "pytorch-triton-rocm", "pytorch-trito
 
 
 @dataclass(frozen=True)
-class Locked:
+class LockedRequirement:
     name: str  # normalised
     entry: TableEntry  # its version, or its place
     pythons: Pythons
@@ -37,7 +37,9 @@ class Locked:
         return self.is_direct or self.name in _TORCH or bool(self.index) or self.entry.has_place
 
 
-def add(packages: Iterable[Locked], python: str, lock: TomlFile, project: Project) -> None:
+def add(
+    packages: Iterable[LockedRequirement], python: str, lock: TomlFile, project: Project
+) -> None:
     """`python` is the lock's requires-python."""
     try:
         possible = markers.pythons_in(SpecifierSet(python))
@@ -64,8 +66,8 @@ def add(packages: Iterable[Locked], python: str, lock: TomlFile, project: Projec
 
 
 def as_declared(
-    packages: list[Locked], declared: Project, platform: str, project: Project
-) -> list[Locked]:
+    packages: list[LockedRequirement], declared: Project, platform: str, project: Project
+) -> list[LockedRequirement]:
     """The packages of a lock that does not say which are direct, as the pyproject.toml has them.
 
     What else that file declares, such as its indexes, is added to `project`.
@@ -87,7 +89,9 @@ def as_declared(
         pythons = markers.pythons_for(str(parsed.marker or ""), platform, pin.where)
         for package in versions:
             entry = replace(package.entry, extras=tuple(sorted(parsed.extras)))
-            direct.append(Locked(name, entry, package.pythons & pythons, pin.index, is_direct=True))
+            direct.append(
+                LockedRequirement(name, entry, package.pythons & pythons, pin.index, is_direct=True)
+            )
     names = {package.name for package in direct}
     return direct + [package for package in packages if package.name not in names]
 

@@ -47,10 +47,10 @@ _MOST_INDEXES = 200
 
 
 def read(path: Path, project: Project) -> None:
-    Reader(project).read(path)
+    PipFileReader(project).read(path)
 
 
-class Reader:
+class PipFileReader:
     """Adds lines to a project. A file that is included many times is read once."""
 
     def __init__(self, project: Project) -> None:

@@ -62,11 +62,11 @@ class _PypiOptions:
 
 def read(toml: TomlFile, project: Project, extras: Extras, platform: str) -> None:
     """Of a pixi.toml."""
-    reader = Reader(toml, (), project, platform)
+    reader = PixiReader(toml, (), project, platform)
     reader.add(reader.choose(extras))
 
 
-class Reader:
+class PixiReader:
     """`root` holds the keys below which pixi's tables stand."""
 
     def __init__(self, toml: TomlFile, root: Keys, project: Project, platform: str) -> None:

@@ -53,7 +53,7 @@ def lists_dependencies(toml: TomlFile) -> bool:
     return bool(toml.table(*_MAIN))
 
 
-class Reader:
+class PoetryReader:
     def __init__(self, toml: TomlFile, project: Project, platform: str) -> None:
         self._toml, self._project, self._platform = toml, project, platform
         self._settings = toml.record(_Settings, toml.table(*_POETRY), "[tool.poetry]")

@@ -57,7 +57,7 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str, *, off
         if name not in needed or is_ambiguous or package.source.type in ("directory", "file"):
             continue
         if pythons := markers.pythons_choosing(marker, extras.asked, platform, str(toml.path)):
-            packages.append(locked.Locked(name, _entry(package), pythons))
+            packages.append(locked.LockedRequirement(name, _entry(package), pythons))
     locked.add(locked.as_declared(packages, declared, platform, project), "", toml, project)
 
 

@@ -54,7 +54,7 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str, *, off
         entry = _entry(package, toml)
         # As with a pyproject.toml, the project itself is not installed.
         if pythons and not (entry.path and os.path.normpath(entry.path) == "."):
-            packages.append(locked.Locked(normalised(package.name), entry, pythons))
+            packages.append(locked.LockedRequirement(normalised(package.name), entry, pythons))
 
     # The format does not say which packages the project names itself. A lock with a name of its
     # own is for some other purpose than running the project.

@@ -17,7 +17,7 @@ from envfix.project.extras import Extras
 from envfix.project.markers import ALL_PYTHONS, Pythons, narrowed, pythons_for
 from envfix.project.model import Local, Pin, Project
 from envfix.project.toml_file import TomlFile, lines_of_strings
-from envfix.project.uv_sources import Source, Sources, Workspaces
+from envfix.project.uv_sources import UvSource, UvSources, Workspaces
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ def read(path: Path, project: Project, extras: Extras, platform: str, *, offline
     """Adds to `project` the file's Python version, its dependencies and those of `extras`."""
     toml = TomlFile.read(path)
     file = _File(toml, project, platform, Workspaces())
-    poetry = poetry_file.Reader(toml, project, platform)
-    pixi = pixi_file.Reader(toml, ("tool", "pixi"), project, platform)
+    poetry = poetry_file.PoetryReader(toml, project, platform)
+    pixi = pixi_file.PixiReader(toml, ("tool", "pixi"), project, platform)
     is_poetrys = poetry_file.lists_dependencies(toml) and not file.table.dependencies
     if "project" in toml.document:
         wants_dynamic_extras = extras.asked and "optional-dependencies" in file.table.dynamic
@@ -128,7 +128,7 @@ class _File:
     ) -> None:
         self._toml, self._path, self._project, self._platform = toml, toml.path, project, platform
         self.table = toml.record(_Table, toml.table("project"), "[project]")
-        self.sources = Sources(toml.document, toml.path, workspaces)
+        self.sources = UvSources(toml.document, toml.path, workspaces)
         self.optional = {
             normalised(name): entries for name, entries in self.table.optional_dependencies.items()
         }
@@ -224,7 +224,7 @@ class _File:
             elif pythons:
                 yield self._from_source(entry, source, pythons)
 
-    def _from_source(self, entry: str, source: Source | None, pythons: Pythons) -> Pin | Local:
+    def _from_source(self, entry: str, source: UvSource | None, pythons: Pythons) -> Pin | Local:
         where, project = self.where(entry), self._project
         parsed = requirement.pep508(entry, where)
         marker = narrowed(str(parsed.marker or ""), pythons)
@@ -253,7 +253,7 @@ class _File:
         return Local(path, editable, extras=extras, marker=marker, where=where)
 
 
-def _check_installable(path: Path, source: Source, subject: str) -> None:
+def _check_installable(path: Path, source: UvSource, subject: str) -> None:
     if source.package is False:
         raise BadInput(
             f"{subject} has `package = false`, which envfix cannot follow",

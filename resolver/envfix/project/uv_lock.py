@@ -13,7 +13,7 @@ from envfix.project.markers import ALL_PYTHONS, Pythons
 from envfix.project.model import Project
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
-from envfix.project.uv_sources import Sources, Workspaces
+from envfix.project.uv_sources import UvSources, Workspaces
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str) -> Non
     # Indexes are taken as the project declares them, since a lock also names its author's mirror.
     beside = toml.path.with_name("pyproject.toml")
     if os.path.isfile(beside):
-        Sources(TomlFile.read(beside).document, beside, Workspaces()).add_indexes(project)
+        UvSources(TomlFile.read(beside).document, beside, Workspaces()).add_indexes(project)
     own_indexes = {
         (declared.name, declared.index.rstrip("/"))
         for entry in lock.package
@@ -87,7 +87,9 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str) -> Non
         index = None
         if "://" in registry and (package.name, registry) in own_indexes:
             index = requirement.index_at(registry)
-        found.append(locked.Locked(package.name, entry, pythons, index, package in walk.direct))
+        found.append(
+            locked.LockedRequirement(package.name, entry, pythons, index, package in walk.direct)
+        )
     locked.add(found, lock.requires_python, toml, project)
 
 

@@ -18,7 +18,7 @@ from envfix.project.model import NamedIndex, Project
 
 
 @dataclass(frozen=True)
-class Source:
+class UvSource:
     """An entry of [tool.uv.sources]. A key that is not listed here is refused."""
 
     git: str | None = None
@@ -106,7 +106,7 @@ class Workspaces:
         return self._members[folder]
 
 
-class Sources:
+class UvSources:
     """Those of one project. A member of a workspace has its root's too, below its own."""
 
     def __init__(self, document: dict[str, Any], path: Path, workspaces: Workspaces) -> None:
@@ -122,7 +122,7 @@ class Sources:
 
     def of(
         self, name: str, extras: Collection[str], platform: str, where: str
-    ) -> list[tuple[Source | None, Pythons]]:
+    ) -> list[tuple[UvSource | None, Pythons]]:
         """Each source with the Pythons that it serves. None stands for the usual indexes."""
         settings = self._file_for(name)
         if settings is None:
@@ -130,7 +130,7 @@ class Sources:
                 hint = f"add {name} = {{ workspace = true }} to [tool.uv.sources]"
                 raise BadInput(f"{where}: the workspace member {name} has no source", hint=hint)
             return [(None, ALL_PYTHONS)]
-        chosen: list[tuple[Source | None, Pythons]] = []
+        chosen: list[tuple[UvSource | None, Pythons]] = []
         left = ALL_PYTHONS
         for source in _sources(settings, name):
             only_for = source.extra or source.group
@@ -144,7 +144,7 @@ class Sources:
             left -= pythons
         return [*chosen, (None, left)]
 
-    def path_of(self, name: str, source: Source, where: str, project: Project) -> Path:
+    def path_of(self, name: str, source: UvSource, where: str, project: Project) -> Path:
         settings = self._file_for(name)
         assert settings is not None
         folder = _folder(settings.path)
@@ -158,7 +158,7 @@ class Sources:
         member = os.path.relpath(self._members[normalised(name)], folder)
         return requirement.absolute(member, folder, project)
 
-    def index_of(self, name: str, source: Source, where: str, project: Project) -> NamedIndex:
+    def index_of(self, name: str, source: UvSource, where: str, project: Project) -> NamedIndex:
         for settings in self._files:
             for index in settings.indexes:
                 if index.name == source.index:
@@ -212,12 +212,12 @@ def _settings(document: dict[str, Any], path: Path) -> _Settings:
     return _Settings(path, by_name, named, workspace)
 
 
-def _sources(settings: _Settings, name: str) -> list[Source]:
+def _sources(settings: _Settings, name: str) -> list[UvSource]:
     entries = settings.sources[normalised(name)]
     if not isinstance(entries, list):
         entries = [entries]
     try:
-        sources = [records.load(Source, entry) for entry in entries]
+        sources = [records.load(UvSource, entry) for entry in entries]
         for source in sources:
             kinds = (source.git, source.url, source.path, source.workspace, source.index)
             if sum(map(bool, kinds)) != 1:

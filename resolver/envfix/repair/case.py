@@ -18,7 +18,7 @@ from envfix.lock.backends.uv import Pypi
 from envfix.lock.target import Target, reduce_target
 from envfix.network.sites import Indexes
 from envfix.packages.stack import PYPI, Package, Stack, normalised
-from envfix.repair.model import Step
+from envfix.repair.model import Demand
 
 _OLDEST_GLIBC = "2.17"
 
@@ -92,12 +92,12 @@ class Case:
         build = self.examination.build if is_same_torch else None
         return assess(self.db, stack, self.machines, self.gpus, self.environ, build=build)
 
-    def moving(self, name: str, versions: str) -> Step:
+    def moving(self, name: str, versions: str) -> Demand:
         """For a name on PyPI. A package stays with the tool that installed it."""
         found, condas = self.survey.in_effect.get(name), self.dependencies.of_conda.get(name)
         if condas and (found is None or found.is_conda):
-            return Step("move", condas.name, True, versions)
-        return Step("move", name, False, versions)
+            return Demand("move", condas.name, True, versions)
+        return Demand("move", name, False, versions)
 
     def pypi_name(self, package: Package) -> str:
         if package.origin == PYPI:

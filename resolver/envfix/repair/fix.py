@@ -10,10 +10,10 @@ from envfix.api._events import Reporter
 from envfix.api._results import Result
 from envfix.base.errors import Unfit
 from envfix.base.text import join_names
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report
-from envfix.burnin.requirements.importing import Failure
-from envfix.burnin.requirements.outcome import Tried
+from envfix.burnin.requirements.importing import ImportFailure
+from envfix.burnin.requirements.outcome import ImportResults
 from envfix.environment.survey import survey
 from envfix.host.model import Host
 from envfix.install import messages
@@ -24,7 +24,7 @@ from envfix.packages.changes import Changes, changes
 from envfix.repair import administrator, announce, fix_beside, in_place
 from envfix.repair.case import Case
 from envfix.repair.fix_guesses import guesses
-from envfix.repair.model import Repair, Trouble
+from envfix.repair.model import Problem, Repair
 from envfix.repair.prefix_planner import planning
 from envfix.repair.prefix_planner.planning import Evidence
 from envfix.repair.prefix_planner.search import NoRepair
@@ -63,7 +63,7 @@ class Fixer:
         case: Case,
         host: Host,
         environ: Mapping[str, str],
-        options: Options,
+        options: BurninOptions,
         reporter: Reporter,
         wish: Wish,
     ) -> None:
@@ -72,7 +72,7 @@ class Fixer:
         self._case, self._environ = case, dict(environ)
         self._set_aside(Shell(case.examination))
         self._prover = Prover(self._case, host, options)
-        self._failing: Mapping[str, Failure] = {}  # the imports that fail before the repair
+        self._failing: Mapping[str, ImportFailure] = {}  # the imports that fail before the repair
 
     def _set_aside(self, shell: Shell) -> None:
         self._shell = shell
@@ -106,7 +106,7 @@ class Fixer:
         findings = ranked([*self._known, *proof.report.findings])
         return self._result(replace(proof.report, findings=findings))
 
-    def _first_imports(self) -> Tried:
+    def _first_imports(self) -> ImportResults:
         """If fewer fail without what PYTHONPATH brings, that is set aside."""
         imports = self._prover.imports(self._prefix, self._environ)
         suspecting = self._shell.suspecting(self._case, imports.failures)
@@ -120,7 +120,7 @@ class Fixer:
         self._set_aside(suspecting)
         return without
 
-    def _repair(self, evidence: Evidence, imports: Tried | None = None) -> FixResult | None:
+    def _repair(self, evidence: Evidence, imports: ImportResults | None = None) -> FixResult | None:
         """None if there is nothing that other packages would mend."""
         if self._wish.new_place:
             return self._rebuild("--beside asks for that")
@@ -161,7 +161,7 @@ class Fixer:
             messages.ask_about_jobs(reporter, prefix)
             with in_place.repaired(case, repair, self._host) as trial:
                 now, imports = self._try(prefix, self._environ, difference)
-                learnt: list[Trouble] = []
+                learnt: list[Problem] = []
                 if imports.failures and not is_final and len(tried) < _MOST_ROUNDS:
                     learnt = _newly_learnt(now, imports, evidence)
                 is_the_best = all(len(imports.failures) < count for count, _ in tried)
@@ -212,13 +212,15 @@ class Fixer:
 
     def _try(
         self, prefix: Path, environ: Mapping[str, str], difference: Changes
-    ) -> tuple[Case, Tried]:
+    ) -> tuple[Case, ImportResults]:
         """The environment as it is now, and its imports."""
         now = replace(self._case, survey=survey(prefix, environ))
         gone = set(map(now.pypi_name, difference.removed)) - now.survey.in_effect.keys()
         return now, self._prover.imports(prefix, environ, gone)
 
-    def _prove(self, now: Case, environ: Mapping[str, str], imports: Tried) -> tuple[Report, bool]:
+    def _prove(
+        self, now: Case, environ: Mapping[str, str], imports: ImportResults
+    ) -> tuple[Report, bool]:
         """A package that failed before too is reported, but is no reason to go back."""
         case = self._case
         proof = self._prover.prove(now.survey.prefix, environ, imports)
@@ -262,7 +264,7 @@ class Fixer:
         )
 
 
-def _newly_learnt(now: Case, imports: Tried, evidence: Evidence) -> list[Trouble]:
+def _newly_learnt(now: Case, imports: ImportResults, evidence: Evidence) -> list[Problem]:
     """The ways out of the imports that still fail, as far as they have not been tried."""
     seen = {trouble.finding.evidence for trouble in evidence.learnt}
     for troubles in (symptoms.of_imports(now, imports.failures), guesses(now, imports)):

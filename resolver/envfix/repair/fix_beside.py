@@ -53,7 +53,7 @@ def plan_beside(case: Case, given: Request, chosen: Path | None, reporter: Repor
 @contextlib.contextmanager
 def installed(case: Case, beside: Beside, host: Host) -> Iterator[installer.Change]:
     """Unless the change is committed, neither the environment nor its lock is left behind."""
-    order = installer.Order(
+    order = installer.InstallRequest(
         lock=beside.lock,
         text=formats.render(beside.lock, formats.Format.EXPLICIT),
         base=beside.prefix.parent,

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from envfix.burnin.requirements.outcome import Tried
+from envfix.burnin.requirements.outcome import ImportResults
 from envfix.knowledge.observations import observed
-from envfix.lock.backends.releases import Releases
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.request import Request
 from envfix.repair.case import Case
-from envfix.repair.model import Step, Trouble, Way
+from envfix.repair.model import Demand, Problem, Remedy
 from envfix.repair.pins import Pins
 from envfix.repair.remedies.imports import Proposal, Proposer
 
 
-def guesses(case: Case, tried: Tried) -> Iterator[Trouble]:
+def guesses(case: Case, tried: ImportResults) -> Iterator[Problem]:
     """`case` is the environment as it was when `tried` was made."""
     platform = case.target.platform
     proposer = Proposer(
@@ -21,23 +21,23 @@ def guesses(case: Case, tried: Tried) -> Iterator[Trouble]:
         Lock(platform, ()),
         tried.environment,
         Pins(case.db, Request(), platform),
-        Releases(platform, case.glibc, offline=case.offline),
+        PypiReleases(platform, case.glibc, offline=case.offline),
         installed=case.survey.stack,
     )
     for name, failure in tried.failures.items():
         ways = [way for each in proposer.proposals(name, failure) if (way := _way(case, each))]
         if ways:
             finding = observed("requirement-fails", [f"{name}: {failure.summary}"])
-            yield Trouble(finding, tuple(ways), is_ranked=True)
+            yield Problem(finding, tuple(ways), is_ranked=True)
 
 
-def _way(case: Case, proposal: Proposal) -> Way | None:
+def _way(case: Case, proposal: Proposal) -> Remedy | None:
     steps = []
     for repair in proposal.repairs:
         if repair.name == "python" or (repair.action == "add-conda" and not case.records.by_name):
             return None
         if repair.action == "add-conda":
-            steps.append(Step("move", repair.name, True, repair.versions))
+            steps.append(Demand("move", repair.name, True, repair.versions))
         else:
             steps.append(case.moving(repair.name, repair.versions))
-    return Way(tuple(steps))
+    return Remedy(tuple(steps))

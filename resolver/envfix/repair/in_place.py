@@ -10,7 +10,7 @@ from envfix.environment.search_path import USER_SITE_LAST, USER_SITE_LAST_TEXT
 from envfix.environment.survey import Survey
 from envfix.host.model import Host
 from envfix.install import messages, preload
-from envfix.install.build import Builder
+from envfix.install.build import Stager
 from envfix.install.contents import Contents
 from envfix.install.earlier import keep_earlier
 from envfix.install.exclusive import exclusive
@@ -18,7 +18,7 @@ from envfix.install.installer import explaining_failures
 from envfix.install.plan import Plan
 from envfix.install.proof import PROOF
 from envfix.install.replacement import Replacement
-from envfix.install.supply import Supply
+from envfix.install.supply import Downloader
 from envfix.lock.backends.conda import locked_package
 from envfix.lock.model import Lock
 from envfix.packages.stack import Package
@@ -79,10 +79,10 @@ def _replace(case: Case, repair: Repair, host: Host) -> Replacement:
     contents = Contents(prefix, of_pip)
     plan = _plan(case, contents, repair)
     files = Lock(host.platform, tuple(plan.conda), pypi=repair.pypi)
-    Supply(files, prefix, progress, offline=case.offline).get(plan, contents)
+    Downloader(files, prefix, progress, offline=case.offline).get(plan, contents)
 
     replacement = Replacement(prefix)
-    builder = Builder(replacement, contents, plan, progress)
+    builder = Stager(replacement, contents, plan, progress)
     for message in builder.build_without_lock(case.db, host, repair.stack, offline=case.offline):
         progress.notice(message)
     if repair.preload:

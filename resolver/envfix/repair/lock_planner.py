@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from envfix.base.errors import EnvfixError
 from envfix.base.progress import Progress
 from envfix.base.text import join_names
-from envfix.burnin.requirements.outcome import Tried
+from envfix.burnin.requirements.outcome import ImportResults
 from envfix.knowledge.database import CONDA_TORCH, Database
-from envfix.lock.backends.releases import Releases
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
@@ -36,7 +36,7 @@ class Repairer:
         db: Database,
         request: Request,
         pins: Pins,
-        releases: Releases,
+        releases: PypiReleases,
         solve: Solve,
         progress: Progress,
     ) -> None:
@@ -45,7 +45,7 @@ class Repairer:
         self._spent: set[frozenset[str]] = set()
         self._solves_left = _MOST_SOLVES
 
-    def plan(self, lock: Lock, tried: Tried) -> Plan | None:
+    def plan(self, lock: Lock, tried: ImportResults) -> Plan | None:
         """`tried` tells how `lock` failed. None if there is nothing more to try."""
         proposer = Proposer(self._db, lock, tried.environment, self._pins, self._releases)
         with self._progress.step("Looking for a repair"):
@@ -79,7 +79,7 @@ class Repairer:
         else:
             self._progress.notice("There is no repair left to try.")
 
-    def judge(self, plan: Plan, before: Tried, after: Tried | None) -> bool:
+    def judge(self, plan: Plan, before: ImportResults, after: ImportResults | None) -> bool:
         """Whether all of the plan helped. What did not is not proposed again.
 
         Another error than before counts as help, since one fault may hide the next. `after` is None
@@ -160,7 +160,7 @@ def _demands(proposals: Iterable[Proposal]) -> frozenset[str]:
     return frozenset().union(*(proposal.demands for proposal in proposals))
 
 
-def _complaint(tried: Tried, name: str) -> tuple[str, str] | None:
+def _complaint(tried: ImportResults, name: str) -> tuple[str, str] | None:
     """Without numbers, which may only be those of the versions that were moved."""
     failure = tried.failures.get(name)
     if failure is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from envfix.base.errors import Declined, Unavailable
 from envfix.base.progress import Progress
 from envfix.base.text import join_names
-from envfix.burnin.requirements.outcome import Tried
+from envfix.burnin.requirements.outcome import ImportResults
 from envfix.lock.model import Lock
 from envfix.lock.recorded import recorded_repairs
 from envfix.repair.attempt import Attempt
@@ -57,7 +57,7 @@ def repair(first: Attempt, repairer: Repairer, install: Install, progress: Progr
 class _Round:
     repairer: Repairer
     plan: Plan
-    before: Tried
+    before: ImportResults
     best: Attempt
     is_last: bool
     has_helped: bool = False  # all of the plan did

@@ -11,7 +11,7 @@ from envfix.packages.stack import Package, Stack
 
 
 @dataclass(frozen=True)
-class Step:
+class Demand:
     """For one package. "reinstall" brings its files again even if its version can stay."""
 
     kind: Literal["move", "reinstall", "remove"]
@@ -21,17 +21,17 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Way:
+class Remedy:
     """One way out of a trouble."""
 
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Demand, ...] = ()
     torch: Candidate | None = None  # to take the place of the present one
 
 
 @dataclass(frozen=True)
-class Trouble:
+class Problem:
     finding: Finding
-    ways: tuple[Way, ...]  # the best first; none if it cannot be mended in place
+    ways: tuple[Remedy, ...]  # the best first; none if it cannot be mended in place
     ends_with: tuple[str, ...] = ()  # it is over once one of these packages is replaced
     is_ranked: bool = False  # its ways are guesses, and the first that solves is the likeliest
 

@@ -10,8 +10,8 @@ from packaging.version import InvalidVersion, Version
 
 from envfix.base.errors import BadInput
 from envfix.knowledge.database import Database
-from envfix.lock.kept import Kept, plain_name
 from envfix.lock.model import Lock
+from envfix.lock.previous import PreviousLock, plain_name
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.repairs import Repair
 from envfix.lock.request import Request
@@ -52,7 +52,9 @@ class Pins:
         return {name for name, version in versions if not self.allow(name, version)}
 
 
-def carried_repairs(db: Database, request: Request, kept: Kept | None) -> tuple[Repair, ...]:
+def carried_repairs(
+    db: Database, request: Request, kept: PreviousLock | None
+) -> tuple[Repair, ...]:
     """The repairs of the kept lock, but for those of packages that the user has since changed."""
     if kept is None:
         return ()

@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import GPU_STAGES, Report
-from envfix.burnin.requirements.outcome import Tried, Wanted
+from envfix.burnin.requirements.outcome import ImportResults, ImportTargets
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.session import burn_in
 from envfix.check.conflicts import Dependencies
-from envfix.environment.search_path import Source
+from envfix.environment.search_path import PathOrigin
 from envfix.environment.survey import Survey
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
@@ -38,7 +38,7 @@ class Proof:
 def users_packages(db: Database, survey: Survey) -> list[str]:
     """Those that no other needs, whose imports load the rest, and those that build on torch."""
     dependencies = Dependencies(db, survey)
-    own = [name for name, each in survey.in_effect.items() if each.place.source is Source.OWN]
+    own = [name for name, each in survey.in_effect.items() if each.place.source is PathOrigin.OWN]
     own = [
         name
         for name in own
@@ -56,7 +56,7 @@ def users_packages(db: Database, survey: Survey) -> list[str]:
 class Prover:
     """Makes the same trials of an environment before its repair, and after."""
 
-    def __init__(self, case: Case, host: Host, options: Options) -> None:
+    def __init__(self, case: Case, host: Host, options: BurninOptions) -> None:
         self._case, self._host = case, host
         self._names = users_packages(case.db, case.survey)
         self._further = revealing_imports(case.examination.assessment.matches)
@@ -65,14 +65,14 @@ class Prover:
 
     def imports(
         self, prefix: Path, environ: Mapping[str, str], without: Collection[str] = ()
-    ) -> Tried:
+    ) -> ImportResults:
         names = tuple(name for name in self._names if name not in without)
         has_gpus = bool(self._not_on_gpus or (self._host.gpus and self._options.gpus != 0))
-        wanted = Wanted(names, further=self._further, is_for_gpus=has_gpus)
+        wanted = ImportTargets(names, further=self._further, is_for_gpus=has_gpus)
         stage = RequirementsStage(self._case.db, self._host, prefix, wanted, self._options, environ)
         return stage.run(self._case.progress)
 
-    def prove(self, prefix: Path, environ: Mapping[str, str], imports: Tried) -> Proof:
+    def prove(self, prefix: Path, environ: Mapping[str, str], imports: ImportResults) -> Proof:
         case = self._case
         report = burn_in(case.db, self._host, prefix, self._options, environ, case.progress)
         errors = tuple(errors_among(report.findings))

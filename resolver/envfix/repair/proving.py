@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envfix.base.progress import Progress
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import GPU_STAGES, Report
-from envfix.burnin.requirements.outcome import Tried, Wanted
+from envfix.burnin.requirements.outcome import ImportResults, ImportTargets
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.session import burn_in
 from envfix.burnin.smoke import with_smoke
 from envfix.host.model import Host
-from envfix.install.proof import Proof, read_proof
+from envfix.install.proof import PassedStages, read_proof
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, errors_among
 from envfix.lock.model import Lock
@@ -23,8 +23,8 @@ from envfix.lock.model import Lock
 @dataclass(frozen=True)
 class Proved:
     report: Report
-    proof: Proof
-    tried: Tried | None  # None where nothing was asked for
+    proof: PassedStages
+    tried: ImportResults | None  # None where nothing was asked for
     stack_errors: tuple[Finding, ...]  # those of the ranks' own stages
 
     @property
@@ -47,17 +47,17 @@ class Prover:
     prefix: Path
     host: Host
     machines: Sequence[Host]  # the target, which need not be `host`
-    options: Options
+    options: BurninOptions
     progress: Progress
     smoke: str | None = None  # the project's own proof
 
-    def prove(self, lock: Lock, wanted: Wanted, *, only_affected: bool) -> Proved:
+    def prove(self, lock: Lock, wanted: ImportTargets, *, only_affected: bool) -> Proved:
         """With `only_affected`, leaves out the stages and imports whose last pass still holds."""
         is_for_gpus = lock.meta.cpu_reason is None
         on_gpus = is_for_gpus and self._has_the_targets_gpus()
         options = self.options if on_gpus else replace(self.options, gpus=0)
         machine = self._machine(options)
-        earlier = read_proof(self.prefix) if only_affected else Proof()
+        earlier = read_proof(self.prefix) if only_affected else PassedStages()
         holds = earlier.machine == machine and not options.duration
         stages = dict(earlier.stages) if holds else {}
         options = replace(options, proven=frozenset(stages))
@@ -76,10 +76,14 @@ class Prover:
             stages |= tried.passes
         if self.smoke:
             report = with_smoke(report, self.smoke, self.prefix, options, os.environ, self.progress)
-        proof = Proof() if stack_errors else Proof(machine, stages | report.modules_sought)
+        proof = (
+            PassedStages()
+            if stack_errors
+            else PassedStages(machine, stages | report.modules_sought)
+        )
         return Proved(report, proof, tried, tuple(stack_errors))
 
-    def try_requirements(self, wanted: Wanted, options: Options) -> Tried:
+    def try_requirements(self, wanted: ImportTargets, options: BurninOptions) -> ImportResults:
         stage = RequirementsStage(self.db, self.host, self.prefix, wanted, options, os.environ)
         return stage.run(self.progress)
 
@@ -89,7 +93,7 @@ class Prover:
             command += ["--gpus", str(self.options.gpus)]
         return shlex.join(command)
 
-    def _machine(self, options: Options) -> str:
+    def _machine(self, options: BurninOptions) -> str:
         """A pass on one machine says nothing of another's limits."""
         host = self.host
         gpus = [gpu.label for gpu in host.usable_gpus]

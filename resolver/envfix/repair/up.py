@@ -19,9 +19,9 @@ from envfix.install.state import as_one_step, has_packages, was_installed
 from envfix.knowledge.database import Database
 from envfix.lock import announce, formats, on_disk, reuse
 from envfix.lock.formats import Format
-from envfix.lock.kept import Kept
 from envfix.lock.model import Lock
 from envfix.lock.obtain import LockOptions, obtain
+from envfix.lock.previous import PreviousLock
 from envfix.lock.request import Request
 from envfix.packages.changes import changes
 from envfix.packages.stack import Package
@@ -32,7 +32,7 @@ from envfix.repair.proving import Proved, Prover
 from envfix.repair.wanted import wanted_in, wanted_of
 
 if TYPE_CHECKING:
-    from envfix.lock.backends.releases import Releases
+    from envfix.lock.backends.releases import PypiReleases
 
 _MOST_STACKS = 3
 _OLDEST_GLIBC = "2.17"
@@ -54,7 +54,7 @@ class BringUp:
     asked: Asked
     request: Request  # that of `asked`, with the repairs so far
     options: LockOptions
-    kept: Kept | None  # the lock whose versions a new one is to keep
+    kept: PreviousLock | None  # the lock whose versions a new one is to keep
     path: Path
     old_text: str | None  # what `path` holds
     form: Format
@@ -168,7 +168,7 @@ class BringUp:
 
     def _solved_near(self, request: Request, failing: Lock) -> Lock:
         options, quiet = LockOptions(offline=self.options.offline), Reporter(None)
-        base, kept = self.path.parent, Kept(failing)
+        base, kept = self.path.parent, PreviousLock(failing)
         return obtain(
             self.db,
             request,
@@ -180,11 +180,11 @@ class BringUp:
             use_catalog=False,
         ).lock
 
-    def _releases(self, lock: Lock, pins: Pins) -> "Releases":
-        from envfix.lock.backends.releases import Releases
+    def _releases(self, lock: Lock, pins: Pins) -> "PypiReleases":
+        from envfix.lock.backends.releases import PypiReleases
 
         glibc = self.prover.host.glibc or _OLDEST_GLIBC
-        return Releases(lock.platform, glibc, pins.indexes, offline=self.options.offline)
+        return PypiReleases(lock.platform, glibc, pins.indexes, offline=self.options.offline)
 
     def _repair(self, first: Attempt) -> Attempt:
         from envfix.repair.lock_planner import Repairer
@@ -242,7 +242,7 @@ class BringUp:
         self._announce_lock(lock, text)
         if self.is_follow_up and self.kept and not self.kept.moving and not self.options.latest:
             self._ask_about_torch(self.kept.lock, lock)
-        order = installer.Order(
+        order = installer.InstallRequest(
             lock=lock,
             text=text,
             base=self.path.parent,

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from envfix.burnin.requirements.outcome import Wanted
+from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.sources import root_of
 from envfix.install.contents import Contents
 from envfix.install.pypi import local_addresses, local_folders
@@ -16,14 +16,14 @@ from envfix.lock.recorded_hosts import hosts_from_text
 from envfix.lock.request import Request
 
 
-def wanted_of(lock: Lock, base: Path, request: Request | None = None) -> Wanted:
+def wanted_of(lock: Lock, base: Path, request: Request | None = None) -> ImportTargets:
     """`base` is the lock's folder. With a request, the source beside its files is read too."""
     names = {*named_packages(lock), *_named_by_address(lock, request)} - {"python"}
     local = {}
     for text, folder in local_folders(lock, base).items():
         extras = re.search(r"\[([\w, -]*)\]$", text)
         local[folder] = tuple(re.findall(r"[\w-]+", extras[1])) if extras else ()
-    return Wanted(
+    return ImportTargets(
         names=tuple(sorted(names)),
         local=local,
         left_out=_left_out(lock.meta),
@@ -34,7 +34,7 @@ def wanted_of(lock: Lock, base: Path, request: Request | None = None) -> Wanted:
     )
 
 
-def wanted_in(prefix: Path) -> Wanted | None:
+def wanted_in(prefix: Path) -> ImportTargets | None:
     """Of the lock that the environment holds. None if it does not know its lock."""
     try:
         lock = read_state(prefix).lock

@@ -8,7 +8,7 @@ import pytest
 
 from envfix.check.machines import TargetOptions, target_hosts
 from envfix.lock import formats
-from envfix.lock.catalog.entry import Entry, File, Proof, Recipe, render
+from envfix.lock.catalog.entry import CatalogFile, Entry, Recipe, Verification, render
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
 from support.channel import serving, torch_channel
@@ -17,7 +17,7 @@ from support.cli import envfix
 pytestmark = pytest.mark.slow
 
 A100 = ["--gpus", "2", "--gpu-model", "A100", "--driver", "535", "--glibc", "2.28"]
-ON_GPUS = Proof("2026-01-02", "2.28", 2, ("A100", "A100"), "535.104.05")
+ON_GPUS = Verification("2026-01-02", "2.28", 2, ("A100", "A100"), "535.104.05")
 
 
 class Site:
@@ -40,7 +40,7 @@ class Site:
             db, Request(("jinja2=3.1.2",), torch="2.5", gpus=2, target=target), hosts
         )
         files = tuple(
-            File(one.subdir, one.file_name, one.sha256, one.md5, one.depends)
+            CatalogFile(one.subdir, one.file_name, one.sha256, one.md5, one.depends)
             for one in locked.lock.packages
         )
         archs = locked.choice.candidate.build.archs

@@ -9,7 +9,7 @@ from envfix.base.text import join_names, plural
 from envfix.burnin.cluster import pairs
 from envfix.burnin.cluster.compare import differences
 from envfix.burnin.cluster.merge import merge_findings, merge_stages
-from envfix.burnin.cluster.model import Part, Task
+from envfix.burnin.cluster.model import ClusterTask, Part
 from envfix.burnin.cluster.shared_causes import shared_cause, walled_in
 from envfix.burnin.cluster.unproven import doubted, doubted_stage
 from envfix.burnin.report import Report, StageReport
@@ -32,7 +32,7 @@ class Director:
     def __init__(
         self,
         launch: Launch,
-        tasks: Mapping[int, Task],
+        tasks: Mapping[int, ClusterTask],
         ask: Ask,
         gpus: int | None,
         *,

@@ -18,11 +18,11 @@ from envfix.burnin import causes, observations, report, transports
 from envfix.burnin.cluster import unproven
 from envfix.burnin.cluster.compare import traits_of
 from envfix.burnin.cluster.director import Director, went_silent
-from envfix.burnin.cluster.model import Part, Task
-from envfix.burnin.plan import IMPORT, Options, Step
+from envfix.burnin.cluster.model import ClusterTask, Part
+from envfix.burnin.plan import IMPORT, BurninOptions, Step
 from envfix.burnin.ranks import Ranks, StepResult, free_port
 from envfix.burnin.report import Report
-from envfix.burnin.session import Session
+from envfix.burnin.session import BurninSession
 from envfix.environment.activation import activated
 from envfix.environment.prefix import read_prefix
 from envfix.host.launcher import Launch
@@ -40,7 +40,7 @@ def burn_in_together(
     host: Host,
     launch: Launch,
     prefix: Path,
-    options: Options,
+    options: BurninOptions,
     environ: Mapping[str, str],
     progress: Progress,
 ) -> Iterator[Report | Verdict]:
@@ -63,7 +63,7 @@ def burn_in_together(
     except EnvfixError as error:
         hello["problem"] = error.message
     progress = progress if launch.task == 0 else QUIET
-    open_session = partial(Session, db, host, prefix, environ=environ, progress=progress)
+    open_session = partial(BurninSession, db, host, prefix, environ=environ, progress=progress)
     if launch.task:
         yield _follow(launch, hello, patience, open_session, options)
         return
@@ -89,11 +89,11 @@ def _follow(
     launch: Launch,
     hello: Message,
     patience: float,
-    open_session: Callable[..., Session],
-    options: Options,
+    open_session: Callable[..., BurninSession],
+    options: BurninOptions,
 ) -> Report | Verdict:
     """The part of any task but 0."""
-    search, name = wire.Search(launch, patience, hello), launch.node_names[0]
+    search, name = wire.CoordinatorSearch(launch, patience, hello), launch.node_names[0]
     head = search.best_peer()
     if not head:
         evidence = [f"{launch.node} could not reach {name} at {launch.head}"]
@@ -131,7 +131,7 @@ def _in_background(work: Callable[[], Report]) -> Future[Report]:
 def _direct(
     listener: wire.Listener,
     launch: Launch,
-    options: Options,
+    options: BurninOptions,
     patience: float,
     own: tuple[wire.Peer, Message],
     others: list[Connection],
@@ -156,19 +156,24 @@ def _direct(
     return result
 
 
-def _task(launch: Launch, peer: wire.Peer, hello: Message) -> Task:
+def _task(launch: Launch, peer: wire.Peer, hello: Message) -> ClusterTask:
     # Tasks on this node may have come over loopback, which is no address to give to the others.
     address = launch.head if hello.get("node_index") == launch.node_index else peer.line.peer
     known = {"node": peer.node, "address": address, "is_proven": peer.line.is_proven}
     try:
-        return records.load(Task, hello | known, ignore_unknown=True)
+        return records.load(ClusterTask, hello | known, ignore_unknown=True)
     except ValueError:
         problem = "its task did not describe it"
-        return Task(peer.node, -1, address, (), (), {}, problem, is_proven=peer.line.is_proven)
+        return ClusterTask(
+            peer.node, -1, address, (), (), {}, problem, is_proven=peer.line.is_proven
+        )
 
 
 def _ask(
-    lines: Mapping[int, Connection], options: Options, started: float, orders: Mapping[int, Message]
+    lines: Mapping[int, Connection],
+    options: BurninOptions,
+    started: float,
+    orders: Mapping[int, Message],
 ) -> dict[int, Message | None]:
     for number, order in orders.items():
         lines[number].send(order)
@@ -187,8 +192,8 @@ def _serve(
     line: Connection,
     launch: Launch,
     hello: Message,
-    open_session: Callable[..., Session],
-    options: Options,
+    open_session: Callable[..., BurninSession],
+    options: BurninOptions,
 ) -> tuple[Message | None, Report | None]:
     """Returns the order to leave, or None if task 0 has gone, and what this node did alone."""
     member = alone = None
@@ -212,7 +217,7 @@ def _serve(
 
 
 def _orders(
-    line: Connection, launch: Launch, options: Options, hello: Message
+    line: Connection, launch: Launch, options: BurninOptions, hello: Message
 ) -> Iterator[Message]:
     if line.is_proven:
         yield from iter(line.receive, None)
@@ -228,7 +233,7 @@ def _orders(
 
 
 class _Member:
-    def __init__(self, session: Session, duration: float) -> None:
+    def __init__(self, session: BurninSession, duration: float) -> None:
         self._session, self._duration = session, duration
         self._ranks: Ranks | None = None
         self._imported: StepResult | None = None

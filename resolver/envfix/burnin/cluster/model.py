@@ -7,7 +7,7 @@ from envfix.knowledge.finding import Finding
 
 
 @dataclass(frozen=True)
-class Task:
+class ClusterTask:
     node: str
     node_index: int
     address: str

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from envfix.burnin.cluster.model import Part, Task
+from envfix.burnin.cluster.model import ClusterTask, Part
 from envfix.host import hostlist
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.knowledge.observations import observed
@@ -20,7 +20,7 @@ def shared_cause(parts: Collection[Part], *, is_walled_in: bool) -> Finding | No
     return errors[0] if is_everywhere and errors[0].cause not in _OF_A_MISSING_PEER else None
 
 
-def walled_in(nodes: Iterable[Sequence[Task]]) -> list[Finding]:
+def walled_in(nodes: Iterable[Sequence[ClusterTask]]) -> list[Finding]:
     """Of nodes on which the tasks' cgroups hide each other's GPUs."""
     names = []
     for tasks in nodes:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from envfix.base import records
 from envfix.burnin.cluster.model import Part
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report, StageReport
 from envfix.host.launcher import Launch
 from envfix.host.peers.connection import Message
@@ -42,13 +42,13 @@ def is_an_answer(answer: Message, order: Message) -> bool:
     return True
 
 
-def allowance(options: Options, spent: float) -> float:
+def allowance(options: BurninOptions, spent: float) -> float:
     """For how many more seconds to wait for it, in a burn-in that has taken `spent` so far."""
     return spent + options.duration + options.import_timeout + 2 * options.stall_timeout
 
 
 def bounded(
-    order: Message, done: int, launch: Launch, options: Options, own_gpus: int
+    order: Message, done: int, launch: Launch, options: BurninOptions, own_gpus: int
 ) -> Message | None:
     """The order as far as an unproven task 0 may give it, after `done` others. None if it may not.
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envfix.burnin.requirements.importing import Failure, Raised
+from envfix.burnin.requirements.importing import ImportException, ImportFailure
 from envfix.environment.installed import Environment, Installed
 from envfix.knowledge.imports import known, mentions
 
@@ -17,30 +17,32 @@ _STANDARD_LIBRARY = sys.stdlib_module_names | {"imp", "distutils", "cgi", "audio
 
 
 @dataclass(frozen=True)
-class Blame:
+class ImportBlame:
     importer: Installed  # whose code expected something
     culprit: Installed  # which does not have it
     versions: str = ""  # of the culprit, if the database knows which would do
 
 
-def blames(environment: Environment, requirement: Installed, failure: Failure) -> list[Blame]:
+def blames(
+    environment: Environment, requirement: Installed, failure: ImportFailure
+) -> list[ImportBlame]:
     """The likeliest first."""
     if failure.root is None:
         return []
     # After `try: import new; except ImportError: import old`, to have either would do.
     errors = failure.chain[failure.chain.index(failure.root) :]
-    found: dict[tuple[Installed, Installed], Blame] = {}
+    found: dict[tuple[Installed, Installed], ImportBlame] = {}
     for error in errors:
         owners = [requirement, *filter(None, map(environment.owner_of, error.modules))]
         for culprit, versions in _suspects(environment, error, owners):
             importer = next((each for each in reversed(owners) if each is not culprit), None)
             if importer:
-                found.setdefault((importer, culprit), Blame(importer, culprit, versions))
+                found.setdefault((importer, culprit), ImportBlame(importer, culprit, versions))
     return list(found.values())
 
 
 def _suspects(
-    environment: Environment, error: Raised, owners: list[Installed]
+    environment: Environment, error: ImportException, owners: list[Installed]
 ) -> Iterator[tuple[Installed, str]]:
     for row in known().culprits:
         if mentions(error.message, row.texts) and (package := environment.providing(row.package)):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from envfix.base.text import join_names
-from envfix.burnin.requirements.importing import Failure
+from envfix.burnin.requirements.importing import ImportFailure
 from envfix.environment.gpu_code import GpuCode, gpu_code_in
 from envfix.environment.installed import Installed
 from envfix.knowledge.database import Database
@@ -35,11 +35,11 @@ def extension_targets(db: Database, package: Installed, *, has_gpu: bool) -> lis
     return [*modules, f"{KERNEL}{extension.kernel}"] if runs else modules
 
 
-def is_kernel(failure: Failure) -> bool:
+def is_kernel(failure: ImportFailure) -> bool:
     return failure.target.startswith(KERNEL)
 
 
-def kernel_finding(package: Installed, failure: Failure) -> Finding | None:
+def kernel_finding(package: Installed, failure: ImportFailure) -> Finding | None:
     """None if the failure says nothing of the GPU."""
     if failure.chain and not _OF_THE_GPU.search(failure.text):
         return None

@@ -12,7 +12,7 @@ from pathlib import Path
 from envfix.base import records
 from envfix.base.text import one_line
 from envfix.burnin.commands import Command, Exit, run_all
-from envfix.burnin.plan import Options
+from envfix.burnin.plan import BurninOptions
 from envfix.host import procfs
 from envfix.host.limits import read_limits
 
@@ -31,7 +31,7 @@ _NO_REPORTS = {
 
 
 @dataclass(frozen=True)
-class Raised:
+class ImportException:
     """One exception."""
 
     kind: str
@@ -44,17 +44,17 @@ class Raised:
 
 
 @dataclass(frozen=True)
-class Failure:
+class ImportFailure:
     """An import that raised, or whose process ended or hung."""
 
     target: str
-    chain: tuple[Raised, ...] = ()  # the last exception first
+    chain: tuple[ImportException, ...] = ()  # the last exception first
     exit: Exit | None = None
     last_sought: str = ""
     after: str = ""  # a module without whose earlier import it does not fail
 
     @property
-    def root(self) -> Raised | None:
+    def root(self) -> ImportException | None:
         """The exception that the others only wrap, as lazy modules do."""
         return next((link for link in self.chain if not link.has_cause), None)
 
@@ -89,7 +89,7 @@ class Failure:
 class Imported:
     """What became of one group. Targets after a crash or a hang were not tried."""
 
-    failures: tuple[Failure, ...]
+    failures: tuple[ImportFailure, ...]
     sought: tuple[str, ...]  # the top-level modules that were looked for
     seconds: float
 
@@ -99,7 +99,7 @@ def import_all(
     python: Path,
     folder: Path,
     environ: Mapping[str, str],
-    options: Options,
+    options: BurninOptions,
     advance: Callable[[int], None],
 ) -> dict[str, Imported]:
     """`folder` is from `guarded_folder`, and gets a log for each group."""
@@ -141,15 +141,15 @@ def _read(place: Path, targets: Sequence[str], ended: Exit) -> Imported:
     chains = []
     with contextlib.suppress(ValueError):  # the last line was cut short
         for line in procfs.read(place / "results").splitlines():
-            chains.append(records.load(tuple[Raised, ...], json.loads(line)))
+            chains.append(records.load(tuple[ImportException, ...], json.loads(line)))
     failures = []
     for target, chain in zip(targets, chains, strict=False):
         if chain:
             failures.append(
-                Failure(target, chain, ended if chain[0].kind == "SystemExit" else None)
+                ImportFailure(target, chain, ended if chain[0].kind == "SystemExit" else None)
             )
     if len(chains) < len(targets):
         last = sought[-1] if sought else ""
-        failures.append(Failure(targets[len(chains)], exit=ended, last_sought=last))
+        failures.append(ImportFailure(targets[len(chains)], exit=ended, last_sought=last))
     top_level = sorted({name.partition(".")[0] for name in sought})
     return Imported(tuple(failures), tuple(top_level), ended.seconds)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
-from envfix.burnin.requirements.importing import Failure
+from envfix.burnin.requirements.importing import ImportFailure
 from envfix.diagnose.signatures import likeliest_first, sightings
 from envfix.host.model import Host
 from envfix.knowledge.conditions import Situation
@@ -38,12 +38,12 @@ def obstacle_in(text: str, lacking: Collection[Need]) -> str | None:
     return None
 
 
-def missing_module(failure: Failure) -> str | None:
+def missing_module(failure: ImportFailure) -> str | None:
     found = _NO_MODULE.match(failure.root.message) if failure.root else None
     return found[1] if found else None
 
 
-def removed_from_python(failure: Failure) -> tuple[str, str] | None:
+def removed_from_python(failure: ImportFailure) -> tuple[str, str] | None:
     """What it misses of the standard library, and the first series of Python without that."""
     missed = missing_module(failure)
     for pattern in _NO_NAME:
@@ -55,7 +55,9 @@ def removed_from_python(failure: Failure) -> tuple[str, str] | None:
     return None
 
 
-def finding_for(db: Database, situation: Situation, package: str, failure: Failure) -> Finding:
+def finding_for(
+    db: Database, situation: Situation, package: str, failure: ImportFailure
+) -> Finding:
     evidence = [f"{package}: `{failure.statement}`: {failure.summary}"]
     if failure.after:  # unless the fault is known, nothing helps but the other order
         return _known(db, situation, failure, evidence) or observed(
@@ -72,7 +74,7 @@ def finding_for(db: Database, situation: Situation, package: str, failure: Failu
 
 
 def _known(
-    db: Database, situation: Situation, failure: Failure, evidence: list[str]
+    db: Database, situation: Situation, failure: ImportFailure, evidence: list[str]
 ) -> Finding | None:
     for sighting in likeliest_first(db, sightings(db, failure.text, situation), situation):
         if sighting.advisory.severity == "error":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.burnin.requirements.importing import Failure, Imported
+from envfix.burnin.requirements.importing import Imported, ImportFailure
 from envfix.burnin.requirements.targets import modules_to_import
 from envfix.environment.elf import linkage_of
 from envfix.environment.installed import Environment, Installed
@@ -69,7 +69,7 @@ class BothOrders:
 
     def separate(
         self, imported: Mapping[str, Imported], run: Callable[[Groups], Mapping[str, Imported]]
-    ) -> tuple[dict[str, Imported], dict[str, Failure]]:
+    ) -> tuple[dict[str, Imported], dict[str, ImportFailure]]:
         """What became of each package on its own, and the failures that only an order brings."""
         alone, of_order = dict(imported), {}
         if not self._modules:

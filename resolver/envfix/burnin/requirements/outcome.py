@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from envfix.burnin.report import Report, StageReport
-from envfix.burnin.requirements.importing import Failure
+from envfix.burnin.requirements.importing import ImportFailure
 from envfix.environment.installed import Environment
 from envfix.knowledge.database import CONDA_TORCH
 from envfix.knowledge.finding import Finding, Skipped, ranked
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ImportTargets:
     """What the user asked for, as a lock tells it."""
 
     names: tuple[str, ...] = ()
@@ -31,7 +31,7 @@ class Wanted:
 
 
 @dataclass(frozen=True)
-class Row:
+class ImportRow:
     """One requirement in the stage's figures."""
 
     name: str
@@ -43,11 +43,11 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Tried:
+class ImportResults:
     stage: StageReport
     findings: tuple[Finding, ...]
     skipped: tuple[Skipped, ...]
-    failures: dict[str, Failure]  # by requirement
+    failures: dict[str, ImportFailure]  # by requirement
     passes: dict[str, tuple[str, ...]]  # for the next proof: the modules that each looked for
     environment: Environment
     logs: str | None

@@ -12,12 +12,12 @@ from envfix.base import records
 from envfix.base.progress import Progress
 from envfix.base.text import join_names, plural, shortened
 from envfix.burnin.commands import guarded_folder
-from envfix.burnin.plan import REQUIREMENTS, Options
+from envfix.burnin.plan import REQUIREMENTS, BurninOptions
 from envfix.burnin.report import StageReport, Status
 from envfix.burnin.requirements import extensions, judging, sources
-from envfix.burnin.requirements.importing import Failure, Imported, import_all
+from envfix.burnin.requirements.importing import Imported, ImportFailure, import_all
 from envfix.burnin.requirements.order import TORCH, BothOrders, Groups, indirect_wheels
-from envfix.burnin.requirements.outcome import Row, Tried, Wanted
+from envfix.burnin.requirements.outcome import ImportResults, ImportRow, ImportTargets
 from envfix.burnin.requirements.targets import modules_to_import, probes_of
 from envfix.check.conflicts import Dependencies
 from envfix.check.extension_fit import incompleteness
@@ -44,8 +44,8 @@ class RequirementsStage:
         db: Database,
         host: Host,
         prefix: Path,
-        wanted: Wanted,
-        options: Options,
+        wanted: ImportTargets,
+        options: BurninOptions,
         environ: Mapping[str, str],
     ) -> None:
         self._started = time.monotonic()
@@ -60,10 +60,10 @@ class RequirementsStage:
         self._untried: list[Skipped] = []
         self._local = dict(self._local_projects())
         self._findings: list[Finding] = []
-        self._failures: dict[str, Failure] = {}
+        self._failures: dict[str, ImportFailure] = {}
         self._passes: dict[str, tuple[str, ...]] = {}
 
-    def run(self, progress: Progress) -> Tried:
+    def run(self, progress: Progress) -> ImportResults:
         environment = self._environment
         packages = self._packages()
         modules = {
@@ -98,14 +98,14 @@ class RequirementsStage:
         rows = [self._with_gpu_code(row, packages[row.name]) for row in rows]
         for key, package in indirect.items():
             if key in of_order:
-                row = Row(package.name, package.version, "pass", (of_order[key].after,))
+                row = ImportRow(package.name, package.version, "pass", (of_order[key].after,))
                 rows.append(self._with_order(row, of_order[key]))
             elif key in imported:  # if it fails on its own, nothing may ever import it
                 self._passes[_proof_key(key)] = imported[key].sought
         rows = [self._with_order(row, of_order.get(row.name)) for row in rows]
         self._findings += incompleteness(self._prefix)
         for name, reason in self._wanted.left_out.items():
-            rows.append(Row(name, None, "skipped", detail=f"it is not in the lock: {reason}"))
+            rows.append(ImportRow(name, None, "skipped", detail=f"it is not in the lock: {reason}"))
         left_out = set(map(normalised, self._wanted.left_out))
         if found := list(map(str, Dependencies(self._db, self._survey).conflicts(left_out))):
             self._findings.append(observed("requirements-conflict", shortened(found)))
@@ -115,7 +115,7 @@ class RequirementsStage:
             shutil.rmtree(folder, ignore_errors=True)
             folder = None
         findings = ranked(self._findings)
-        return Tried(
+        return ImportResults(
             stage=self._stage_report(rows, findings, has_run=bool(extended)),
             findings=findings,
             skipped=(
@@ -161,7 +161,7 @@ class RequirementsStage:
 
     def _import(
         self, groups: Groups, orders: BothOrders, progress: Progress
-    ) -> tuple[dict[str, Imported], dict[str, Failure], Path | None]:
+    ) -> tuple[dict[str, Imported], dict[str, ImportFailure], Path | None]:
         if not groups:
             return {}, {}, None
         python, options = python_of(self._prefix), self._options
@@ -177,12 +177,12 @@ class RequirementsStage:
 
     def _judge(
         self, name: str, package: Installed | None, modules: list[str], imported: Imported | None
-    ) -> Row:
+    ) -> ImportRow:
         if package is None:
             self._findings.append(observed("requirement-incomplete", [f"{name} is not installed"]))
-            self._failures[name] = Failure(name)
-            return Row(name, None, "fail", detail="it is not installed")
-        row = Row(name, package.version, "pass", tuple(modules))
+            self._failures[name] = ImportFailure(name)
+            return ImportRow(name, None, "fail", detail="it is not installed")
+        row = ImportRow(name, package.version, "pass", tuple(modules))
         if imported is None:
             return replace(row, detail="it passed before" if modules else "it has no module")
         row = replace(row, seconds=round(imported.seconds, 2))
@@ -210,7 +210,7 @@ class RequirementsStage:
         self._failures[name] = failure
         return replace(row, result="fail", detail=failure.summary)
 
-    def _with_order(self, row: Row, failure: Failure | None) -> Row:
+    def _with_order(self, row: ImportRow, failure: ImportFailure | None) -> ImportRow:
         if failure is None or row.result == "fail":
             return row
         self._passes.pop(_proof_key(row.name), None)
@@ -243,7 +243,7 @@ class RequirementsStage:
         )
         return is_compiled or self._db.extensions.named(package.name) is not None
 
-    def _with_gpu_code(self, row: Row, package: Installed | None) -> Row:
+    def _with_gpu_code(self, row: ImportRow, package: Installed | None) -> ImportRow:
         if package is None or row.result == "fail" or not self._wanted.is_for_gpus:
             return row
         if not self._is_extension(package):
@@ -263,7 +263,7 @@ class RequirementsStage:
             detail=finding.evidence[0],
         )
 
-    def _obstacle(self, package: Installed | None, failure: Failure) -> str | None:
+    def _obstacle(self, package: Installed | None, failure: ImportFailure) -> str | None:
         lacking = self._lacking
         if package and package.name in self._db.torch_family:  # these have builds for the CPU
             lacking = lacking - {"cuda-build"}
@@ -275,7 +275,7 @@ class RequirementsStage:
         return None
 
     def _unmet(
-        self, uses: Sequence[sources.Use], imported: Imported, rows: Sequence[Row]
+        self, uses: Sequence[sources.Use], imported: Imported, rows: Sequence[ImportRow]
     ) -> Iterator[str]:
         """One line for each thing that is wrong, unless a requirement's row has told it."""
         told = {
@@ -299,7 +299,7 @@ class RequirementsStage:
         yield from (*gone.values(), *absent.values())
 
     def _stage_report(
-        self, rows: Sequence[Row], findings: Sequence[Finding], *, has_run: bool
+        self, rows: Sequence[ImportRow], findings: Sequence[Finding], *, has_run: bool
     ) -> StageReport:
         figures = {"requirements": records.plain(rows)}
         counts = Counter(row.result for row in rows if row.modules or row.result != "pass")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envfix.diagnose.logs import rules
-from envfix.diagnose.logs.events import Event, Log
+from envfix.diagnose.logs.events import Log, LogEvent
 
 # Standard output that was still in a buffer lands after the error. More than this is new work.
 _BUFFERED = 16 << 10
@@ -19,13 +19,13 @@ class Attempt:
     log: Log
     start: int  # the index of its first line
     end: int
-    events: Sequence[Event]
+    events: Sequence[LogEvent]
 
 
 def attempts(log: Log) -> list[Attempt]:
     finals = [event for event in log.events if event.force == "final"]
     starts = [0]
-    ended: list[Event] = []  # the final events of the attempt that is being read
+    ended: list[LogEvent] = []  # the final events of the attempt that is being read
     for number, event in enumerate(finals):
         ended.append(event)
         start = _next_start(log, starts[-1], ended, finals[number + 1 : number + 200])
@@ -44,7 +44,9 @@ def attempts(log: Log) -> list[Attempt]:
     return found
 
 
-def _next_start(log: Log, start: int, ended: Sequence[Event], later: Sequence[Event]) -> int | None:
+def _next_start(
+    log: Log, start: int, ended: Sequence[LogEvent], later: Sequence[LogEvent]
+) -> int | None:
     """Where another attempt begins between the last of `ended` and the next final event."""
     last = ended[-1]
     until = later[0].at if later else len(log.lines)
@@ -116,7 +118,7 @@ def _shape(log: Log, index: int) -> str:
     return f"{line.rank} " + re.sub(r"[0-9]+", "0", line.text[:80])
 
 
-def _dies_again(ended: Sequence[Event], event: Event) -> bool:
+def _dies_again(ended: Sequence[LogEvent], event: LogEvent) -> bool:
     """One process cannot end twice, so a second uncaught exception is another program's."""
     if not (event.raised or event.is_report("refusal")) or event.role in ("echo", "waiting"):
         return False
@@ -133,7 +135,7 @@ def _dies_again(ended: Sequence[Event], event: Event) -> bool:
     return any(each.is_report("exit") or each.line.stream == event.line.stream for each in ended)
 
 
-def _misses_a_result(ended: Sequence[Event], event: Event) -> bool:
+def _misses_a_result(ended: Sequence[LogEvent], event: LogEvent) -> bool:
     """Whether it fails on a file that the program before it was to write."""
     if not re.search(rules.endings().unreadable_file, event.text):
         return False
@@ -141,10 +143,10 @@ def _misses_a_result(ended: Sequence[Event], event: Event) -> bool:
     return "disk-full" in causes or _script(event) not in _scripts(ended)
 
 
-def _scripts(events: Sequence[Event]) -> set[str]:
+def _scripts(events: Sequence[LogEvent]) -> set[str]:
     return set(filter(None, map(_script, events)))
 
 
-def _script(event: Event) -> str | None:
+def _script(event: LogEvent) -> str | None:
     frames = event.raised.frames if event.raised else []
     return next((frame.file for frame in frames if frame.is_outermost), None)

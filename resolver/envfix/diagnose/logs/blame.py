@@ -6,8 +6,8 @@ from dataclasses import replace
 from envfix.diagnose.logs import rules
 from envfix.diagnose.logs.events import is_echo
 from envfix.diagnose.logs.lines import quoted
-from envfix.diagnose.logs.rules import Blame
-from envfix.diagnose.logs.tracebacks import Raised
+from envfix.diagnose.logs.rules import BlameRule
+from envfix.diagnose.logs.tracebacks import LoggedException
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
 from envfix.knowledge.patterns import Patterns
@@ -18,7 +18,7 @@ MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 _BEHIND_OTHERS = ("network", "filesystem", "disk-full", "toolchain", "missing-package")
 
 
-def blame(lore: Patterns, raised: Raised) -> tuple[Finding, Raised]:
+def blame(lore: Patterns, raised: LoggedException) -> tuple[Finding, LoggedException]:
     """The finding, and the exception of the chain that it rests on."""
     telling = [each for each in raised.chain if not is_echo(lore, each)]
     if not telling:
@@ -32,14 +32,14 @@ def blame(lore: Patterns, raised: Raised) -> tuple[Finding, Raised]:
     return judged[0]
 
 
-def evidence_of(raised: Raised) -> tuple[str, ...]:
+def evidence_of(raised: LoggedException) -> tuple[str, ...]:
     """The user's last line, the library's line if it was raised in one, and the exception."""
     own = [frame for frame in raised.frames if not frame.is_library]
     frames = dict.fromkeys(frame.text for frame in (*own[-1:], *raised.frames[-1:]))
     return tuple(map(quoted, (*frames, raised.text or "the traceback is cut short")))
 
 
-def _only_an_echo(raised: Raised) -> Finding:
+def _only_an_echo(raised: LoggedException) -> Finding:
     # torch passes on a worker's exception so. The type tells enough, if the rest is cut off.
     if re.search(r"Caught (?:Key|Index|Type|Value|Name|Assertion)Error in ", raised.text):
         return _named(observed("user-exception", evidence_of(raised), "possible"), raised)
@@ -48,7 +48,7 @@ def _only_an_echo(raised: Raised) -> Finding:
     return observed("unknown-failure", evidence_of(raised), "possible", variant)
 
 
-def _judged(lore: Patterns, raised: Raised) -> Finding:
+def _judged(lore: Patterns, raised: LoggedException) -> Finding:
     evidence = evidence_of(raised)
     if _misses_own_module(raised):
         return observed("user-exception", evidence, "likely", variant="own-module")
@@ -64,12 +64,12 @@ def _judged(lore: Patterns, raised: Raised) -> Finding:
     return _named(observed("user-exception", evidence, "likely"), raised)
 
 
-def _named(finding: Finding, raised: Raised) -> Finding:
+def _named(finding: Finding, raised: LoggedException) -> Finding:
     name = quoted(raised.name.rpartition(".")[2])
     return replace(finding, summary=finding.summary.replace("an exception", name))
 
 
-def _fits(rule: Blame, raised: Raised) -> bool:
+def _fits(rule: BlameRule, raised: LoggedException) -> bool:
     if not re.search(rule.text, raised.text):
         return False
     if rule.place and not _place(raised).startswith(rule.place):
@@ -81,7 +81,7 @@ def _fits(rule: Blame, raised: Raised) -> bool:
     return bool(re.search(rule.innermost, innermost) and re.search(rule.through, through))
 
 
-def _place(raised: Raised) -> str:
+def _place(raised: LoggedException) -> str:
     """Where it was raised: "own", "library", or "library-import" while one was being imported."""
     place = "own"
     for frame in reversed(raised.frames):
@@ -97,12 +97,12 @@ def _place(raised: Raised) -> str:
     return place
 
 
-def _follows_runpy(raised: Raised, at: int) -> bool:
+def _follows_runpy(raised: LoggedException, at: int) -> bool:
     earlier = [frame for frame in raised.frames if frame.at < at]
     return "runpy" in earlier[-1].file
 
 
-def _misses_own_module(raised: Raised) -> bool:
+def _misses_own_module(raised: LoggedException) -> bool:
     """Whether the module that was not found looks like a part of the project."""
     missing = MISSING_MODULE.search(raised.text)
     if not missing or _place(raised) != "own":

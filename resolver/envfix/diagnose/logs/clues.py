@@ -8,12 +8,12 @@ from typing import get_args
 
 from envfix.diagnose.logs import rules
 from envfix.diagnose.logs.blame import blame, evidence_of
-from envfix.diagnose.logs.events import Event, Log
+from envfix.diagnose.logs.events import Log, LogEvent
 from envfix.diagnose.logs.lines import quoted
-from envfix.diagnose.logs.outcome import End, is_from_the_system
+from envfix.diagnose.logs.outcome import AttemptEnd, is_from_the_system
 from envfix.diagnose.logs.progress import time_of
 from envfix.diagnose.logs.stalls import stall_before
-from envfix.diagnose.logs.tracebacks import Raised
+from envfix.diagnose.logs.tracebacks import LoggedException
 from envfix.diagnose.signatures import Sighting
 from envfix.knowledge.advisory import Signature
 from envfix.knowledge.conditions import match_of
@@ -46,9 +46,9 @@ class Clue:
     finding: Finding
     log: Log
     at: int  # the index of its line
-    event: Event | None = None
+    event: LogEvent | None = None
     signature: Signature | None = None  # if an advisory's text gave it
-    raised: Raised | None = None
+    raised: LoggedException | None = None
 
     @property
     def rank(self) -> int | None:
@@ -63,7 +63,7 @@ class Clue:
         return self.weight <= Weight.ECHO
 
 
-def clues_in(db: Database, end: End) -> list[Clue]:
+def clues_in(db: Database, end: AttemptEnd) -> list[Clue]:
     log = end.attempt.log
     clues: list[Clue] = []
     for event in end.events[:_MOST_CLUES]:
@@ -135,13 +135,13 @@ def _is_last_error(clue: Clue) -> bool:
     return not clue.log.progress.between(clue.at, len(clue.log.lines), clue.rank)
 
 
-def _follows_from_the_stop(end: End, event: Event) -> bool:
+def _follows_from_the_stop(end: AttemptEnd, event: LogEvent) -> bool:
     if not end.stop:
         return event.role == "stop"  # a launcher's own doing
     return event.at > end.stop.at and event.role != "stop" and not is_from_the_system(event)
 
 
-def _of_ending_event(db: Database, end: End, event: Event) -> Iterator[Clue]:
+def _of_ending_event(db: Database, end: AttemptEnd, event: LogEvent) -> Iterator[Clue]:
     log, weight = end.attempt.log, _weight(end, event)
     sightings = _likeliest_first(db, log, event.sightings)
     is_first_dump = event.is_report("dump") and event is _first_dump(end)
@@ -169,14 +169,14 @@ def _says_more(sighting: Sighting, own: Clue) -> bool:
     return own.finding.cause in ("user-code", "unknown", sighting.advisory.cause)
 
 
-def _first_dump(end: End) -> Event | None:
+def _first_dump(end: AttemptEnd) -> LogEvent | None:
     """After a crash, faulthandler dumps the stacks too."""
     if any(event.is_report("crash") for event in end.events):
         return None
     return next(event for event in end.events if event.is_report("dump"))
 
 
-def _weight(end: End, event: Event) -> Weight:
+def _weight(end: AttemptEnd, event: LogEvent) -> Weight:
     if event.role == "echo":
         return Weight.ECHO
     if event.role == "stop":
@@ -188,7 +188,7 @@ def _weight(end: End, event: Event) -> Weight:
     return Weight.OWN if event.role == "own" else Weight.WAITING
 
 
-def _is_stray(end: End, event: Event) -> bool:
+def _is_stray(end: AttemptEnd, event: LogEvent) -> bool:
     """Whether the program outlived this error, to end on another or to be stopped."""
     later = (each for each in end.events if each.at > event.at and each.force == "final")
     ender = next((each for each in later if each.role in ("own", "stop")), None)
@@ -202,7 +202,7 @@ def _is_stray(end: End, event: Event) -> bool:
     return has_worked or (ender.role == "own" and ender.at - event.at > 5 * _NEAR)
 
 
-def _own_clue(db: Database, weight: Weight, log: Log, event: Event) -> Clue:
+def _own_clue(db: Database, weight: Weight, log: Log, event: LogEvent) -> Clue:
     if event.raised and event.role == "stop":
         finding = observed("interrupted", evidence_of(event.raised))
         return Clue(weight, finding, log, event.at, event)
@@ -221,7 +221,7 @@ def _own_clue(db: Database, weight: Weight, log: Log, event: Event) -> Clue:
     return Clue(weight, finding, log, event.at, event)
 
 
-def _with_stack(finding: Finding, log: Log, event: Event) -> Finding:
+def _with_stack(finding: Finding, log: Log, event: LogEvent) -> Finding:
     """faulthandler prints the innermost frame first."""
     below = (line.text for line in log.lines[event.at + 1 : event.at + _NEAR])
     frames = [text for text in below if re.match(r'\s*File ".*", line [0-9]+ in ', text)]
@@ -232,7 +232,7 @@ def _with_stack(finding: Finding, log: Log, event: Event) -> Finding:
     return observed(finding.id, [*finding.evidence, *shown], "possible", variant="crash-at")
 
 
-def _of_other_event(db: Database, log: Log, event: Event) -> Iterator[Clue]:
+def _of_other_event(db: Database, log: Log, event: LogEvent) -> Iterator[Clue]:
     for sighting in _likeliest_first(db, log, event.sightings):
         yield _signature_clue(_side_weight(sighting), log, event, sighting)
     if event.force == "noise" or event.sure_sightings():
@@ -250,7 +250,7 @@ def _side_weight(sighting: Sighting) -> Weight:
     return Weight.POSSIBLE if sighting.signature.confidence == "possible" else Weight.WARNED
 
 
-def _signature_clue(weight: Weight, log: Log, event: Event, sighting: Sighting) -> Clue:
+def _signature_clue(weight: Weight, log: Log, event: LogEvent, sighting: Sighting) -> Clue:
     signature = sighting.signature
     evidence = [quoted(sighting.line, signature.text)]
     finding = sighting.advisory.finding(evidence, signature.confidence)

@@ -8,11 +8,11 @@ from typing import Literal
 
 from envfix.diagnose.logs import lines as log_lines
 from envfix.diagnose.logs import rules, tracebacks, versions
-from envfix.diagnose.logs.lines import Line
-from envfix.diagnose.logs.progress import Progress
-from envfix.diagnose.logs.rules import Report, ReportKind
-from envfix.diagnose.logs.search import Search
-from envfix.diagnose.logs.tracebacks import Frame, Raised
+from envfix.diagnose.logs.lines import LogLine
+from envfix.diagnose.logs.progress import LoggedProgress
+from envfix.diagnose.logs.rules import EndingLine, ReportKind
+from envfix.diagnose.logs.search import SignatureSearch
+from envfix.diagnose.logs.tracebacks import LoggedException, TracebackFrame
 from envfix.diagnose.signatures import Sighting
 from envfix.knowledge.conditions import Situation
 from envfix.knowledge.database import Database
@@ -40,21 +40,21 @@ _INTERRUPTS = ("KeyboardInterrupt", "BdbQuit", "SignalException", "Abort")
 _WARNING = re.compile(r"Warning: ?|\bWARNING\b|\[(?:WARN|warn)|(?:^|[ \[])W[0-9 ][0-9]{0,3} ?\S+ ")
 _MESSAGE_LINES = 8
 _RETRIES = 3
-_RETRYING = Report("complaint", ("",))
-_GAVE_UP = Report("message", ("",), finding="program-gave-up")
+_RETRYING = EndingLine("complaint", ("",))
+_GAVE_UP = EndingLine("message", ("",), finding="program-gave-up")
 _LAST_LINES = 8
 _LINES_OF_A_TRACEBACK = 60
 _MOST_EVENTS = 4000  # the last ones
 
 
 @dataclass
-class Event:
+class LogEvent:
     at: int  # the index of its line
-    line: Line
+    line: LogLine
     force: Force
     role: Role = "own"
-    raised: Raised | None = None
-    report: Report | None = None
+    raised: LoggedException | None = None
+    report: EndingLine | None = None
     sightings: list[Sighting] = field(default_factory=list)  # their offsets are indexes of lines
 
     @property
@@ -79,9 +79,9 @@ class Event:
 @dataclass(frozen=True)
 class Log:
     name: str
-    lines: Sequence[Line]
-    events: list[Event]
-    progress: Progress
+    lines: Sequence[LogLine]
+    events: list[LogEvent]
+    progress: LoggedProgress
     situations: Sequence[Situation]  # each that is possible
 
     @functools.cached_property
@@ -94,7 +94,7 @@ def read(db: Database, name: str, text: str, situation: Situation | None = None)
     """Without a `situation`, the log is asked for its versions."""
     lines = log_lines.split(text)
     situations = [situation] if situation else versions.situations(text)
-    search = Search(db, situations)
+    search = SignatureSearch(db, situations)
     all_raised = tracebacks.exceptions(db.lore, lines)
     events = [_exception(search, lines, raised) for raised in all_raised[-_MOST_EVENTS:]]
     all_frames = [frame for raised in all_raised for each in raised.chain for frame in each.frames]
@@ -116,15 +116,15 @@ def read(db: Database, name: str, text: str, situation: Situation | None = None)
     for event in events:
         event.role = _role(db.lore, event)
     others = taken | frames | sources | {event.at for event in events}
-    progress = Progress(lines, others)
+    progress = LoggedProgress(lines, others)
     events += _last_words(lines, events, progress, others)
     events.sort(key=lambda event: event.at)
     return Log(name, lines, _bounded(events), progress, situations)
 
 
 def _last_words(
-    lines: Sequence[Line], events: Sequence[Event], progress: Progress, known: set[int]
-) -> list[Event]:
+    lines: Sequence[LogLine], events: Sequence[LogEvent], progress: LoggedProgress, known: set[int]
+) -> list[LogEvent]:
     """`sys.exit("Error: ...")` leaves one line, before the log's end or the other ranks' errors."""
     finals = [event for event in events if event.force == "final"]
     if any(event.role in ("own", "stop") for event in finals):
@@ -134,14 +134,16 @@ def _last_words(
     else:
         start, end = max([len(lines) - _LAST_LINES, *progress.indexes[-1:]]), len(lines)
     return [
-        Event(index, lines[index], "provisional", report=_GAVE_UP)
+        LogEvent(index, lines[index], "provisional", report=_GAVE_UP)
         for index in range(max(0, start), end)
         if index not in known and re.search(rules.endings().last_words, lines[index].text)
     ]
 
 
-def _exception(search: Search, lines: Sequence[Line], raised: Raised) -> Event:
-    event = Event(raised.at, lines[raised.at], "provisional", raised=raised)
+def _exception(
+    search: SignatureSearch, lines: Sequence[LogLine], raised: LoggedException
+) -> LogEvent:
+    event = LogEvent(raised.at, lines[raised.at], "provisional", raised=raised)
     for each in raised.chain:
         # Terminals and boxed tracebacks break an exception's message into lines.
         line = lines[each.at]
@@ -160,17 +162,17 @@ def _exception(search: Search, lines: Sequence[Line], raised: Raised) -> Event:
     return event
 
 
-def _is_in_thread(frames: Sequence[Frame]) -> bool:
+def _is_in_thread(frames: Sequence[TracebackFrame]) -> bool:
     """A process outlives its threads. Those of loggers often die noisily at its exit."""
     return any(frame.function == "_bootstrap_inner" for frame in frames)
 
 
-def _continues(first: Line, other: Line) -> bool:
+def _continues(first: LogLine, other: LogLine) -> bool:
     return other.stream == first.stream and not re.match(r"[\w.]*(Error|Exception)\b", other.text)
 
 
 def _message_lines(
-    lines: Sequence[Line], event: Event, exceptions: set[int], frames: set[int]
+    lines: Sequence[LogLine], event: LogEvent, exceptions: set[int], frames: set[int]
 ) -> Iterator[int]:
     """The lines below an exception that may be the rest of its message."""
     for raised in event.raised.chain if event.raised and event.force != "noise" else ():
@@ -182,9 +184,9 @@ def _message_lines(
 
 
 def _one_line(
-    lines: Sequence[Line], index: int, sightings: list[Sighting], report: Report | None
-) -> Event:
-    event = Event(index, lines[index], "noise", report=report, sightings=sightings)
+    lines: Sequence[LogLine], index: int, sightings: list[Sighting], report: EndingLine | None
+) -> LogEvent:
+    event = LogEvent(index, lines[index], "noise", report=report, sightings=sightings)
     if report:
         event.force = _FORCES[report.kind]
     if event.force == "noise" and event.sure_sightings() and not _is_in_warning(lines, index):
@@ -192,7 +194,7 @@ def _one_line(
     return event
 
 
-def _mark_endless_retries(events: Sequence[Event]) -> None:
+def _mark_endless_retries(events: Sequence[LogEvent]) -> None:
     """A run that repeats one complaint about reaching the others may never have got past it."""
     for last in range(_RETRIES, len(events) + 1):
         row = events[last - _RETRIES : last]
@@ -203,7 +205,7 @@ def _mark_endless_retries(events: Sequence[Event]) -> None:
             row[-1].force, row[-1].report = "provisional", _RETRYING
 
 
-def _is_in_warning(lines: Sequence[Line], index: int) -> bool:
+def _is_in_warning(lines: Sequence[LogLine], index: int) -> bool:
     """A warning may take several lines, and Python shows its `warn` call below them."""
     line = lines[index]
     if _WARNING.search(line.text) or re.search(rules.endings().handled, line.text):
@@ -216,7 +218,7 @@ def _is_in_warning(lines: Sequence[Line], index: int) -> bool:
     return is_opened and any(re.match(r"\s+(warnings\.)?warn\(", text) for text in below)
 
 
-def _role(lore: Patterns, event: Event) -> Role:
+def _role(lore: Patterns, event: LogEvent) -> Role:
     causes = {each.advisory.cause for each in event.sure_sightings()}
     if causes == {"killed"} or (event.raised and _is_interrupt(event.raised)):
         return "stop"
@@ -236,7 +238,7 @@ def _role(lore: Patterns, event: Event) -> Role:
     return "waiting" if re.search(rules.exceptions().between_ranks, telling[-1].text) else "own"
 
 
-def is_echo(lore: Patterns, raised: Raised) -> bool:
+def is_echo(lore: Patterns, raised: LoggedException) -> bool:
     """Whether it only carries another exception, or follows from another process's death."""
     innermost = raised.frames[-1].file if raised.frames else ""
     if any("urllib" in frame.file or "http" in frame.file for frame in raised.frames[-4:]):
@@ -253,11 +255,11 @@ def is_echo(lore: Patterns, raised: Raised) -> bool:
     )
 
 
-def _is_interrupt(raised: Raised) -> bool:
+def _is_interrupt(raised: LoggedException) -> bool:
     return any(each.name.rpartition(".")[2] in _INTERRUPTS for each in raised.chain)
 
 
-def _bounded(events: list[Event]) -> list[Event]:
+def _bounded(events: list[LogEvent]) -> list[LogEvent]:
     """Of very many, the first and the last."""
     del events[_MOST_EVENTS // 4 : -_MOST_EVENTS]
     return events

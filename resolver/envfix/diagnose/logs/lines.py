@@ -42,7 +42,7 @@ _SECRET = re.compile(
 )
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     text: str
     prefix: str
     rank: int | None
@@ -50,7 +50,7 @@ class Line(NamedTuple):
     stream: str
 
 
-def split(log: str) -> list[Line]:
+def split(log: str) -> list[LogLine]:
     """Without the blank lines."""
     raw = list(_raw_lines(log))
     if len(raw) > _MOST_LINES:
@@ -66,7 +66,7 @@ def split(log: str) -> list[Line]:
         label = _PASSING.sub("", prefix).strip() if prefix else ""
         if label not in writers:
             writers[label] = (_rank_in(prefix), label)
-        lines += [Line(piece, prefix, *writers[label]) for piece in _pieces(text)]
+        lines += [LogLine(piece, prefix, *writers[label]) for piece in _pieces(text)]
     if len(writers) > max(2, len(lines) / 2):  # the prefix counts lines or seconds
         return _by_rank_alone(lines)
     return lines
@@ -120,7 +120,7 @@ def _rank_in(prefix: str) -> int | None:
     return numbers[-1] if numbers else None
 
 
-def _by_rank_alone(lines: Sequence[Line]) -> list[Line]:
+def _by_rank_alone(lines: Sequence[LogLine]) -> list[LogLine]:
     return [line._replace(stream="" if line.rank is None else str(line.rank)) for line in lines]
 
 

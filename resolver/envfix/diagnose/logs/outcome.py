@@ -8,8 +8,8 @@ from typing import Literal
 
 from envfix.diagnose.logs import rules
 from envfix.diagnose.logs.attempts import Attempt
-from envfix.diagnose.logs.events import Event, Log
-from envfix.diagnose.logs.lines import Line
+from envfix.diagnose.logs.events import Log, LogEvent
+from envfix.diagnose.logs.lines import LogLine
 from envfix.knowledge.finding import Finding
 
 Outcome = Literal["finished", "failed", "interrupted", "unfinished"]
@@ -23,15 +23,15 @@ _CLOSING_LENGTH = 200
 
 
 @dataclass(frozen=True)
-class End:
+class AttemptEnd:
     attempt: Attempt
     outcome: Outcome
-    events: Sequence[Event]  # those that the run did not get past, in order
-    stop: Event | None = None  # the first of them by which somebody ended the run
+    events: Sequence[LogEvent]  # those that the run did not get past, in order
+    stop: LogEvent | None = None  # the first of them by which somebody ended the run
     nan_at: int | None = None  # the line from which the loss stayed NaN
 
 
-def how_it_ended(attempt: Attempt) -> End:
+def how_it_ended(attempt: Attempt) -> AttemptEnd:
     events = _not_outlived(attempt)
     if _are_routine(attempt, events):
         events = []
@@ -46,10 +46,10 @@ def how_it_ended(attempt: Attempt) -> End:
         outcome = "finished"
     else:
         outcome = "unfinished"
-    return End(attempt, outcome, events, stop, nan_at)
+    return AttemptEnd(attempt, outcome, events, stop, nan_at)
 
 
-def outcome_of_all(ends: Sequence[End], cause: Finding | None) -> Outcome:
+def outcome_of_all(ends: Sequence[AttemptEnd], cause: Finding | None) -> Outcome:
     """Of a run with several files. One that has only standard error seldom shows a good end."""
     outcomes = {end.outcome for end in ends}
     if cause is None:
@@ -59,15 +59,15 @@ def outcome_of_all(ends: Sequence[End], cause: Finding | None) -> Outcome:
     return "interrupted" if was_only_stopped or cause.cause == "killed" else "failed"
 
 
-def _is_midway(end: End) -> bool:
+def _is_midway(end: AttemptEnd) -> bool:
     attempt = end.attempt
     return attempt.log.progress.is_complete(attempt.start - 1, attempt.end) is False
 
 
-def _not_outlived(attempt: Attempt) -> list[Event]:
+def _not_outlived(attempt: Attempt) -> list[LogEvent]:
     """Whatever follows a final event in its own attempt, it stands."""
     first_final = next((event.at for event in attempt.events if event.force == "final"), None)
-    kept: list[Event] = []
+    kept: list[LogEvent] = []
     is_past = False  # the run got past a later event, and so past all before it
     for event in reversed(attempt.events):
         if event.force == "noise":
@@ -83,7 +83,7 @@ def _not_outlived(attempt: Attempt) -> list[Event]:
     return kept[::-1]
 
 
-def _are_routine(attempt: Attempt, last: Sequence[Event]) -> bool:
+def _are_routine(attempt: Attempt, last: Sequence[LogEvent]) -> bool:
     """Whether the log stops among caught exceptions of kinds that the run often got past."""
     if not last or any(each.force == "final" or each.sure_sightings() for each in last):
         return False
@@ -97,7 +97,7 @@ def _are_routine(attempt: Attempt, last: Sequence[Event]) -> bool:
     return bool(named) and all(name and survived[name] >= _OFTEN for name in named)
 
 
-def _went_on(attempt: Attempt, event: Event, until: int) -> bool:
+def _went_on(attempt: Attempt, event: LogEvent, until: int) -> bool:
     steps = attempt.log.progress.between(event.at, until, event.rank)
     if len(steps) >= _WENT_ON or until - event.at > _MANY_LINES:
         return True
@@ -109,7 +109,7 @@ def _went_on(attempt: Attempt, event: Event, until: int) -> bool:
     return any(map(_closes_the_run, log.lines[steps[-1] : until]))
 
 
-def _python_ran_after(attempt: Attempt, event: Event, until: int) -> bool:
+def _python_ran_after(attempt: Attempt, event: LogEvent, until: int) -> bool:
     """A script goes on after one of its commands has failed. It matters if that was the job."""
     if not event.is_report("complaint"):
         return False
@@ -117,7 +117,7 @@ def _python_ran_after(attempt: Attempt, event: Event, until: int) -> bool:
     return any(re.search(rules.endings().python_ran, line.text) for line in lines)
 
 
-def _is_teardown(attempt: Attempt, event: Event) -> bool:
+def _is_teardown(attempt: Attempt, event: LogEvent) -> bool:
     """Ranks that have finished complain when the first of them leaves."""
     if event.role != "waiting" or event.sure_sightings() or (event.raised and event.raised.frames):
         return False
@@ -126,11 +126,11 @@ def _is_teardown(attempt: Attempt, event: Event) -> bool:
     return any(map(_closes_the_run, attempt.log.lines[since : event.at]))
 
 
-def _closes_the_run(line: Line) -> bool:
+def _closes_the_run(line: LogLine) -> bool:
     return bool(re.search(rules.endings().run_closings, line.text[:_CLOSING_LENGTH], re.IGNORECASE))
 
 
-def _stop(events: Sequence[Event]) -> Event | None:
+def _stop(events: Sequence[LogEvent]) -> LogEvent | None:
     """Once a task has failed, launchers stop the others themselves."""
     has_exited = False
     for event in events:
@@ -141,7 +141,7 @@ def _stop(events: Sequence[Event]) -> Event | None:
     return None
 
 
-def _failed_by_itself(events: Sequence[Event], stop: Event) -> bool:
+def _failed_by_itself(events: Sequence[LogEvent], stop: LogEvent) -> bool:
     for event in events:
         if is_from_the_system(event):
             return True
@@ -151,7 +151,7 @@ def _failed_by_itself(events: Sequence[Event], stop: Event) -> bool:
     return False
 
 
-def is_from_the_system(event: Event) -> bool:
+def is_from_the_system(event: LogEvent) -> bool:
     """The kernel's, the driver's and the scheduler's word on memory or a GPU may come late."""
     return not event.raised and any(
         each.advisory.cause in ("host-oom", "gpu-hardware")

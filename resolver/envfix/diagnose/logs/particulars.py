@@ -9,7 +9,7 @@ from envfix.diagnose.logs import rules
 from envfix.diagnose.logs.blame import MISSING_MODULE
 from envfix.diagnose.logs.clues import Clue, Weight
 from envfix.diagnose.logs.lines import quoted
-from envfix.diagnose.logs.tracebacks import Raised
+from envfix.diagnose.logs.tracebacks import LoggedException
 from envfix.knowledge.finding import Finding
 from envfix.packages.stack import Package, Stack, normalised
 
@@ -86,7 +86,9 @@ def _ranks(ranks: Sequence[int]) -> str:
     return f"{noun} {join_names(map(str, ranks), 8)}"
 
 
-def _of_the_exception(finding: Finding, raised: Raised, stack: Stack | None) -> Iterator[str]:
+def _of_the_exception(
+    finding: Finding, raised: LoggedException, stack: Stack | None
+) -> Iterator[str]:
     if finding.cause == "user-code":
         own = [frame for frame in raised.frames if not frame.is_library]
         if own and (number := re.search(r"(?:line |\.py:)([0-9]+)", own[-1].text)):

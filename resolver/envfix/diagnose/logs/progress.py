@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from envfix.diagnose.logs.lines import Line
+from envfix.diagnose.logs.lines import LogLine
 
 # The patterns are for lines in lower case.
 _PROGRESS = re.compile(
@@ -26,8 +26,8 @@ _READ = 400  # characters of a line
 _NANS_FOR_GOOD = 3
 
 
-class Progress:
-    def __init__(self, lines: Sequence[Line], others: Collection[int]) -> None:
+class LoggedProgress:
+    def __init__(self, lines: Sequence[LogLine], others: Collection[int]) -> None:
         """`others` are the indexes of lines that are known to be something else."""
         self._lines = lines
         self.indexes = [
@@ -81,7 +81,7 @@ class Progress:
         return min(lasting, default=None)
 
 
-def time_of(line: Line) -> datetime | None:
+def time_of(line: LogLine) -> datetime | None:
     if found := _DATE.search(line.prefix + line.text[:_READ]):
         year, month, day, hour, minute, second = map(int, found.groups())
         with contextlib.suppress(ValueError):
@@ -89,7 +89,7 @@ def time_of(line: Line) -> datetime | None:
     return None
 
 
-def time_as_written(line: Line) -> str | None:
+def time_as_written(line: LogLine) -> str | None:
     """Also of a line that gives no year."""
     text = line.prefix + line.text[:_READ]
     found = _DATE.search(text) or _CLOCK.search(text)

@@ -20,7 +20,7 @@ ReportKind = Literal[
 
 
 @dataclass(frozen=True)
-class Report:
+class EndingLine:
     """A line with one of `texts`, in which `pattern` is found."""
 
     kind: ReportKind
@@ -32,8 +32,8 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Endings:
-    reports: tuple[Report, ...]
+class EndingRules:
+    reports: tuple[EndingLine, ...]
     run_closings: str
     script_closings: str
     python_ran: str
@@ -44,7 +44,7 @@ class Endings:
 
 
 @dataclass(frozen=True)
-class Blame:
+class BlameRule:
     """Fits an exception if all of its patterns are found."""
 
     finding: str
@@ -58,7 +58,7 @@ class Blame:
 
 @dataclass(frozen=True)
 class Exceptions:
-    blames: tuple[Blame, ...]
+    blames: tuple[BlameRule, ...]
     own_modules: tuple[str, ...]
     libraries: tuple[str, ...]
     packages: dict[str, str]
@@ -79,8 +79,8 @@ class Particulars:
 
 
 @functools.cache
-def endings() -> Endings:
-    return _read(Endings, "endings.toml")
+def endings() -> EndingRules:
+    return _read(EndingRules, "endings.toml")
 
 
 @functools.cache

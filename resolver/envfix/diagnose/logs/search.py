@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import ahocorasick_rs
 
 from envfix.diagnose.logs import rules
-from envfix.diagnose.logs.lines import Line
-from envfix.diagnose.logs.rules import Report
+from envfix.diagnose.logs.lines import LogLine
+from envfix.diagnose.logs.rules import EndingLine
 from envfix.diagnose.signatures import Sighting, counts
 from envfix.knowledge.conditions import Situation
 from envfix.knowledge.database import Database
 
 
-class Search:
+class SignatureSearch:
     def __init__(self, db: Database, situations: Sequence[Situation]) -> None:
         self._db, self._situations = db, situations
         self._signatures = [
@@ -21,13 +21,13 @@ class Search:
             for advisory in db.advisories.values()
             for signature in advisory.signatures
         ]
-        known = [*rules.endings().reports, Report("complaint", db.lore.failures)]
+        known = [*rules.endings().reports, EndingLine("complaint", db.lore.failures)]
         self._reports = [(text, report) for report in known for text in report.texts]
         needles = [signature.text for _, signature in self._signatures]
         self._automaton = ahocorasick_rs.AhoCorasick(needles + [text for text, _ in self._reports])
         self._counts: dict[int, bool] = {}
 
-    def in_line(self, line: Line, index: int) -> tuple[list[Sighting], Report | None]:
+    def in_line(self, line: LogLine, index: int) -> tuple[list[Sighting], EndingLine | None]:
         """The prefix is searched too, in case it has taken in the start of a message."""
         whole = line.prefix + line.text
         matches = self._automaton.find_matches_as_indexes(whole, overlapping=True)

@@ -4,9 +4,9 @@ import itertools
 import re
 
 from envfix.base.text import duration
-from envfix.diagnose.logs.events import Event
+from envfix.diagnose.logs.events import LogEvent
 from envfix.diagnose.logs.lines import quoted
-from envfix.diagnose.logs.outcome import End
+from envfix.diagnose.logs.outcome import AttemptEnd
 from envfix.diagnose.logs.progress import time_of
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
@@ -19,7 +19,7 @@ _STACK_LINES = 2000
 _ADVANCING = 3  # lines of progress
 
 
-def stall_before(db: Database, end: End, event: Event) -> Finding | None:
+def stall_before(db: Database, end: AttemptEnd, event: LogEvent) -> Finding | None:
     """Most of a healthy step is spent waiting too, so a stack alone seldom shows a stall."""
     silence = _silence(end, event)
     steps = end.attempt.log.progress.between(end.attempt.start - 1, event.at)
@@ -35,7 +35,7 @@ def stall_before(db: Database, end: End, event: Event) -> Finding | None:
     return observed("stuck", [quoted(event.text)], "possible") if is_known else None
 
 
-def _places(db: Database, end: End, event: Event) -> list[tuple[Stuck, str]]:
+def _places(db: Database, end: AttemptEnd, event: LogEvent) -> list[tuple[Stuck, str]]:
     """The known places at which the stacks stood, each with the line that shows it."""
     frames = [frame for each in event.raised.chain for frame in each.frames] if event.raised else []
     start = min([event.at, *(frame.at for frame in frames)])
@@ -52,7 +52,7 @@ def _places(db: Database, end: End, event: Event) -> list[tuple[Stuck, str]]:
     ]
 
 
-def _silence(end: End, event: Event) -> str | None:
+def _silence(end: AttemptEnd, event: LogEvent) -> str | None:
     """In words, if the times in the log show a far longer pause than any before."""
     log = end.attempt.log
     steps = log.progress.between(end.attempt.start - 1, event.at)[-2000:]

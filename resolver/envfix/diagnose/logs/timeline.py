@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envfix.diagnose.logs.lines import quoted
-from envfix.diagnose.logs.outcome import End
+from envfix.diagnose.logs.outcome import AttemptEnd
 from envfix.diagnose.logs.progress import time_as_written
 
 _RANK_IN_NAME = re.compile(r"rank[-_]?([0-9]{1,9})\b[^/]*$|/attempt_[0-9]+/([0-9]{1,9})/std")
@@ -25,19 +25,19 @@ class Said:
     text: str  # in the words of the first of them
 
 
-def last_progress(ends: Sequence[End]) -> Moment | None:
+def last_progress(ends: Sequence[AttemptEnd]) -> Moment | None:
     """From the log that has the most."""
     end = max(ends, key=lambda end: len(_steps(end)), default=None)
     return _moment(end, _steps(end)[-1]) if end and _steps(end) else None
 
 
-def last_line(ends: Sequence[End]) -> Moment | None:
+def last_line(ends: Sequence[AttemptEnd]) -> Moment | None:
     written = [end for end in ends if end.attempt.log.lines]
     end = max(written, key=lambda end: len(_steps(end)), default=None)
     return _moment(end, len(end.attempt.log.lines) - 1) if end else None
 
 
-def what_ranks_said(ends: Sequence[End]) -> tuple[Said, ...]:
+def what_ranks_said(ends: Sequence[AttemptEnd]) -> tuple[Said, ...]:
     """Each rank's first error. Those that differ only in their numbers are one."""
     first: dict[int, str] = {}
     for end in ends:
@@ -58,11 +58,11 @@ def rank_of_file(name: str) -> int | None:
     return int(found[1] or found[2]) if found else None
 
 
-def _steps(end: End) -> list[int]:
+def _steps(end: AttemptEnd) -> list[int]:
     return end.attempt.log.progress.between(end.attempt.start - 1, end.attempt.end)
 
 
-def _moment(end: End, index: int) -> Moment:
+def _moment(end: AttemptEnd, index: int) -> Moment:
     """A line without a time gets the last that came shortly before it."""
     log = end.attempt.log
     nearby = reversed(log.lines[max(end.attempt.start, index - 3) : index + 1])

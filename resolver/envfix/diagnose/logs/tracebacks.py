@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from envfix.diagnose.logs.lines import Line
+from envfix.diagnose.logs.lines import LogLine
 from envfix.knowledge.patterns import Patterns
 
 _FRAME = re.compile(
@@ -28,7 +28,7 @@ _MESSAGE_LINES = 3
 
 
 @dataclass(slots=True)
-class Frame:
+class TracebackFrame:
     at: int
     text: str
     file: str
@@ -49,17 +49,17 @@ class Frame:
 
 
 @dataclass(slots=True)
-class Raised:
+class LoggedException:
     name: str  # empty if the traceback is cut short
     at: int  # the index of its line
     text: str
-    frames: list[Frame]
+    frames: list[TracebackFrame]
     rank: int | None
     ignored: bool  # Python or a library printed it, and went on
-    context: "Raised | None" = None  # the exception that was being handled
+    context: "LoggedException | None" = None  # the exception that was being handled
 
     @property
-    def chain(self) -> list["Raised"]:
+    def chain(self) -> list["LoggedException"]:
         """The exceptions that led to this one, and then itself."""
         chain = [self]
         while earlier := chain[-1].context:
@@ -73,19 +73,19 @@ class Raised:
 
 @dataclass
 class _Stream:
-    frames: list[Frame] = field(default_factory=list)
+    frames: list[TracebackFrame] = field(default_factory=list)
     header: int | None = None  # where the open traceback began
     since_frame: int = 0  # lines since the last of `frames`
-    last: Raised | None = None
+    last: LoggedException | None = None
     message_lines: int = 0  # how many more may belong to `last`
-    context: Raised | None = None
+    context: LoggedException | None = None
     rank: int | None = None
     ignored_at: int | None = None
 
 
-def exceptions(lore: Patterns, lines: Sequence[Line]) -> list[Raised]:
+def exceptions(lore: Patterns, lines: Sequence[LogLine]) -> list[LoggedException]:
     """Of exceptions that led to one another, only the last is listed."""
-    found: list[Raised] = []
+    found: list[LoggedException] = []
     streams: dict[str, _Stream] = {}
     ignoring = re.compile("|".join(map(re.escape, lore.ignored)) or "$^")
     for index, line in enumerate(lines):
@@ -113,7 +113,7 @@ def exceptions(lore: Patterns, lines: Sequence[Line]) -> list[Raised]:
 def _is_part_of_traceback(stream: _Stream, index: int, text: str) -> bool:
     if frame := _FRAME.match(text):
         file = (frame[1] or frame[3]).replace("\\", "/")
-        stream.frames.append(Frame(index, text.strip(), file, frame[2] or frame[4] or ""))
+        stream.frames.append(TracebackFrame(index, text.strip(), file, frame[2] or frame[4] or ""))
         stream.since_frame = 0
     elif _HEADER in text:
         if stream.header is None or stream.since_frame > _LINES_BELOW_FRAME:
@@ -140,10 +140,10 @@ def _add_other_line(stream: _Stream, index: int, text: str) -> None:
         stream.frames, stream.header = [], None
 
 
-def _close(stream: _Stream, name: str, index: int, line: Line) -> Raised:
+def _close(stream: _Stream, name: str, index: int, line: LogLine) -> LoggedException:
     start = stream.frames[0].at if stream.frames else index
     is_announced = stream.ignored_at is not None and start - stream.ignored_at <= _LINES_BELOW_FRAME
-    return Raised(
+    return LoggedException(
         name=name,
         at=index,
         text=line.text.strip() if name else "",

@@ -22,7 +22,7 @@ OVERRUN = "a tensor smaller than a peer's"
 
 
 @dataclass(frozen=True)
-class Explanation:
+class RankExplanation:
     kind: str  # a variant of the observation ranks-apart
     culprits: tuple[Rank, ...]
     evidence: tuple[str, ...]
@@ -32,16 +32,16 @@ class Explanation:
         return finding.about(sides.names(self.culprits))
 
 
-def explain(ranks: Sequence[Rank]) -> Explanation:
+def explain(ranks: Sequence[Rank]) -> RankExplanation:
     ranks = sorted(ranks, key=lambda rank: (rank.number or 0, rank.pid))
     kind, culprits = _kind(ranks)
     if kind in _FOLLOW_FROM_A_MISMATCH and (mismatch := _of_a_mismatch(ranks)):
         return mismatch
     evidence = sides.describe(ranks, with_shapes=kind.startswith("shape"))
-    return Explanation(kind, tuple(culprits), tuple(evidence))
+    return RankExplanation(kind, tuple(culprits), tuple(evidence))
 
 
-def _of_a_mismatch(ranks: Sequence[Rank]) -> Explanation | None:
+def _of_a_mismatch(ranks: Sequence[Rank]) -> RankExplanation | None:
     """Compares each awaited collective with the peers' of that number, finished or not."""
     if len({rank.number for rank in ranks}) < len(ranks):
         return None  # several launches
@@ -58,9 +58,9 @@ def _of_a_mismatch(ranks: Sequence[Rank]) -> Explanation | None:
         usual, votes = Counter(key(call) for _, call in made).most_common(1)[0]
         evidence = tuple(sides.describe_calls(made))
         if votes <= max(made[0][1].group_size or 0, len(made)) / 2:
-            return Explanation(of_a_tie, (), evidence)
+            return RankExplanation(of_a_tie, (), evidence)
         others = tuple(rank for rank, call in made if key(call) != usual)
-        return Explanation(of_a_minority, others, evidence)
+        return RankExplanation(of_a_minority, others, evidence)
     return None
 
 

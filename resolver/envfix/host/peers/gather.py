@@ -15,7 +15,7 @@ def gather(
 ) -> list[Message]:
     """What this task is to print: all that arrived, nothing, or its own if nobody took that."""
     if launch.task:
-        head = wire.Search(launch, _PATIENCE, document).best_peer()
+        head = wire.CoordinatorSearch(launch, _PATIENCE, document).best_peer()
         return [] if head and head.line.receive(2 * _PATIENCE) else [document]
     listener = wire.Listener(launch)
     arrived = wire.admit(listener, launch.tasks - 1, _PATIENCE).values()

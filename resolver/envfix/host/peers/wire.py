@@ -162,7 +162,7 @@ def _shut_down(link: socket.socket) -> None:
         link.shutdown(socket.SHUT_RDWR)
 
 
-class Search(_Meeting):
+class CoordinatorSearch(_Meeting):
     """The side of any other task. It brings at most one unproven head, and ends at a proven one.
 
     Each port has its own thread, so that a stranger who holds one does not delay the others.

@@ -19,7 +19,7 @@ from envfix.host.model import Host
 from envfix.install import pypi
 from envfix.install.compiling.failure import failure_of
 from envfix.install.compiling.running import run_build
-from envfix.install.compiling.sources import Source
+from envfix.install.compiling.sources import SourcePackage
 from envfix.knowledge.database import Database
 from envfix.knowledge.extensions import Extension
 from envfix.lock.model import Lock
@@ -49,7 +49,7 @@ class ExtensionBuilder:
         self._db, self._host, self._lock, self._prefix = db, host, lock, prefix
         self._progress, self._offline = progress, offline
 
-    def stage(self, source: Source, staging: Path) -> None:
+    def stage(self, source: SourcePackage, staging: Path) -> None:
         extension = self._db.extensions.named(source.name) or _UNKNOWN
         python = self._prefix / "bin/python"
         with _work_folder(self._key(source, extension)) as work:
@@ -66,7 +66,9 @@ class ExtensionBuilder:
                 wheel = self._build_wheel(source, extension, work, python)
             pypi.stage_built(wheel, source.origin, staging, python)
 
-    def _build_wheel(self, source: Source, extension: Extension, work: Path, python: Path) -> Path:
+    def _build_wheel(
+        self, source: SourcePackage, extension: Extension, work: Path, python: Path
+    ) -> Path:
         shutil.rmtree(work / "out", ignore_errors=True)
         folder = source.folder(work, offline=self._offline)
         self._build(source, extension, work, pypi.wheel_command(folder, work / "out", python))
@@ -75,7 +77,9 @@ class ExtensionBuilder:
             shutil.rmtree(work / leftover, ignore_errors=True)
         return next(work.glob("wheel/*.whl"))
 
-    def _build(self, source: Source, extension: Extension, work: Path, command: list[str]) -> None:
+    def _build(
+        self, source: SourcePackage, extension: Extension, work: Path, command: list[str]
+    ) -> None:
         variables = self._variables(extension)
         if source.locked is None and not source.is_editable:
             # The user's folder stays clean, and no object file in it is for another torch.
@@ -122,7 +126,7 @@ class ExtensionBuilder:
         }
         return settings | {"TORCH_CUDA_ARCH_LIST": ";".join(architectures)}
 
-    def _key(self, source: Source, extension: Extension) -> str:
+    def _key(self, source: SourcePackage, extension: Extension) -> str:
         stack = self._lock.stack
         torch = self._db.packages_of(stack, "torch")[:1]
         inputs = [

@@ -23,7 +23,7 @@ _READ_WHOLE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Source:
+class SourcePackage:
     """A package of the lock, or else a local project."""
 
     name: str  # as the user is told it
@@ -111,7 +111,7 @@ def _unpack(archive: Path, folder: Path) -> None:
         raise Unavailable(f"cannot unpack {archive.name}: {error}") from None
 
 
-def native_digest(source: Source) -> str:
+def native_digest(source: SourcePackage) -> str:
     """Of what goes into a local project's binaries. An editable one's lie among its files."""
     folder = source.folder(Path(), offline=True)
     endings = (*_NATIVE, "setup.py", "CMakeLists.txt", *([".so"] if source.is_editable else []))

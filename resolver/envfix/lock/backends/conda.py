@@ -10,7 +10,7 @@ from rattler.package import BuildString
 
 from envfix.base.errors import Unavailable
 from envfix.base.progress import QUIET, Progress
-from envfix.lock.backends.gateway import Reader
+from envfix.lock.backends.gateway import ChannelReader
 from envfix.lock.backends.matchspec import match_spec
 from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
 from envfix.packages.stack import Package, Stack, channel_name
@@ -41,7 +41,7 @@ class Index:
     ) -> None:
         self.channels = tuple(dict.fromkeys([*channels, CONDA_FORGE]))
         self.offline = offline
-        self._reader = Reader(self.channels, platform, offline=offline, progress=progress)
+        self._reader = ChannelReader(self.channels, platform, offline=offline, progress=progress)
         self._channels, self._subdirs = self._reader.channels, self._reader.subdirs
         self._pythons: dict[tuple[str, ...], set[int]] = {}
         self._outcomes: dict[Hashable, Solution | Unsolvable] = {}

@@ -9,7 +9,7 @@ from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from envfix.lock.backends.releases import Releases
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.backends.uv_request import UvRequest
 from envfix.network import uv
 
@@ -46,7 +46,7 @@ class Cutoff:
         return replace(self, later={**self.later, name: day})
 
     def admitting_version(
-        self, name: str, number: str, releases: Releases, python: str
+        self, name: str, number: str, releases: PypiReleases, python: str
     ) -> "Cutoff":
         for release in releases.of(name):
             if release.version == Version(number):
@@ -61,7 +61,7 @@ class Cutoff:
         return options
 
     def passed_over(
-        self, request: UvRequest, picks: Mapping[str, str], releases: Releases
+        self, request: UvRequest, picks: Mapping[str, str], releases: PypiReleases
     ) -> list[str]:
         """Pins of the requirements' versions of the day, where the picks are far older."""
         pins = []
@@ -85,7 +85,7 @@ class Cutoff:
         return pins
 
     def past(
-        self, refusal: uv.Refusal, names: Iterable[str], releases: Releases, python: str
+        self, refusal: uv.UvError, names: Iterable[str], releases: PypiReleases, python: str
     ) -> "Cutoff":
         """Later for those of these packages that have later versions."""
         names = [name for name in names if self.of(name)]
@@ -96,7 +96,7 @@ class Cutoff:
         return cutoff
 
     def _later_for(
-        self, name: str, demands: list[str], releases: Releases, python: str
+        self, name: str, demands: list[str], releases: PypiReleases, python: str
     ) -> "Cutoff":
         current = self.of(name)
         known = releases.of(name)

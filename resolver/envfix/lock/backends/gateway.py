@@ -33,7 +33,7 @@ _PATIENCE = 180  # seconds, for all the waits of one read
 _USUAL_WAIT = 5
 
 
-class Reader:
+class ChannelReader:
     """Reads the indexes of some channels. rattler sees their addresses without credentials."""
 
     def __init__(

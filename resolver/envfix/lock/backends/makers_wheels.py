@@ -14,7 +14,7 @@ from envfix.base.errors import Unavailable
 from envfix.base.files import write_atomically
 from envfix.knowledge.builds import TorchBuild
 from envfix.knowledge.extensions import Extension
-from envfix.lock.backends.releases import Releases
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import PypiPackage
 from envfix.packages.stack import normalised
 from envfix.packages.versions import major_minor
@@ -29,14 +29,14 @@ _NO_COMPRESSION = {"Accept-Encoding": "identity"}
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WheelQuery:
     version: str
     torch: TorchBuild
     python: str  # its series
 
 
 class MakersWheels:
-    def __init__(self, releases: Releases, platform: str, *, offline: bool) -> None:
+    def __init__(self, releases: PypiReleases, platform: str, *, offline: bool) -> None:
         self._releases, self._web, self._offline = releases, releases.web, offline
         self._machine = markers.machine_of(platform)
         self._answers: dict[str, bool] = {}
@@ -49,7 +49,7 @@ class MakersWheels:
             self._answers[base] = not self._offline and self._web.ask("HEAD", base, {}) is not None
         return self._answers[base]
 
-    def address(self, extension: Extension, wanted: Wanted) -> str | None:
+    def address(self, extension: Extension, wanted: WheelQuery) -> str | None:
         base, cuda = _base_of(extension), wanted.torch.toolkit
         if base is None or extension.wheels is None or cuda is None:
             return None
@@ -92,7 +92,7 @@ class MakersWheels:
             return None
         return PypiPackage(extension.name, named["version"], address, found[0], size=found[1])
 
-    def _is_wanted(self, extension: Extension, address: str, wanted: Wanted) -> bool:
+    def _is_wanted(self, extension: Extension, address: str, wanted: WheelQuery) -> bool:
         named = _WHEEL.fullmatch(_file_name(address))
         return bool(
             named

@@ -34,7 +34,7 @@ _OLD_MANYLINUX = {5: "manylinux1", 12: "manylinux2010", 17: "manylinux2014"}
 
 
 @dataclass(frozen=True)
-class File:
+class PypiFile:
     """A source archive, or a wheel that suits the target's platform."""
 
     listed: Listed
@@ -48,9 +48,9 @@ class File:
 
 
 @dataclass(frozen=True, eq=False)
-class Release:
+class PypiRelease:
     version: Version
-    files: tuple[File, ...]
+    files: tuple[PypiFile, ...]
 
     @cached_property
     def uploaded(self) -> date | None:
@@ -72,7 +72,7 @@ class Release:
         return not (self.version.is_prerelease or is_yanked)
 
 
-class Releases:
+class PypiReleases:
     """What the indexes of one request have, for one target. An index that fails shows nothing."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Releases:
         self._platforms = _platform_tags(platform, glibc)
         self._target = f"{platform} with glibc {glibc}"
         self._unread: set[str] = set()  # the packages for which an index did not answer
-        self._known: dict[str, list[Release]] = {}
+        self._known: dict[str, list[PypiRelease]] = {}
         self._private: dict[str, bool] = {}
         self._read_afresh: set[str] = set()
 
@@ -95,7 +95,7 @@ class Releases:
         """All that uv will look in."""
         return uv.places(self._indexes)
 
-    def of(self, name: str) -> list[Release]:
+    def of(self, name: str) -> list[PypiRelease]:
         """The lowest version first."""
         name = normalised(name)
         if name not in self._known:
@@ -108,7 +108,7 @@ class Releases:
             with ThreadPoolExecutor(_PARALLEL) as pool:
                 list(pool.map(self.of, unread))
 
-    def matching(self, name: str, versions: SpecifierSet) -> list[Release]:
+    def matching(self, name: str, versions: SpecifierSet) -> list[PypiRelease]:
         """If there is none, the index is asked once more: it may have been uploaded just now."""
         found = [each for each in self.of(name) if versions.contains(each.version, True)]
         if found or name in self._read_afresh:
@@ -119,12 +119,12 @@ class Releases:
 
     def at_index(
         self, index: str, name: str, absent: Collection[int] = (404,)
-    ) -> list[Release] | None:
+    ) -> list[PypiRelease] | None:
         """Those of one index, which need not be among `places`. None if it cannot be read."""
         listed = self._pages.read(below(index, f"{name}/"), absent=absent)
         return None if listed is None else self._releases(name, listed)
 
-    def on_page(self, address: str, name: str) -> list[Release]:
+    def on_page(self, address: str, name: str) -> list[PypiRelease]:
         """Those on a page of links, which need not be among `places`."""
         return self._releases(name, self._pages.read(address) or ())
 
@@ -143,7 +143,9 @@ class Releases:
         supported = _supported_tags(major_minor(python), self._platforms)
         return not supported.isdisjoint(_fitting_tags(wheel_tags, self._platforms))
 
-    def wheels(self, release: Release, python: str, hashes: Collection[str] = ()) -> list[File]:
+    def wheels(
+        self, release: PypiRelease, python: str, hashes: Collection[str] = ()
+    ) -> list[PypiFile]:
         """Those that this Python can use. With `hashes`, not those known to have another."""
         supported = _supported_tags(major_minor(python), self._platforms)
         return [
@@ -154,7 +156,7 @@ class Releases:
             and (not hashes or file.listed.sha256 in ("", *hashes))
         ]
 
-    def ready_files(self, name: str, release: Release, python: str) -> list[File]:
+    def ready_files(self, name: str, release: PypiRelease, python: str) -> list[PypiFile]:
         """Those that this Python can install without a compiler."""
         wheels = self.wheels(release, python)
         if wheels or self._needs_compiler(name, release):
@@ -180,11 +182,11 @@ class Releases:
         with ThreadPoolExecutor(_PARALLEL) as pool:
             return list(itertools.compress(names, pool.map(self.is_private, names)))
 
-    def ready_since(self, name: str, release: Release, python: str) -> date | None:
+    def ready_since(self, name: str, release: PypiRelease, python: str) -> date | None:
         uploads = (file.uploaded for file in self.ready_files(name, release, python))
         return min(filter(None, uploads), default=None)
 
-    def _needs_compiler(self, name: str, release: Release) -> bool:
+    def _needs_compiler(self, name: str, release: PypiRelease) -> bool:
         """A release with only a source archive is taken to be like the next one with wheels."""
         known = self.of(name)
         place = bisect.bisect_left(known, release.version, key=lambda each: each.version)
@@ -216,21 +218,21 @@ class Releases:
                 break
         return files
 
-    def _releases(self, name: str, listed: Sequence[Listed]) -> list[Release]:
-        by_number: dict[str, list[File]] = {}
+    def _releases(self, name: str, listed: Sequence[Listed]) -> list[PypiRelease]:
+        by_number: dict[str, list[PypiFile]] = {}
         for each in listed:
             found = _WHEEL.fullmatch(each.file_name) or _SOURCE.fullmatch(each.file_name)
             if not found or not _is_named(found[1], name):
                 continue
             if not each.file_name.endswith(".whl"):
-                by_number.setdefault(found[2], []).append(File(each, frozenset()))
+                by_number.setdefault(found[2], []).append(PypiFile(each, frozenset()))
             elif fitting := _fitting_tags(found[3], self._platforms):
-                by_number.setdefault(found[2], []).append(File(each, fitting))
-        by_version: dict[Version, list[File]] = {}
+                by_number.setdefault(found[2], []).append(PypiFile(each, fitting))
+        by_version: dict[Version, list[PypiFile]] = {}
         for number, files in by_number.items():
             with contextlib.suppress(InvalidVersion):
                 by_version.setdefault(Version(number), []).extend(files)
-        return [Release(each, tuple(by_version[each])) for each in sorted(by_version)]
+        return [PypiRelease(each, tuple(by_version[each])) for each in sorted(by_version)]
 
 
 @functools.cache

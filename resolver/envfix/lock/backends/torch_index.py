@@ -17,7 +17,7 @@ from packaging.requirements import Requirement as Pep508
 
 from envfix.base.addresses import with_escaped_login
 from envfix.base.errors import Unavailable
-from envfix.lock.backends.releases import Release, Releases, below
+from envfix.lock.backends.releases import PypiRelease, PypiReleases, below
 from envfix.lock.backends.uv_project import ProjectIndexes, binding_project
 from envfix.lock.backends.uv_request import PypiUnsolvable, Resolution, UvRequest
 from envfix.network import uv
@@ -47,7 +47,7 @@ class TorchIndex:
     def __init__(
         self,
         solve: Callable[[UvRequest], Resolution],
-        releases: Releases,
+        releases: PypiReleases,
         indexes: ProjectIndexes,
         hashed: Collection[str],
         *,
@@ -55,7 +55,7 @@ class TorchIndex:
     ) -> None:
         self._solve_as_is, self._releases = solve, releases
         self._indexes, self._hashed, self._offline = indexes, hashed, offline
-        self._torches: dict[str, list[Release] | None] = {}  # under each variant that answers
+        self._torches: dict[str, list[PypiRelease] | None] = {}  # under each variant that answers
         self._failures: dict[str, Unavailable] = {}  # under a variant, or _ALL_VARIANTS
 
     @property
@@ -167,7 +167,7 @@ class TorchIndex:
         # Its storage answers 403 for a name that it lacks.
         return self._releases.at_index(_address_of(variant), name, absent=(403, 404)) != []
 
-    def _reach(self, variant: str) -> list[Release] | None:
+    def _reach(self, variant: str) -> list[PypiRelease] | None:
         """Its releases of torch. None if only uv can read them, by settings of its own."""
         if failure := self._failures.get(_ALL_VARIANTS) or self._failures.get(variant):
             raise failure
@@ -199,7 +199,7 @@ class TorchIndex:
                 )
             except Unavailable as error:
                 return Unavailable(INDEX_UNREACHABLE, details=error.details, hint=error.hint)
-            except uv.Refusal as refusal:
+            except uv.UvError as refusal:
                 if refusal.lacks_package("torch"):  # uv takes a 403 of PyTorch's own host for that
                     hint = f"check any proxy, or name a mirror in {MIRROR_VARIABLE}"
                     return Unavailable(INDEX_UNREACHABLE, hint=hint)
@@ -222,7 +222,7 @@ def _unconditional(lines: Iterable[str]) -> Iterator[Pep508]:
                 yield parsed
 
 
-def _is_build(release: Release, variant: str, series: tuple[int, int]) -> bool:
+def _is_build(release: PypiRelease, variant: str, series: tuple[int, int]) -> bool:
     return release.version.local == variant and release.version.release[:2] == series
 
 

@@ -11,7 +11,7 @@ from envfix.lock.backends.cutoff import Cutoff
 from envfix.lock.backends.failed_builds import FailedBuilds
 from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.makers_wheels import MakersWheels
-from envfix.lock.backends.releases import Releases
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.backends.sizes import Sizes
 from envfix.lock.backends.source_builds import SourceBuilds
 from envfix.lock.backends.torch_index import TorchIndex
@@ -47,7 +47,7 @@ class Pypi:
             indexes = ProjectIndexes(**vars(indexes))
         self._indexes = indexes
         self._compiler = Compiler(platform, glibc, indexes, offline, hashed=hashes.keys())
-        self.releases = Releases(platform, glibc, indexes, offline=offline)
+        self.releases = PypiReleases(platform, glibc, indexes, offline=offline)
         self._sizes = Sizes(self.releases.web, offline=offline)
         self.source_builds = SourceBuilds(self.releases.web, offline=offline)
         self.makers = MakersWheels(self.releases, platform, offline=offline)
@@ -76,7 +76,7 @@ class Pypi:
         for _ in range(_MOST_RETRIES):
             try:
                 output = self._compile(request)
-            except uv.Refusal as refusal:
+            except uv.UvError as refusal:
                 request = self._put_differently(request, refusal)
                 continue
             lines = re.finditer(r"^([\w.-]+)(==| @ ).*", output, re.MULTILINE)
@@ -98,7 +98,7 @@ class Pypi:
         if key not in self._needed_today:
             try:
                 output = self._compile(self.torch_index.tied(request), is_dated=False)
-            except uv.Refusal:
+            except uv.UvError:
                 output = ""
             self._needed_today[key] = re.findall(r"^([\w.-]+)==", output, re.MULTILINE)
         return self._needed_today[key]
@@ -152,7 +152,7 @@ class Pypi:
             self._asked_for.add((request.foundation, pin))
             try:
                 self._compile(request.constrained(pin))
-            except uv.Refusal as refusal:
+            except uv.UvError as refusal:
                 names = refusal.hidden_by_date()
                 if self._move_cutoff(
                     request, cutoff.past(refusal, names, self.releases, request.python)
@@ -161,7 +161,7 @@ class Pypi:
                     return True
         return False
 
-    def _put_differently(self, request: UvRequest, refusal: uv.Refusal) -> UvRequest:
+    def _put_differently(self, request: UvRequest, refusal: uv.UvError) -> UvRequest:
         """A request that may get past the refusal. Raises if there is none."""
         if (key := (refusal.tied_twice(), "")) in request.bound:  # a local project has its own
             return replace(request, bound={k: v for k, v in request.bound.items() if k != key})
@@ -203,7 +203,7 @@ class Pypi:
             problem.whatever_the_torch = False
         raise problem from None
 
-    def _misleading_preferences(self, request: UvRequest, refusal: uv.Refusal) -> set[str]:
+    def _misleading_preferences(self, request: UvRequest, refusal: uv.UvError) -> set[str]:
         """uv looks for a preferred version only in the first index that has it.
 
         That one may lack the wheel or the upload time, which a later index has.
@@ -219,8 +219,8 @@ class Pypi:
         return names
 
     def _build_differently(
-        self, request: UvRequest, name: str, number: str | None, refusal: uv.Refusal
-    ) -> uv.Refusal | None:
+        self, request: UvRequest, name: str, number: str | None, refusal: uv.UvError
+    ) -> uv.UvError | None:
         """With pip, the real torch or old tools. If that works, uv keeps the metadata."""
         if number:
             request = replace(request, requirements=(f"{name}=={number}",), bound={})
@@ -238,12 +238,12 @@ class Pypi:
 
     def _build(
         self, request: UvRequest, name: str, limits: Sequence[str] | None, *, with_pip: bool
-    ) -> uv.Refusal | None:
+    ) -> uv.UvError | None:
         """The refusal, if this package still does not build."""
         try:
             # It runs on envfix's own Python, for which its day may have had no NumPy or Cython.
             self._compile(request, build_limits=limits, with_pip=with_pip, is_dated=False)
-        except uv.Refusal as again:
+        except uv.UvError as again:
             if normalised(again.failed_build() or "") == name:
                 return again
         return None
@@ -269,7 +269,7 @@ class Pypi:
         ]
         try:
             text = self._compile(exact, "--generate-hashes", *unwanted, output_name="pylock.toml")
-        except uv.Refusal as refusal:
+        except uv.UvError as refusal:
             raise PypiUnsolvable.of(refusal) from None
         packages = [
             locked_file(entry, self._hashes.get(entry["name"], ()))

@@ -20,7 +20,7 @@ class PypiUnsolvable(Unsolvable):
         self.whatever_the_torch = whatever_the_torch
 
     @classmethod
-    def of(cls, refusal: uv.Refusal, reason: str | None = None) -> "PypiUnsolvable":
+    def of(cls, refusal: uv.UvError, reason: str | None = None) -> "PypiUnsolvable":
         return cls(
             reason or refusal.reason(),
             whatever_the_torch=not refusal.mentions_torch(),

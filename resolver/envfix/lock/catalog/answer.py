@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
-from envfix.lock.assemble import Locked, assemble_lock
+from envfix.lock.assemble import NewLock, assemble_lock
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.catalog.match import Fit, answering, is_outdated, judged, newer_builds
 from envfix.lock.choice import Choice, Reason, Rejection
@@ -25,7 +25,7 @@ def from_catalog(
     hosts: Sequence[Host],
     *,
     even_outdated: bool = False,
-) -> Locked | None:
+) -> NewLock | None:
     """None where the request needs the solver, or the solver may find a clearly better torch."""
     if (
         request.project

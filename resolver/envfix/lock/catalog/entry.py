@@ -37,7 +37,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Proof:
+class Verification:
     """A burn-in that passed."""
 
     date: str
@@ -57,7 +57,7 @@ class Proof:
 
 
 @dataclass(frozen=True)
-class File:
+class CatalogFile:
     """A package of conda-forge, named without its address."""
 
     subdir: str
@@ -88,10 +88,10 @@ class Entry:
     name: str
     platform: str
     recipe: Recipe
-    proofs: tuple[Proof, ...]
+    proofs: tuple[Verification, ...]
     floors: dict[str, str]  # the oldest glibc and kernel that its packages accept
     download_bytes: int
-    files: tuple[File, ...]  # dependencies first
+    files: tuple[CatalogFile, ...]  # dependencies first
     archs: ArchList | None = None  # as read from the binary; None for a CPU build
     avoided: tuple[str, ...] = ()
     is_bundled: bool = False  # as against a site's own

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from envfix.check.fit import library_range, torch_build
 from envfix.check.needs import Needs
-from envfix.knowledge.builds import Release
+from envfix.knowledge.builds import TorchRelease
 from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.lock.candidates import (
     A_YEAR,
@@ -169,7 +169,7 @@ def newer_builds(db: Database, fit: Fit, request: Request) -> Iterator[Candidate
                 yield candidate
 
 
-def _conda_builds(db: Database, release: Release, platform: str) -> list[AvailableBuild]:
+def _conda_builds(db: Database, release: TorchRelease, platform: str) -> list[AvailableBuild]:
     """A release with a CUDA build in the table is taken to have one for the CPU too."""
     torch = Package(CONDA_TORCH, release.series)
     cudas = [cuda for cuda in db.drivers.paired if db.conda_builds.archs(torch, cuda, platform)]
@@ -177,7 +177,7 @@ def _conda_builds(db: Database, release: Release, platform: str) -> list[Availab
     return [AvailableBuild(replace(torch, build=f"{tag}_0")) for tag in tags]
 
 
-def _is_allowed(release: Release, entry: Entry, specs: Sequence[str]) -> bool:
+def _is_allowed(release: TorchRelease, entry: Entry, specs: Sequence[str]) -> bool:
     """Whether the pins of torch, Python and torch's companions leave room for this release."""
     for spec in specs:
         name = _name(spec)

@@ -18,9 +18,9 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.imports import known
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Index
-from envfix.lock.backends.releases import Releases
-from envfix.lock.kept import Kept
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import CONDA_FORGE, Lock
+from envfix.lock.previous import PreviousLock
 from envfix.lock.request import PYPI_MARK, Request, name_in
 from envfix.packages.changes import Changes, changes
 from envfix.packages.stack import PYPI, normalised
@@ -34,7 +34,7 @@ _OLDEST_GLIBC = "2.17"
 @dataclass(frozen=True)
 class Existing:
     request: Request
-    kept: Kept
+    kept: PreviousLock
     left_out: tuple[str, ...]  # each as "NAME: why"
     local: frozenset[str] = frozenset()  # the names of those that the lock has by their folders
 
@@ -72,7 +72,7 @@ class EnvironmentReader:
         self._survey = survey.without({each.place.folder for each in survey.intruders})
         self._dependencies = Dependencies(db, self._survey)
         self._records = CondaRecords(survey.prefix)
-        self._releases = Releases(host.platform, host.glibc or _OLDEST_GLIBC, offline=offline)
+        self._releases = PypiReleases(host.platform, host.glibc or _OLDEST_GLIBC, offline=offline)
         self._local: dict[str, Local] = {}
         self._left_out: dict[str, str] = {}
 
@@ -94,7 +94,7 @@ class EnvironmentReader:
             channels=channels,
             project=Project(local=list(self._local.values())) if self._local else None,
         )
-        kept = Kept(Lock(self._host.platform, ()), installed=self._survey.stack.packages)
+        kept = PreviousLock(Lock(self._host.platform, ()), installed=self._survey.stack.packages)
         left_out = tuple(map(": ".join, self._left_out.items()))
         return Existing(request, kept, left_out, frozenset(self._local))
 

@@ -15,10 +15,10 @@ from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock import formats, recorded
 from envfix.lock.existing.reader import EnvironmentReader, Existing
-from envfix.lock.kept import Kept
 from envfix.lock.merge import merged
 from envfix.lock.model import Lock
 from envfix.lock.obtain import typed_request
+from envfix.lock.previous import PreviousLock
 from envfix.lock.request import CONDA_MARK, Request, name_in
 from envfix.packages.stack import Stack
 from envfix.repair.pins import Pins
@@ -34,7 +34,7 @@ def resolve_from(
         lock = formats.read_lock(source)
         recorded.request_in_header(db, lock, source.parent)  # refuses another tool's
         asked = resolve(db, replace(typed, path=source), lock, detect, reporter)
-        return asked, Existing(asked.request, Kept(lock), ())
+        return asked, Existing(asked.request, PreviousLock(lock), ())
     asked = resolve(db, typed, record, detect, reporter)
     given = typed_request(typed.specs, typed.options)
     found, offline = _surveyed(source), typed.options.offline

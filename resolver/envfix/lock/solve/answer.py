@@ -10,7 +10,7 @@ from envfix.lock.recorded_hosts import target_as_text
 from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import explained
-from envfix.lock.solve.moves import Move
+from envfix.lock.solve.moves import MovedPin
 from envfix.lock.solve.plain_faults import missing_release
 from envfix.lock.solve.relax import Relaxer
 from envfix.lock.solve.requirements import Requirements
@@ -102,7 +102,7 @@ def _announce(context: SolveContext, failure: Unfit) -> None:
     context.progress.notice(f"Conflict: {': '.join(reasons)}")
 
 
-def _described(move: Move) -> str:
+def _described(move: MovedPin) -> str:
     change = f"  {move.pin.text} ({move.pin.where}) becomes {move.outcome}"
     return f"{change}: {move.reason}" if move.reason else change
 

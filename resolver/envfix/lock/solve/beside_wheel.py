@@ -1,6 +1,6 @@
 """What becomes of conda packages when torch is a wheel."""
 
-from envfix.lock.kept import plain_name
+from envfix.lock.previous import plain_name
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import COMMAND_LINE, Requirement, Requirements
 

@@ -9,7 +9,7 @@ from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.conda_releases import CondaReleases
 from envfix.lock.backends.uv import Pypi
-from envfix.lock.kept import Kept, plain_name
+from envfix.lock.previous import PreviousLock, plain_name
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
 from envfix.lock.solve.conda_dates import CondaDates
@@ -31,7 +31,7 @@ class SolveContext:
     failed: tuple[Package, ...] = ()  # blamed by a burn-in, and to be left out
     near: Stack | None = None  # a stack to stay close to
     near_is_the_sites: bool = False
-    kept: Kept | None = None  # an earlier lock, of which as little as possible is to move
+    kept: PreviousLock | None = None  # an earlier lock, of which as little as possible is to move
     as_of: date | None = None  # what unpinned packages are solved for; None for today
     latest: bool = False  # the newest torch is wanted, from any source
     progress: Progress = QUIET

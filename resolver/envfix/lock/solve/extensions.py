@@ -41,7 +41,7 @@ class _Need:
     when_running: bool = False
 
 
-class Equipper:
+class ToolchainPlanner:
     """For one candidate. `solve` solves for it again, with more."""
 
     def __init__(

@@ -32,7 +32,7 @@ _ALL_MINORS = range(20)
 
 
 @dataclass(frozen=True, eq=False)
-class Foundation:
+class TorchAndPython:
     candidate: Candidate
     python: str  # its series
 
@@ -53,7 +53,7 @@ class _Nearness(NamedTuple):
     usual: Preference
 
 
-def foundations(context: SolveContext, requirements: Requirements) -> list[Foundation]:
+def foundations(context: SolveContext, requirements: Requirements) -> list[TorchAndPython]:
     """The nearest first. All have kernels for the target's GPUs."""
     return _Foundations(context, requirements).best_first()
 
@@ -78,7 +78,7 @@ class _Foundations:
         has_one_torch = len(self._wanted_torches) == 1
         self._ranking = Ranking(context, requirements if has_one_torch else self._free)
 
-    def best_first(self) -> list[Foundation]:
+    def best_first(self) -> list[TorchAndPython]:
         context = self._context
         ranked = {}
         for candidate in candidates(
@@ -91,7 +91,7 @@ class _Foundations:
             options = self._pythons.options(candidate)
             options.sort(key=self._python_order)
             for rank, option in enumerate(options[:_PYTHONS_EACH]):
-                ranked[Foundation(candidate, option.series)] = self._nearness(
+                ranked[TorchAndPython(candidate, option.series)] = self._nearness(
                     candidate, option, rank
                 )
         return sorted(ranked, key=ranked.__getitem__, reverse=True)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from envfix.base.errors import Unavailable
-from envfix.lock.backends.gateway import Reader
+from envfix.lock.backends.gateway import ChannelReader
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.request import Request
 from envfix.lock.solve.requirements import Requirements
@@ -33,7 +33,7 @@ def without_gone_channels(
 
 
 def _is_gone(name: str, platform: str) -> bool:
-    reader = Reader([name], platform, offline=False)
+    reader = ChannelReader([name], platform, offline=False)
     try:
         reader.read(
             lambda gateway: gateway.query(reader.channels, reader.subdirs, ["pip"], recursive=False)

@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 
 from envfix.base.text import redact
-from envfix.lock.kept import Kept
+from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.requirements import Requirement, Requirements
 
 _GIT_ADDRESS = re.compile(
@@ -19,14 +19,16 @@ def git_sources(requirements: Requirements) -> tuple[str, ...]:
     return tuple(sorted({_fingerprint(address) for address in addresses if address}))
 
 
-def with_kept_commits(requirements: Requirements, kept: Kept, request_text: str) -> Requirements:
+def with_kept_commits(
+    requirements: Requirements, kept: PreviousLock, request_text: str
+) -> Requirements:
     is_same_request = kept.lock.meta.request == request_text
     return requirements.with_packages(
         _at_kept_commit(package, kept, is_same_request) for package in requirements.packages
     )
 
 
-def _at_kept_commit(package: Requirement, kept: Kept, is_same_request: bool) -> Requirement:
+def _at_kept_commit(package: Requirement, kept: PreviousLock, is_same_request: bool) -> Requirement:
     asked = _GIT_ADDRESS.search(package.text)
     if asked is None:
         return package

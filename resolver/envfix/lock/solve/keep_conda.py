@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import spec_allows, spec_name
-from envfix.lock.kept import Kept
 from envfix.lock.model import Solution
+from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.holds import Holds
 from envfix.packages.stack import PYPI, Package, Stack
 from envfix.packages.versions import major_minor
@@ -16,7 +16,7 @@ from envfix.packages.versions import major_minor
 def solve_keeping(
     db: Database,
     index: Index,
-    kept: Kept,
+    kept: PreviousLock,
     specs: Sequence[str],
     constraints: Sequence[str],
     virtual: Mapping[str, str],
@@ -56,7 +56,7 @@ def solve_keeping(
     return holds.solution
 
 
-def is_moving(db: Database, kept: Kept, package: Package) -> bool:
+def is_moving(db: Database, kept: PreviousLock, package: Package) -> bool:
     """The user may call a conda package by its name on PyPI."""
     return kept.moves(package.name) or kept.moves(db.names.pypi_names.get(package.name, ""))
 

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import Resolution, UvRequest
 from envfix.lock.candidates import Candidate
-from envfix.lock.kept import Kept
+from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.holds import Holds
 from envfix.lock.solve.keep_conda import is_moving
@@ -18,7 +18,7 @@ from envfix.packages.stack import PYPI, Package, normalised
 
 def resolve_keeping(
     context: SolveContext,
-    kept: Kept,
+    kept: PreviousLock,
     candidate: Candidate,
     request: UvRequest,
     shared: Mapping[str, Package],
@@ -71,7 +71,7 @@ def resolve_keeping(
     return holds.solution
 
 
-def _versions(kept: Kept) -> dict[str, str]:
+def _versions(kept: PreviousLock) -> dict[str, str]:
     """Of the lock's PyPI files. A repository is held by its commit, not by a version."""
     files = [file.package for file in kept.lock.pypi if not file.is_git]
     versions = {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from envfix.check.fit import build_in
 from envfix.knowledge.builds import TorchBuild
 from envfix.lock.candidates import A_YEAR, Candidate, Preference, release_day, releases_between
-from envfix.lock.kept import Kept
+from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pythons import possible_minors
 from envfix.lock.solve.requirements import Requirements
@@ -18,7 +18,7 @@ from envfix.packages.versions import major_minor
 class KeptTorch:
     context: SolveContext
     requirements: Requirements
-    kept: Kept
+    kept: PreviousLock
     package: Package
     build: TorchBuild
 

@@ -8,12 +8,12 @@ from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.choice import Choice
-from envfix.lock.kept import plain_name
+from envfix.lock.previous import plain_name
 from envfix.lock.solve import pin_versions
 from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.foundations import Foundation, meets
+from envfix.lock.solve.foundations import TorchAndPython, meets
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import Requirement, Requirements, python_series
 from envfix.packages.stack import PYPI, Stack
@@ -24,7 +24,7 @@ _TRIES_TO_COME_BACK = 5  # for each pin
 
 
 @dataclass(frozen=True)
-class Move:
+class MovedPin:
     pin: Requirement
     new_version: str
     reason: str
@@ -65,7 +65,7 @@ class PinMover:
         context: SolveContext,
         attempts: Attempts,
         requirements: Requirements,
-        foundation: Foundation,
+        foundation: TorchAndPython,
     ) -> None:
         self._context, self._attempts, self._requirements = context, attempts, requirements
         self._candidate, self._python = foundation.candidate, foundation.python
@@ -74,7 +74,7 @@ class PinMover:
         self._loosened: list[_Line] = []
         self._tries = 0
 
-    def run(self, *, may_loosen: bool) -> tuple[Choice, list[Move]]:
+    def run(self, *, may_loosen: bool) -> tuple[Choice, list[MovedPin]]:
         """Without `may_loosen`, only the versions that are not to be had move."""
         self._context.conda_releases.read_ahead(
             line.now.name for line in self._lines if line.now.conda
@@ -262,7 +262,7 @@ class PinMover:
 
         return self._attempts.solve(self.requirements(), solve)
 
-    def _move_of(self, line: _Line, stack: Stack) -> Move | None:
+    def _move_of(self, line: _Line, stack: Stack) -> MovedPin | None:
         pin, package = line.original, self._context.package_for(line.now, stack)
         if package is None or line.now == pin:
             return None
@@ -272,4 +272,4 @@ class PinMover:
         to_pypi = pin.conda and package.origin == PYPI and not is_family
         if not to_pypi and pin.allows(package.version.partition("+")[0]):
             return None
-        return Move(pin, package.version, line.reason, to_pypi, line.conflicts_with_torch)
+        return MovedPin(pin, package.version, line.reason, to_pypi, line.conflicts_with_torch)

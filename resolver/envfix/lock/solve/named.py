@@ -14,7 +14,7 @@ from envfix.base.progress import QUIET
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import NeedsTorch
-from envfix.lock.kept import plain_name
+from envfix.lock.previous import plain_name
 from envfix.lock.solve.answer import Answer, find_answer
 from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.avoid import solve_avoiding

@@ -8,7 +8,7 @@ import rattler
 
 from envfix.knowledge.database import CONDA_TORCH
 from envfix.knowledge.extensions import Extension
-from envfix.lock.backends.makers_wheels import Wanted
+from envfix.lock.backends.makers_wheels import WheelQuery
 from envfix.lock.backends.matchspec import spec_allows, spec_name
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage
@@ -113,7 +113,7 @@ class Prebuilt:
             return None
         if not self.may_replace(extension.name) or not self._context.target.gpus:
             return None
-        address = makers.address(extension, Wanted(source.version, candidate.build, python))
+        address = makers.address(extension, WheelQuery(source.version, candidate.build, python))
         return makers.locked(extension, address) if address else None
 
     def _is_likely(self, extension: Extension, asked: Requirement, candidate: Candidate) -> bool:
@@ -142,7 +142,7 @@ class Prebuilt:
     ) -> str | None:
         for number in self._versions_made_for(extension, asked, candidate)[:_RELEASES_TRIED]:
             if self._context.pypi.makers.address(
-                extension, Wanted(number, candidate.build, python)
+                extension, WheelQuery(number, candidate.build, python)
             ):
                 return number
         return None

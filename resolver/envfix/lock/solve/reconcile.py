@@ -17,7 +17,7 @@ from envfix.lock.solve.beside_wheel import beside_a_wheel, system_libraries
 from envfix.lock.solve.conda_request import CondaRequest
 from envfix.lock.solve.constraints import Constraints, torch_spec, virtual_packages
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.extensions import Additions, Equipper
+from envfix.lock.solve.extensions import Additions, ToolchainPlanner
 from envfix.lock.solve.keep_pypi import resolve_keeping
 from envfix.lock.solve.pin_versions import is_ready
 from envfix.lock.solve.prebuilt import Prebuilt
@@ -130,7 +130,9 @@ class Reconciler:
             uv = replace(uv, requirements=(*uv.requirements, *more.pip))
             return self._reconcile(candidate, _Round(with_more, with_more.solve(), uv))
 
-        equipper = Equipper(self.context, self.requirements, self.prebuilt, candidate, solve_with)
+        equipper = ToolchainPlanner(
+            self.context, self.requirements, self.prebuilt, candidate, solve_with
+        )
         return equipper.equipped(found)
 
     def _conda_request(self, candidate: Candidate, constraints: Constraints) -> CondaRequest:

@@ -10,8 +10,8 @@ from envfix.lock.choice import Choice, Rejection
 from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import warned_of
-from envfix.lock.solve.foundations import Foundation, foundations
-from envfix.lock.solve.moves import Blocked, Move, PinMover
+from envfix.lock.solve.foundations import TorchAndPython, foundations
+from envfix.lock.solve.moves import Blocked, MovedPin, PinMover
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.lock.solve.torches import out_of_reach
 from envfix.packages.versions import major_minor
@@ -24,7 +24,7 @@ _SAME_FAILURES = 3
 class Relaxed:
     choice: Choice
     requirements: Requirements  # those that `choice` answers
-    moves: tuple[Move, ...]
+    moves: tuple[MovedPin, ...]
 
 
 class Relaxer:
@@ -34,7 +34,7 @@ class Relaxer:
         self, context: SolveContext, attempts: Attempts, requirements: Requirements
     ) -> None:
         self._context, self._attempts, self._requirements = context, attempts, requirements
-        self._failures: list[tuple[Foundation, Blocked]] = []
+        self._failures: list[tuple[TorchAndPython, Blocked]] = []
         self._shunned: set[tuple[int, int]] = set()  # releases of torch
 
     def relax(self) -> Relaxed | None:
@@ -102,7 +102,7 @@ class Relaxer:
             return relaxed
 
     def _place_of_wheel(
-        self, foundation: Foundation, waiting: list[tuple[Foundation, bool]]
+        self, foundation: TorchAndPython, waiting: list[tuple[TorchAndPython, bool]]
     ) -> int | None:
         """Of the same release as a conda build, if a wheel is to be tried before a pin is loosened.
 
@@ -164,7 +164,7 @@ class Relaxer:
         is_alone = all(len(blocked.lines) == 1 for _, blocked in self._failures)
         return len(self._failures) >= _SAME_FAILURES and len(reasons) == 1 and is_alone
 
-    def _try(self, foundation: Foundation, *, may_loosen: bool) -> Relaxed | None:
+    def _try(self, foundation: TorchAndPython, *, may_loosen: bool) -> Relaxed | None:
         progress = self._context.progress
         progress.notice(f"Trying {foundation}, and moving the pins that must.")
         mover = PinMover(self._context, self._attempts, self._requirements, foundation)

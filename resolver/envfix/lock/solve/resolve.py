@@ -9,15 +9,15 @@ from envfix.base.progress import QUIET, Progress
 from envfix.check.fit import driver_findings
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
-from envfix.lock.assemble import Locked, assemble_lock
+from envfix.lock.assemble import NewLock, assemble_lock
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.uv import Pypi
 from envfix.lock.catalog import match
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Choice, NoBuild
-from envfix.lock.kept import Kept, plain_name
 from envfix.lock.meta import CpuReason, LockMeta
+from envfix.lock.previous import PreviousLock, plain_name
 from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
 from envfix.lock.solve.answer import all_explained, find_answer
@@ -59,10 +59,10 @@ def make_lock(
     progress: Progress = QUIET,
     catalog: Sequence[Entry] = (),
     explain: bool = True,
-    kept: Kept | None = None,
+    kept: PreviousLock | None = None,
     earlier: Stack | None = None,
     latest: bool = False,
-) -> Locked:
+) -> NewLock:
     """Solves the request, without the `failed` packages and close to the best entry of `catalog`.
 
     `base` is the folder that the lock will be in. `explain` spends further solves on finding the

@@ -12,8 +12,8 @@ from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.candidates import Candidate, Preference, candidates
 from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
-from envfix.lock.kept import plain_name
 from envfix.lock.model import AvailableBuild
+from envfix.lock.previous import plain_name
 from envfix.lock.solve import explain
 from envfix.lock.solve.avoid import Inescapable, solve_avoiding
 from envfix.lock.solve.context import SolveContext

@@ -12,15 +12,15 @@ from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.matchspec import match_spec, spec_name
-from envfix.lock.backends.releases import Releases
-from envfix.lock.kept import plain_name
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
+from envfix.lock.previous import plain_name
 from envfix.lock.request import PYPI_MARK, Request, name_in
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translate import translate
 
 
-class Sources:
+class PackageSources:
     """For the packages that are added to `lock`, which `request` has made."""
 
     def __init__(
@@ -121,6 +121,6 @@ class Sources:
         return Index(self._host.platform, self._asked.channels, offline=self._offline)
 
     @cached_property
-    def _releases(self) -> Releases:
+    def _releases(self) -> PypiReleases:
         glibc = self._host.glibc or "2.17"
-        return Releases(self._host.platform, glibc, self._asked.indexes, offline=self._offline)
+        return PypiReleases(self._host.platform, glibc, self._asked.indexes, offline=self._offline)

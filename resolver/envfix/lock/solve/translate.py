@@ -5,7 +5,7 @@ from envfix.knowledge.database import Database
 from envfix.lock.request import Request
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import Requirements
-from envfix.lock.solve.translation.changes import Changes
+from envfix.lock.solve.translation.changes import TranslationNotes
 from envfix.lock.solve.translation.conda_specs import CondaSpecs
 from envfix.lock.solve.translation.cuda_extensions import without_cuda_extensions
 from envfix.lock.solve.translation.indexes import IndexChoices, has_own_index
@@ -21,7 +21,7 @@ def translate(
 ) -> Requirements:
     """`for_cpu` says that the target has no GPU. A project's own cpuonly is seen here."""
     project = request.project or Project()
-    changes = Changes()
+    changes = TranslationNotes()
     for notice in project.notices:
         changes.tell(notice)
 

@@ -14,7 +14,7 @@ from envfix.lock.solve.holds import Holds
 from envfix.packages.accelerator import CPU
 from envfix.packages.stack import Package
 from envfix.repair.case import Case
-from envfix.repair.model import Step
+from envfix.repair.model import Demand
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class CondaChange:
     outgoing: frozenset[Package] = frozenset()
 
 
-def change_conda(case: Case, steps: Sequence[Step], torch: Candidate | None) -> CondaChange:
+def change_conda(case: Case, steps: Sequence[Demand], torch: Candidate | None) -> CondaChange:
     installed = {package.name: package for package in case.conda_stack.packages}
     removed = {step.name for step in steps if step.kind == "remove"}
     wanted = [step for step in steps if step.kind != "remove"]
@@ -31,7 +31,7 @@ def change_conda(case: Case, steps: Sequence[Step], torch: Candidate | None) -> 
     if CONDA_TORCH in again:
         again.add("libtorch")  # which has files in the same folder
 
-    def is_met(step: Step) -> bool:
+    def is_met(step: Demand) -> bool:
         package = installed.get(step.name)
         return package is not None and spec_allows(_spec(step), package)
 
@@ -57,7 +57,7 @@ def change_conda(case: Case, steps: Sequence[Step], torch: Candidate | None) -> 
 
 
 def _solve(
-    case: Case, steps: Sequence[Step], removed: set[str], torch: Candidate | None
+    case: Case, steps: Sequence[Demand], removed: set[str], torch: Candidate | None
 ) -> Solution:
     loose = _comes_with_torch(case) if torch else set()
     present = [each for each in case.conda_stack.packages if each.name not in removed]
@@ -105,7 +105,7 @@ def _comes_with_torch(case: Case) -> set[str]:
     return {CONDA_TORCH, *libraries, *(name for name in records.by_name if among(name, patterns))}
 
 
-def _spec(step: Step) -> str:
+def _spec(step: Demand) -> str:
     return f"{step.name} {step.versions}".strip()
 
 

@@ -14,12 +14,12 @@ from packaging.version import InvalidVersion, Version
 from envfix.base.errors import Unavailable
 from envfix.check.conflicts import meets
 from envfix.environment.distributions import Distribution
-from envfix.environment.search_path import Source
+from envfix.environment.search_path import PathOrigin
 from envfix.knowledge.builds import TorchBuild
 from envfix.knowledge.imports import known
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
-from envfix.lock.backends.makers_wheels import Wanted
+from envfix.lock.backends.makers_wheels import WheelQuery
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.backends.uv_request import NeedsTorch, Resolution, UvRequest
 from envfix.lock.candidates import Candidate
@@ -28,7 +28,7 @@ from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
 from envfix.packages.stack import PYPI, Package, normalised
 from envfix.packages.versions import major_minor
 from envfix.repair.case import Case
-from envfix.repair.model import Step
+from envfix.repair.model import Demand
 from envfix.repair.prefix_planner.conda_side import CondaChange
 
 _MOST_ROUNDS = 10
@@ -42,7 +42,7 @@ class PipChange:
 
 class PipSide:
     def __init__(
-        self, case: Case, steps: Sequence[Step], torch: Candidate | None, conda: CondaChange
+        self, case: Case, steps: Sequence[Demand], torch: Candidate | None, conda: CondaChange
     ) -> None:
         self._case, self._torch = case, torch
         self._build: TorchBuild | None = torch.build if torch else case.examination.build
@@ -237,7 +237,9 @@ class PipSide:
         for name in self._again & self._present.keys():
             extension, number = case.db.extensions.named(name), self._before[name].partition("+")[0]
             if extension and extension.wheels:
-                address = case.pypi.makers.address(extension, Wanted(number, self._build, series))
+                address = case.pypi.makers.address(
+                    extension, WheelQuery(number, self._build, series)
+                )
                 if address and (file := case.pypi.makers.locked(extension, address)):
                     found[name] = file
         return found
@@ -267,15 +269,15 @@ class PipSide:
     def _is_movable(self, package: Distribution) -> bool:
         is_foreign = package.name in self._case.db.translations.not_on_pypi
         is_from_an_index = not package.direct_url and not package.is_editable and not is_foreign
-        if package.place.source is Source.OWN:
+        if package.place.source is PathOrigin.OWN:
             return is_from_an_index and self._is_ours(package)
         # One from outside stays where it is, and the new one comes in front of it.
         places = [place.source for place in self._case.survey.places]
-        return Source.OWN in places[: self._case.survey.places.index(package.place)]
+        return PathOrigin.OWN in places[: self._case.survey.places.index(package.place)]
 
     def _is_ours(self, package: Distribution) -> bool:
         """Whether its files can be taken away."""
-        return package.place.source is Source.OWN and package.metadata.suffix == ".dist-info"
+        return package.place.source is PathOrigin.OWN and package.metadata.suffix == ".dist-info"
 
     def _is_built_on_torch(self, name: str) -> bool:
         return name in self._case.db.torch_family or bool(self._case.db.extensions.named(name))

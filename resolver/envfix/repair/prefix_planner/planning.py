@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from envfix.burnin.requirements.importing import Failure
-from envfix.environment.search_path import Source
+from envfix.burnin.requirements.importing import ImportFailure
+from envfix.environment.search_path import PathOrigin
 from envfix.environment.survey import survey
 from envfix.install import preload
 from envfix.knowledge.conditions import Match
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.knowledge.imports import known
 from envfix.repair.case import Case
-from envfix.repair.model import Repair, Trouble
+from envfix.repair.model import Problem, Repair
 from envfix.repair.prefix_planner.search import NoRepair, smallest_repair
 from envfix.repair.remedies import symptoms
 
@@ -32,10 +32,10 @@ def revealing_imports(matches: Sequence[Match]) -> dict[str, tuple[str, ...]]:
 class Evidence:
     """What running the environment has shown."""
 
-    failures: Mapping[str, Failure]
+    failures: Mapping[str, ImportFailure]
     findings: Sequence[Finding]
     has_failed_burn_in: bool = False
-    learnt: tuple[Trouble, ...] = ()  # from the imports that failed after an earlier repair
+    learnt: tuple[Problem, ...] = ()  # from the imports that failed after an earlier repair
 
     @property
     def failing(self) -> list[str]:
@@ -60,7 +60,7 @@ def plan(case: Case, environ: Mapping[str, str], evidence: Evidence) -> tuple[Ca
 
 
 def _mending_most(
-    case: Case, certain: list[Trouble], likely: list[Trouble], shown: set[str]
+    case: Case, certain: list[Problem], likely: list[Problem], shown: set[str]
 ) -> Repair:
     """A conflict that cannot be settled is no reason to leave the rest as it is."""
     if likely:
@@ -87,11 +87,11 @@ def _shown_advisories(evidence: Evidence) -> set[str]:
 def _user_site_is_in_the_way(case: Case, failing: Sequence[str]) -> bool:
     places = case.survey.places
     sources = [place.source for place in places]
-    if Source.USER_SITE not in sources or Source.OWN not in sources:
+    if PathOrigin.USER_SITE not in sources or PathOrigin.OWN not in sources:
         return False
-    if sources.index(Source.OWN) < sources.index(Source.USER_SITE):
+    if sources.index(PathOrigin.OWN) < sources.index(PathOrigin.USER_SITE):
         return False
-    user_site = places[sources.index(Source.USER_SITE)].folder
+    user_site = places[sources.index(PathOrigin.USER_SITE)].folder
     there = {each.name for each in case.survey.intruders if each.place.folder == user_site}
     is_behind_a_failure = bool(there & case.dependencies.below(*failing))
     return user_site in case.examination.harmful_folders or is_behind_a_failure

@@ -13,7 +13,7 @@ from envfix.lock.backends.conda import Unsolvable
 from envfix.packages.changes import changes
 from envfix.packages.stack import Stack
 from envfix.repair.case import Case
-from envfix.repair.model import Repair, Trouble, Way
+from envfix.repair.model import Problem, Remedy, Repair
 from envfix.repair.prefix_planner.conda_side import change_conda
 from envfix.repair.prefix_planner.pip_side import PipSide, outgoing_packages
 from envfix.repair.remedies.findings import first_trouble
@@ -33,12 +33,12 @@ class _Try:
     doubt: int  # how many likelier guesses it passes over
     size: int  # the packages that change
     number: int
-    ways: tuple[Way, ...] = field(compare=False)
+    ways: tuple[Remedy, ...] = field(compare=False)
     seen: int = field(compare=False)  # how many of the symptoms its ways are for
     repair: Repair | None = field(default=None, compare=False)
 
 
-def smallest_repair(case: Case, symptoms: Sequence[Trouble], shown: Collection[str]) -> Repair:
+def smallest_repair(case: Case, symptoms: Sequence[Problem], shown: Collection[str]) -> Repair:
     """`symptoms` count as mended by any of their ways. All else is judged again after each."""
     numbers, reasons = itertools.count(), []
     waiting = [_Try(0, 0, 0, next(numbers), (), 0, Repair(case.survey.stack))]
@@ -76,7 +76,7 @@ def smallest_repair(case: Case, symptoms: Sequence[Trouble], shown: Collection[s
     raise NoRepair(reasons[0] if reasons else "too many changes would have to be tried")
 
 
-def _solve(case: Case, ways: Sequence[Way]) -> Repair:
+def _solve(case: Case, ways: Sequence[Remedy]) -> Repair:
     steps = [step for way in ways for step in way.steps]
     torch = next((way.torch for way in ways if way.torch), None)
     of_conda = [step for step in steps if step.is_conda]
@@ -97,12 +97,12 @@ def _size(case: Case, repair: Repair) -> int:
     return len(difference.added) + 3 * (len(difference.removed) + len(difference.moved))
 
 
-def _is_overtaken(symptom: Trouble, case: Case, repair: Repair, ways: Sequence[Way]) -> bool:
+def _is_overtaken(symptom: Problem, case: Case, repair: Repair, ways: Sequence[Remedy]) -> bool:
     if any(way in ways for way in symptom.ways):
         return True
     return any(case.pypi_name(each) in symptom.ends_with for each in repair.outgoing)
 
 
-def _dead_end(trouble: Trouble) -> str:
+def _dead_end(trouble: Problem) -> str:
     evidence = ", ".join(trouble.finding.evidence[:2])
     return f"no other packages for its Python clear {trouble.finding.id} ({evidence})"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envfix.check.examination import Examination
-from envfix.environment.search_path import Source
+from envfix.environment.search_path import PathOrigin
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.repair.case import Case
 
@@ -30,7 +30,7 @@ class Shell:
         folders = frozenset(
             each.place.folder
             for each in case.survey.intruders
-            if each.place.source is Source.PYTHONPATH and each.name in below
+            if each.place.source is PathOrigin.PYTHONPATH and each.name in below
         )
         return Shell(replace(self.examination, proved_harmful=folders)) if folders else None
 

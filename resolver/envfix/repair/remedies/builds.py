@@ -3,14 +3,14 @@
 from packaging.version import InvalidVersion, Version
 
 from envfix.knowledge.database import Database
-from envfix.lock.backends.releases import Releases
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.repairs import Repair
 from envfix.repair.pins import Pins
 
 
 def other_releases(
-    db: Database, lock: Lock, name: str, pins: Pins, releases: Releases, *, relax: bool
+    db: Database, lock: Lock, name: str, pins: Pins, releases: PypiReleases, *, relax: bool
 ) -> list[Repair]:
     """The next one, and then the first with a wheel or else the newest."""
     locked = next((each for each in lock.pypi if each.name == name and not each.is_git), None)

@@ -13,14 +13,14 @@ from envfix.lock.request import name_in
 from envfix.packages.stack import PYPI, Package, Stack
 from envfix.packages.versions import Range
 from envfix.repair.case import Case
-from envfix.repair.model import Step, Trouble, Way
+from envfix.repair.model import Demand, Problem, Remedy
 from envfix.repair.remedies.torches import other_torches
 
 _OPPOSITES = {"<": ">=", "<=": ">", ">=": "<", ">": "<=", "==": "!="}
 _EXTENSION = "extension-for-other-torch"
 
 
-def first_trouble(case: Case, stack: Stack, shown: Collection[str]) -> Trouble | None:
+def first_trouble(case: Case, stack: Stack, shown: Collection[str]) -> Problem | None:
     """`shown` are the advisories that a failed import has given evidence for."""
     return next(_Troubles(case, stack, shown).all(), None)
 
@@ -29,22 +29,22 @@ class _Troubles:
     def __init__(self, case: Case, stack: Stack, shown: Collection[str]) -> None:
         self._case, self._stack, self._shown = case, stack, shown
 
-    def all(self) -> Iterator[Trouble]:
+    def all(self) -> Iterator[Problem]:
         """What decides on torch goes first, since the rest follows torch."""
         assessment = self._case.assess(self._stack)
         errors = {finding.id: finding for finding in errors_among(assessment.findings)}
         if finding := errors.get("pip-torch-over-conda"):
-            yield Trouble(finding, tuple(self._one_torch()))
+            yield Problem(finding, tuple(self._one_torch()))
         for finding in errors_among(assessment.misfits):
-            yield Trouble(finding, tuple(other_torches(self._case, self._stack, lambda _: True)))
+            yield Problem(finding, tuple(other_torches(self._case, self._stack, lambda _: True)))
         for match in self._bugs(assessment):
-            yield Trouble(match.finding(), tuple(self._out_of(match)))
+            yield Problem(match.finding(), tuple(self._out_of(match)))
         if finding := errors.get("torchvision-mismatch"):
-            yield Trouble(finding, (*self._companions(finding), *self._torches_without(finding)))
+            yield Problem(finding, (*self._companions(finding), *self._torches_without(finding)))
         if finding := errors.get("cuda-wheels-mixed"):
-            yield Trouble(finding, tuple(_as_its_actions_say(finding)))
+            yield Problem(finding, tuple(_as_its_actions_say(finding)))
         if finding := errors.get(_EXTENSION):
-            yield Trouble(finding, (*self._extensions(), *self._torches_without(finding)))
+            yield Problem(finding, (*self._extensions(), *self._torches_without(finding)))
 
     def _bugs(self, assessment: Assessment) -> list[Match]:
         return [
@@ -53,14 +53,14 @@ class _Troubles:
             if match.rules_out or (match.advisory.id in self._shown and match.condition.packages)
         ]
 
-    def _one_torch(self) -> Iterator[Way]:
+    def _one_torch(self) -> Iterator[Remedy]:
         pips, condas, *_ = self._case.db.packages_of(self._stack, "torch")
         yield back_to_condas(pips, condas)
         of_conda = self._stack.named(condas.name, "libtorch", "pytorch-cpu", "pytorch-gpu")
-        removals = (Step("remove", each.name, is_conda=True) for each in of_conda)
-        yield Way((*removals, Step("reinstall", "torch", False, f"=={pips.version}")))
+        removals = (Demand("remove", each.name, is_conda=True) for each in of_conda)
+        yield Remedy((*removals, Demand("reinstall", "torch", False, f"=={pips.version}")))
 
-    def _out_of(self, match: Match) -> Iterator[Way]:
+    def _out_of(self, match: Match) -> Iterator[Remedy]:
         """Another Python needs another environment, so that is no way here."""
         for name, affected in match.condition.packages.items():
             if name not in ("torch", "python"):
@@ -73,7 +73,7 @@ class _Troubles:
 
             yield from other_torches(self._case, self._stack, clears)
 
-    def _away_from(self, packages: list[Package], affected: PackageRange) -> Iterator[Way]:
+    def _away_from(self, packages: list[Package], affected: PackageRange) -> Iterator[Remedy]:
         package, *below = packages
         for other in below:
             if package.origin == PYPI and other.build and other.version not in affected.version:
@@ -82,9 +82,9 @@ class _Troubles:
         for operator, bound in sorted(terms):  # `<` sorts first, so a later release is tried first
             if operator in _OPPOSITES:
                 versions = _OPPOSITES[operator] + bound
-                yield Way((Step("move", package.name, package.origin != PYPI, versions),))
+                yield Remedy((Demand("move", package.name, package.origin != PYPI, versions),))
 
-    def _companions(self, finding: Finding) -> Iterator[Way]:
+    def _companions(self, finding: Finding) -> Iterator[Remedy]:
         case = self._case
         torch = case.torch_in(self._stack)
         release = case.db.releases.of(torch.version) if torch else None
@@ -95,20 +95,20 @@ class _Troubles:
         wanted = {name: str(each) for name, each in release.companions.items() if name in names}
         pips = [each.name for each in self._stack.named(*wanted) if each.origin == PYPI]
         if wanted and torch.origin != PYPI:
-            removals = (Step("remove", name, is_conda=False) for name in pips)
-            yield Way(
-                (*removals, *(Step("reinstall", name, True, wanted[name]) for name in wanted))
+            removals = (Demand("remove", name, is_conda=False) for name in pips)
+            yield Remedy(
+                (*removals, *(Demand("reinstall", name, True, wanted[name]) for name in wanted))
             )
         if wanted:
-            yield Way(tuple(Step("reinstall", name, False, wanted[name]) for name in wanted))
+            yield Remedy(tuple(Demand("reinstall", name, False, wanted[name]) for name in wanted))
 
-    def _extensions(self) -> Iterator[Way]:
+    def _extensions(self) -> Iterator[Remedy]:
         case = self._case
         if build := build_in(case.db, self._stack, case.target.platform):
             misfits = torch_misfits(case.db, self._stack, build)
-            yield Way(tuple(Step("reinstall", each.package.name, False) for each in misfits))
+            yield Remedy(tuple(Demand("reinstall", each.package.name, False) for each in misfits))
 
-    def _torches_without(self, finding: Finding) -> list[Way]:
+    def _torches_without(self, finding: Finding) -> list[Remedy]:
         def clears(stack: Stack) -> bool:
             errors = errors_among(self._case.assess(stack).findings)
             return all(other.id != finding.id for other in errors)
@@ -116,20 +116,20 @@ class _Troubles:
         return other_torches(self._case, self._stack, clears)
 
 
-def back_to_condas(pips: Package, condas: Package) -> Way:
+def back_to_condas(pips: Package, condas: Package) -> Remedy:
     """pip removed conda's files when it installed its own."""
-    restore = Step("reinstall", condas.name, True, f"=={condas.version}")
-    return Way((Step("remove", pips.name, is_conda=False), restore))
+    restore = Demand("reinstall", condas.name, True, f"=={condas.version}")
+    return Remedy((Demand("remove", pips.name, is_conda=False), restore))
 
 
-def _as_its_actions_say(finding: Finding) -> Iterator[Way]:
+def _as_its_actions_say(finding: Finding) -> Iterator[Remedy]:
     steps = []
     for action in finding.actions:
         if isinstance(action, PipUninstall):
-            steps += [Step("remove", name, is_conda=False) for name in action.specs]
+            steps += [Demand("remove", name, is_conda=False) for name in action.specs]
         elif isinstance(action, PipInstall):
             for spec in action.specs:
                 name = name_in(spec)
-                steps.append(Step("reinstall", name, False, spec.removeprefix(name)))
+                steps.append(Demand("reinstall", name, False, spec.removeprefix(name)))
     if steps:
-        yield Way(tuple(steps))
+        yield Remedy(tuple(steps))

@@ -10,13 +10,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from envfix.burnin.requirements.blame import Blame, blames
-from envfix.burnin.requirements.importing import Failure
+from envfix.burnin.requirements.blame import ImportBlame, blames
+from envfix.burnin.requirements.importing import ImportFailure
 from envfix.burnin.requirements.judging import missing_module, removed_from_python
 from envfix.environment.installed import Environment, Installed
 from envfix.knowledge.database import Database
 from envfix.knowledge.imports import known
-from envfix.lock.backends.releases import Release, Releases
+from envfix.lock.backends.releases import PypiRelease, PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.repairs import Repair
@@ -57,14 +57,14 @@ class Proposer:
     lock: Lock
     environment: Environment
     pins: Pins
-    releases: Releases
+    releases: PypiReleases
     installed: Stack | None = None  # in place of the lock's, where no lock made the environment
 
     @property
     def _stack(self) -> Stack:
         return self.installed or self.lock.stack
 
-    def proposals(self, name: str, failure: Failure) -> list[Proposal]:
+    def proposals(self, name: str, failure: ImportFailure) -> list[Proposal]:
         requirement = self.environment.named(name)
         if requirement is None or failure.after:  # no date tells which releases load in any order
             return []
@@ -88,7 +88,7 @@ class Proposer:
         found += older_python  # last, since it changes the most
         return sorted(found, key=lambda each: (each.moves_a_pin, each.undoes_a_repair))
 
-    def _addition(self, name: str, failure: Failure, reason: str) -> Repair | None:
+    def _addition(self, name: str, failure: ImportFailure, reason: str) -> Repair | None:
         if library := known().library_for(failure.text):
             return Repair("add-conda", library.package, library.versions, reason, name)
         line = known().undeclared.get(missing_module(failure) or "")
@@ -100,7 +100,7 @@ class Proposer:
             return Repair("add-pypi", supplier.name, versions, reason, name)
         return Repair("limit", supplier.name, versions, reason, name) if versions else None
 
-    def _older_python(self, name: str, failure: Failure, failed: str) -> list[Proposal]:
+    def _older_python(self, name: str, failure: ImportFailure, failed: str) -> list[Proposal]:
         removed = removed_from_python(failure)
         if removed is None:
             return []
@@ -117,7 +117,7 @@ class Proposer:
         repair = Repair("limit", "python", f"<{series}", reason, name)
         return [Proposal((repair,), self.pins.allow("python", python) and not is_allowed)]
 
-    def _moves(self, requirement: Installed, failure: Failure) -> Iterator[list[_Move]]:
+    def _moves(self, requirement: Installed, failure: ImportFailure) -> Iterator[list[_Move]]:
         found = blames(self.environment, requirement, failure)
         for blame in found:
             yield from ([move] for move in self._moves_for(blame) if move)
@@ -137,7 +137,7 @@ class Proposer:
         if len(back) > len(free):
             yield back
 
-    def _moves_for(self, blame: Blame) -> Iterator[_Move | None]:
+    def _moves_for(self, blame: ImportBlame) -> Iterator[_Move | None]:
         importer, culprit = blame.importer, blame.culprit
         if blame.versions:
             yield self._within(culprit, blame.versions, f"{culprit} is known to cause that")
@@ -210,7 +210,7 @@ class Proposer:
     def _name(self, package: Installed) -> str:
         return self.environment.pypi_name(package)
 
-    def _installable(self, package: Installed) -> list[Release]:
+    def _installable(self, package: Installed) -> list[PypiRelease]:
         name, python = self._name(package), self._stack.named("python")[0].version
         return [
             each

@@ -16,12 +16,12 @@ from envfix.packages.accelerator import UNKNOWN
 from envfix.packages.stack import PYPI, Stack
 from envfix.packages.versions import major_minor, version
 from envfix.repair.case import Case
-from envfix.repair.model import Way
+from envfix.repair.model import Remedy
 
 _MOST = 12
 
 
-def other_torches(case: Case, stack: Stack, clears: Callable[[Stack], bool]) -> list[Way]:
+def other_torches(case: Case, stack: Stack, clears: Callable[[Stack], bool]) -> list[Remedy]:
     """The nearest first, from the same source, and only those with which `clears` holds."""
     torch, build = case.torch_in(stack), case.examination.build
     if torch is None or build is None or case.survey.python is None:
@@ -43,7 +43,7 @@ def other_torches(case: Case, stack: Stack, clears: Callable[[Stack], bool]) -> 
     found.sort(key=distance)
     # PyTorch's own index may be out of reach, and PyPI's variants far away.
     chosen = [*found[:_MOST], *(each for each in found[_MOST:] if each.on_pypi)]
-    return [Way(torch=candidate) for candidate in chosen]
+    return [Remedy(torch=candidate) for candidate in chosen]
 
 
 def _wheels(case: Case) -> list[AvailableBuild]:

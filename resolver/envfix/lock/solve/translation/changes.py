@@ -9,7 +9,7 @@ VARIANT = r"cu[0-9]+|cpu|rocm[0-9.]+|xpu"
 COME_WITH_TORCH = "these come with the build of torch, and are left to it"
 
 
-class Changes:
+class TranslationNotes:
     def __init__(self) -> None:
         self.accelerator: Accelerator = UNKNOWN
         self.notices: list[str] = []

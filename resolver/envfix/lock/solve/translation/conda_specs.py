@@ -10,7 +10,7 @@ from envfix.knowledge.translations import among
 from envfix.lock.backends.matchspec import match_spec, spec_name
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.solve.requirements import Requirement
-from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, Changes
+from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, TranslationNotes
 from envfix.packages.accelerator import CPU, UNKNOWN, Accelerator, Cuda, Unsupported, accelerator_in
 from envfix.project.model import Pin
 
@@ -27,7 +27,7 @@ _BACKPORTS = "later Pythons have these built in, so their pins are dropped"
 
 
 class CondaSpecs:
-    def __init__(self, db: Database, changes: Changes, channels: Sequence[str]) -> None:
+    def __init__(self, db: Database, changes: TranslationNotes, channels: Sequence[str]) -> None:
         self._db, self._known, self._changes = db, db.translations, changes
         self.channels = list(channels)
         self.packages: list[Requirement] = []

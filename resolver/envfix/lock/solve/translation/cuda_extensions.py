@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from envfix.knowledge.translations import Translations
 from envfix.lock.solve.requirements import Requirement
-from envfix.lock.solve.translation.changes import Changes
+from envfix.lock.solve.translation.changes import TranslationNotes
 from envfix.packages.stack import normalised
 from envfix.project.model import Pin
 
@@ -12,7 +12,7 @@ _TYPED = Pin("").where
 
 
 def without_cuda_extensions(
-    known: Translations, packages: Iterable[Requirement], changes: Changes
+    known: Translations, packages: Iterable[Requirement], changes: TranslationNotes
 ) -> list[Requirement]:
     """For a CPU stack. What is typed on the command line stays."""
     kept = []

@@ -6,7 +6,7 @@ from packaging.requirements import Requirement as Pep508
 
 from envfix.base.errors import BadInput
 from envfix.lock.backends.uv_project import ProjectIndexes
-from envfix.lock.solve.translation.changes import VARIANT, Changes
+from envfix.lock.solve.translation.changes import VARIANT, TranslationNotes
 from envfix.network.sites import Indexes
 from envfix.packages.accelerator import UNKNOWN, Accelerator, accelerator_in
 from envfix.project.model import NamedIndex, Pin, Project
@@ -18,7 +18,7 @@ _TORCH_FILE = re.compile(rf"/whl/({VARIANT})/[^/]*\.whl")
 
 
 class IndexChoices:
-    def __init__(self, changes: Changes) -> None:
+    def __init__(self, changes: TranslationNotes) -> None:
         self._changes = changes
         self._bound: dict[tuple[str, str], NamedIndex] = {}
         self._index_addresses: dict[str, str] = {}

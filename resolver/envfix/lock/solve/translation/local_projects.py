@@ -10,7 +10,7 @@ from envfix.base.errors import BadInput
 from envfix.lock.backends.matchspec import allows
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import Requirement
-from envfix.lock.solve.translation.changes import Changes
+from envfix.lock.solve.translation.changes import TranslationNotes
 from envfix.project import markers
 from envfix.project.model import Local, Project
 
@@ -18,7 +18,7 @@ _PYTHON_PATCHES = 30
 
 
 def local_projects(
-    project: Project, platform: str, packages: Sequence[Requirement], changes: Changes
+    project: Project, platform: str, packages: Sequence[Requirement], changes: TranslationNotes
 ) -> tuple[Local, ...]:
     """Each once, with all of its extras."""
     found: dict[Path, Local] = {}
@@ -52,7 +52,7 @@ def _is_wanted(local: Local, platform: str, packages: Sequence[Requirement]) -> 
     return bool(possible & pythons)
 
 
-def _is_installable(local: Local, changes: Changes) -> bool:
+def _is_installable(local: Local, changes: TranslationNotes) -> bool:
     paths = (local.path, local.path / "pyproject.toml", local.path / "setup.py")
     if any(map(os.path.isfile, paths)):
         return True

@@ -13,7 +13,7 @@ from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.knowledge.translations import among
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import HashPin, Requirement
-from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, Changes
+from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, TranslationNotes
 from envfix.lock.solve.translation.indexes import IndexChoices, has_private_source
 from envfix.packages.accelerator import accelerator_in
 from envfix.packages.stack import normalised
@@ -30,7 +30,7 @@ _NO_TRITON = "its version is for torch to choose, and this build of torch comes 
 
 class PypiLines:
     def __init__(
-        self, db: Database, platform: str, changes: Changes, indexes: IndexChoices
+        self, db: Database, platform: str, changes: TranslationNotes, indexes: IndexChoices
     ) -> None:
         self._db, self._known, self._platform = db, db.translations, platform
         self._changes, self._indexes = changes, indexes

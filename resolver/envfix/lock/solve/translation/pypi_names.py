@@ -8,7 +8,7 @@ from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
 
 from envfix.knowledge.translations import Translations
-from envfix.lock.solve.translation.changes import Changes
+from envfix.lock.solve.translation.changes import TranslationNotes
 from envfix.packages.stack import normalised
 from envfix.packages.versions import major_minor
 from envfix.project import markers
@@ -18,7 +18,7 @@ _NOT_ON_PYPI = "its makers do not publish it on PyPI, so name its repository"
 
 
 def as_meant(
-    known: Translations, pin: Pin, platform: str, changes: Changes, *, has_own_index: bool
+    known: Translations, pin: Pin, platform: str, changes: TranslationNotes, *, has_own_index: bool
 ) -> Pin | None:
     """The line as its writer meant it, or None if nothing is to be installed for it."""
     try:
@@ -51,7 +51,11 @@ def as_meant(
 
 
 def _for_older_pythons(
-    pin: Pin, parsed: Pep508, pythons: markers.Pythons, built_in_from: str, changes: Changes
+    pin: Pin,
+    parsed: Pep508,
+    pythons: markers.Pythons,
+    built_in_from: str,
+    changes: TranslationNotes,
 ) -> Pin | None:
     """On later ones a backport can hide the standard library's module, and break its users."""
     older = frozenset(minor for minor in pythons if (3, minor) < major_minor(built_in_from))

@@ -12,10 +12,10 @@ import psutil
 from envfix.diagnose.ranks import places
 from envfix.diagnose.ranks.model import Frame, Rank
 from envfix.host import procfs, sensors
-from envfix.job import roles, sight, stacks
+from envfix.job import roles, snapshot, stacks
 from envfix.job.hook.protocol import VARIABLES
-from envfix.job.sight import Sight
-from envfix.job.witnesses import Answer, Question, Witnesses
+from envfix.job.hook_client import Answer, HookClient, Question
+from envfix.job.snapshot import ProcessSnapshot
 
 _GLANCE = 0.25  # seconds that a process has to answer
 _LONG_LOOK = 3
@@ -24,14 +24,14 @@ _MOST_ENDED = 1024
 _HOLDING_THE_GIL = Frame("<compiled code that holds the GIL>", 0, "")
 
 
-class Roster:
+class ProcessTable:
     """Without `witnesses`, the job runs without the hook."""
 
-    def __init__(self, root: int, witnesses: Witnesses | None) -> None:
+    def __init__(self, root: int, witnesses: HookClient | None) -> None:
         self._root = root
         self._witnesses = witnesses
         self._strangers: set[int] = set()
-        self.sights: dict[int, Sight] = {}
+        self.sights: dict[int, ProcessSnapshot] = {}
         self.numbers: dict[int, int] = {}  # of the living ranks, by pid
         self.ended: dict[int, Rank] = {}  # by number
         self.world_size = 0
@@ -118,7 +118,7 @@ class Roster:
             if not seen.is_hooked and seen.stack:
                 self.sights[pid] = seen.at(())
 
-    def examine(self, pids: list[int], *, in_detail: bool) -> dict[int, Sight]:
+    def examine(self, pids: list[int], *, in_detail: bool) -> dict[int, ProcessSnapshot]:
         """With their recorded collectives. Only for processes that stand still."""
         hooked = [pid for pid in pids if self.sights[pid].is_hooked]
         silent = [pid for pid in hooked if self.sights[pid].has_run is None]
@@ -136,7 +136,7 @@ class Roster:
             examined[pid] = self._unanswered(seen, traced.get(pid)) if in_detail else seen
         return {pid: examined.get(pid, self.sights[pid]) for pid in pids}
 
-    def _unanswered(self, seen: Sight, traced: list[Frame] | None) -> Sight:
+    def _unanswered(self, seen: ProcessSnapshot, traced: list[Frame] | None) -> ProcessSnapshot:
         """The stack of its last answer is out of date, unless the process has been stopped."""
         process = sensors.Process.read(seen.pid)
         if traced or not process or process.stopped:
@@ -169,7 +169,7 @@ class Roster:
         known = self.sights.get(pid)
         if known is None:
             process = sensors.Process.read(pid)
-            known = Sight(pid, process.parent if process else None)
+            known = ProcessSnapshot(pid, process.parent if process else None)
         self.sights[pid] = known.answered(answer)
 
     def _read(self, pid: int) -> None:
@@ -182,7 +182,9 @@ class Roster:
                 if process.state != "D":
                     is_python = "python" in psutil.Process(pid).exe().rpartition("/")[2]
             variables = process.variables(VARIABLES) or (known.variables if known else {})
-            seen = replace(known or Sight(pid), parent=process.parent, is_python=is_python)
+            seen = replace(
+                known or ProcessSnapshot(pid), parent=process.parent, is_python=is_python
+            )
             uses_cuda = seen.uses_cuda or (is_python and sensors.has_cuda_open(pid))
             self.sights[pid] = replace(seen, variables=variables, uses_cuda=uses_cuda)
 
@@ -200,7 +202,7 @@ class Roster:
             number, size = words["group"]
             self.world_size = size
         if number is not None and len(self.ended) < _MOST_ENDED:
-            self.ended[number] = sight.ended(seen, number, words)
+            self.ended[number] = snapshot.ended(seen, number, words)
 
     def _assign_roles(self) -> None:
         before = self.numbers

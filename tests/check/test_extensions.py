@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from envfix import api
 from envfix.burnin.requirements import extensions
-from envfix.burnin.requirements.importing import Failure, Raised
+from envfix.burnin.requirements.importing import ImportException, ImportFailure
 from envfix.environment.gpu_code import GpuCode, gpu_code_in
 from envfix.environment.installed import Installed
 from envfix.install.compiling.nvcc_filter import needed
@@ -124,6 +124,6 @@ def test_a_kernel_runs_only_on_a_gpu_and_only_the_gpus_errors_count(db, error, i
     package = Installed("torch-scatter", "2.1.2", False, {"torch_scatter": True})
     assert extensions.extension_targets(db, package, has_gpu=False) == ["torch_scatter"]
     *_, kernel = extensions.extension_targets(db, package, has_gpu=True)
-    failure = Failure(kernel, (Raised("RuntimeError", error, (), False),))
+    failure = ImportFailure(kernel, (ImportException("RuntimeError", error, (), False),))
     assert extensions.is_kernel(failure)
     assert (extensions.kernel_finding(package, failure) is not None) == is_fault

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 
 from envfix.base.errors import BadInput
 from envfix.base.progress import QUIET
-from envfix.burnin.plan import Options
-from envfix.burnin.requirements.importing import Failure, Raised
-from envfix.burnin.requirements.outcome import Wanted
+from envfix.burnin.plan import BurninOptions
+from envfix.burnin.requirements.importing import ImportException, ImportFailure
+from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.host.model import Host
-from envfix.lock.backends.releases import Releases
-from envfix.lock.kept import Kept
+from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import Lock, PypiPackage
+from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.repairs import Repair, repairs_as_text, repairs_from_text
 from envfix.lock.request import Request
@@ -70,13 +70,13 @@ def test_the_likeliest_repair(db, tmp_path, monkeypatch, text, app, lib, pins, f
     versions = {"python": "3.8.20", "app": app, "lib": lib, "torch": "3.0", "numpy": numpy}
     versions["base"] = "5.0"
     lock = lock_of(versions, repairs=repairs_as_text(made))
-    options, environ = Options(log_dir=tmp_path), {"PATH": os.environ["PATH"]}
+    options, environ = BurninOptions(log_dir=tmp_path), {"PATH": os.environ["PATH"]}
     tried = RequirementsStage(
-        db, Host("linux-64"), packages.prefix, Wanted(("app",)), options, environ
+        db, Host("linux-64"), packages.prefix, ImportTargets(("app",)), options, environ
     ).run(QUIET)
 
     index = dated_index(tmp_path / "pypi", dict.fromkeys(versions, YEARS))
-    releases = Releases("linux-64", "2.28", Indexes(default=index))
+    releases = PypiReleases("linux-64", "2.28", Indexes(default=index))
     request = Request(specs=tuple(f"pypi:{pin}" for pin in pins))
     proposer = Proposer(db, lock, tried.environment, Pins(db, request, "linux-64"), releases)
     found = [
@@ -103,7 +103,7 @@ def test_a_repair_stays_until_the_user_changes_one_of_its_packages(db, specs, mo
     made = (Repair("limit", "lib", "<=2.0", "why", "app"),)
     request = Request(specs=("app",))
     meta = {"repairs": repairs_as_text(made), "named": ("app",), "request": request.as_text()}
-    kept = Kept(lock_of({"app": "1.0", "lib": "2.0"}, **meta), frozenset(moving))
+    kept = PreviousLock(lock_of({"app": "1.0", "lib": "2.0"}, **meta), frozenset(moving))
     assert carried_repairs(db, replace(request, specs=tuple(specs)), kept) == made * stays
 
 
@@ -141,14 +141,16 @@ def test_what_python_has_removed_is_a_reason_for_an_older_one(
 ):
     packages = Packages(tmp_path / "env")
     packages.pip("app", {"app.py": ""}, version="1.0")
-    options, environ = Options(log_dir=tmp_path), {"PATH": os.environ["PATH"]}
+    options, environ = BurninOptions(log_dir=tmp_path), {"PATH": os.environ["PATH"]}
     tried = RequirementsStage(
-        db, Host("linux-64"), packages.prefix, Wanted(("app",)), options, environ
+        db, Host("linux-64"), packages.prefix, ImportTargets(("app",)), options, environ
     ).run(QUIET)
     lock = lock_of({"python": "3.12.3", "app": "1.0"})
-    releases = Releases("linux-64", "2.28", Indexes(disabled=True), offline=True)
+    releases = PypiReleases("linux-64", "2.28", Indexes(disabled=True), offline=True)
     pins = Pins(db, Request(python=python), "linux-64")
-    failure = Failure("app", (Raised("ImportError", message, ("app",), has_cause=False),))
+    failure = ImportFailure(
+        "app", (ImportException("ImportError", message, ("app",), has_cause=False),)
+    )
     proposals = Proposer(db, lock, tried.environment, pins, releases).proposals("app", failure)
     of_python = [each for each in proposals if each.repairs[0].name == "python"]
     assert [(each.repairs[0].versions, each.moves_a_pin) for each in of_python] == expected

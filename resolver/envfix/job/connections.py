@@ -10,14 +10,14 @@ from envfix.base.errors import Unavailable
 from envfix.host.launcher import Launch
 from envfix.host.peers import wire
 from envfix.host.peers.connection import Connection
-from envfix.job.messages import Message, Order
-from envfix.job.sight import number_in
+from envfix.job.messages import Instruction, Message
+from envfix.job.snapshot import number_in
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
 _JOIN_SECONDS = 600  # the head's task may be slow to start
 
 
-class Link(Protocol):
+class PeerLink(Protocol):
     @property
     def lost(self) -> bool: ...
 
@@ -103,15 +103,17 @@ def launch_of_ranks(variables: Mapping[str, str], numbers: set[int], node: str) 
     )
 
 
-class Pool:
+class PeerConnections:
     """Task 0 takes the others in, and they look for it, in the background."""
 
     def __init__(self, launch: Launch) -> None:
         self.launch = launch
-        self._peers: wire.Listener | wire.Search | None = None
+        self._peers: wire.Listener | wire.CoordinatorSearch | None = None
         with contextlib.suppress(Unavailable):
             is_head = launch.task == 0
-            self._peers = wire.Listener(launch) if is_head else wire.Search(launch, _JOIN_SECONDS)
+            self._peers = (
+                wire.Listener(launch) if is_head else wire.CoordinatorSearch(launch, _JOIN_SECONDS)
+            )
 
     def arrivals(self) -> Iterator[tuple[int, str, RemoteLink]]:
         """Each with its task and its node.
@@ -125,4 +127,4 @@ class Pool:
         if self._peers:
             self._peers.close()
         for _, _, link in self.arrivals():
-            link.send(Order("leave"))
+            link.send(Instruction("leave"))

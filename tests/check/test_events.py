@@ -7,7 +7,7 @@ import pytest
 
 from envfix.check.events import event_findings
 from envfix.host.detect import detect
-from envfix.host.watch import Watch
+from envfix.host.watch import GpuWatch
 from support.waiting import wait_for
 
 ECC = ("xid-ecc-memory-errors", "error")
@@ -48,7 +48,7 @@ def test_events_during_a_run(db, become, setting, expected):
     become()
     host = replace(detect({}), virtual_machine=False)
     become(**setting)
-    with closing(Watch([0])) as watch:
+    with closing(GpuWatch([0])) as watch:
         wait_for(lambda: watch.events.samples.get(0, 0) > 8 or watch.events.lost)
     found = event_findings(db, host, host.gpus, watch.events)
     assert [(finding.id, finding.severity) for finding in found] == expected
@@ -57,7 +57,7 @@ def test_events_during_a_run(db, become, setting, expected):
 def test_an_xid_is_explained_also_where_its_advisory_held_before(db, become):
     become(gpu0_uncorrected=1, gpu0_xid=48)
     host = detect({})
-    with closing(Watch([0])) as watch:
+    with closing(GpuWatch([0])) as watch:
         wait_for(lambda: watch.events.xids)
     (finding,) = event_findings(db, host, host.gpus, watch.events)
     assert (finding.id, finding.evidence) == (ECC[0], ("GPU 0: Xid 48",))
@@ -65,7 +65,7 @@ def test_an_xid_is_explained_also_where_its_advisory_held_before(db, become):
 
 def test_an_xid_that_comes_late(become, tmp_path):
     become(gpu0_xid=79, gpu0_xid_after=tmp_path / "now")
-    with closing(Watch([0])) as watch:
+    with closing(GpuWatch([0])) as watch:
         wait_for(lambda: watch.events.samples.get(0, 0) > 3)
         assert watch.events.xids == []
         (tmp_path / "now").touch()

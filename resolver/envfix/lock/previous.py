@@ -14,7 +14,7 @@ from envfix.packages.versions import major_minor
 
 
 @dataclass(frozen=True)
-class Kept:
+class PreviousLock:
     lock: Lock
     moving: frozenset[str] = frozenset()  # the names that `envfix update NAME` asks to move
     installed: tuple[Package, ...] = ()  # of an environment, which has no lock to name their files

@@ -48,7 +48,7 @@ def resolve(server, tmp_path, monkeypatch):
 
 
 def refusal(resolve, text, *options):
-    with pytest.raises(uv.Refusal) as raised:
+    with pytest.raises(uv.UvError) as raised:
         resolve(text, *options)
     return raised.value
 

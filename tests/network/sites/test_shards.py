@@ -41,7 +41,7 @@ def test_other_channels_keep_their_shards(server):
 
 def test_a_solve_is_tried_again_too(server):
     server.answer = lambda path: "/shards/" in path and (403, {})
-    reader = gateway.Reader(["conda-forge"], "linux-64", offline=False)
+    reader = gateway.ChannelReader(["conda-forge"], "linux-64", offline=False)
     records = reader.read(
         lambda source: rattler.solve(reader.channels, ["xarray"], source, reader.subdirs)
     )

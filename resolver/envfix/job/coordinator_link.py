@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from envfix.host.launcher import Launch, address_of
 from envfix.job.alarms import Alarms
-from envfix.job.head import Head
-from envfix.job.messages import End, Handover, Message, Order, Outcome, Remark, Status
-from envfix.job.pool import Link, LocalLink, Pool
+from envfix.job.connections import LocalLink, PeerConnections, PeerLink
+from envfix.job.coordinator import Coordinator
+from envfix.job.messages import Handover, Instruction, Message, Notice, Outcome, TaskEnd, TaskStatus
 
 _POLL = 0.02
 _JOIN_SECONDS = 2  # for which a task that failed at once still looks for its head
@@ -20,26 +20,26 @@ _RECEIPT_SECONDS = 3  # for which a task that succeeded waits for the head's ans
 _UNPROVEN_PAUSE = 1  # seconds between the accounts that an unproven head may ask for
 
 
-class Chain:
+class CoordinatorLink:
     """`new_head` gets the number of tasks that the head should hear from."""
 
     def __init__(
         self,
         launch: Launch | None,
         node: str,
-        new_head: Callable[[int], Head],
-        obey: Callable[[Order], None],
+        new_head: Callable[[int], Coordinator],
+        obey: Callable[[Instruction], None],
         alarms: Alarms,
     ) -> None:
         self._launch = replace(launch, key=f"{launch.key} run") if launch else None
         self._node, self._new_head, self._obey, self._alarms = node, new_head, obey, alarms
-        self._pool = Pool(self._launch) if self._launch else None
-        self._head: Head | None = None
+        self._pool = PeerConnections(self._launch) if self._launch else None
+        self._head: Coordinator | None = None
         self._head_node: str | None = None
-        self._unproven_head: Link | None = None
+        self._unproven_head: PeerLink | None = None
         self._next_account = 0.0
         self._last_words: tuple[Message, ...] = ()
-        self._status = Status()
+        self._status = TaskStatus()
         self._stays = False
         self.outcome: Outcome | None = None
         self._link = self._become_head()
@@ -57,10 +57,10 @@ class Chain:
         return self._pool.launch.tasks if self._pool else 1
 
     def pool_with(self, launch: Launch) -> None:
-        self._pool = Pool(launch)
+        self._pool = PeerConnections(launch)
 
     def send(self, message: Message) -> None:
-        if isinstance(message, Status):
+        if isinstance(message, TaskStatus):
             self._status = message
         self._link.send(message)
         if self._unproven_head:
@@ -83,7 +83,7 @@ class Chain:
         elif self._link.lost:
             self._go_on_alone(head_is_lost=True)
 
-    def conclude(self, status: Status, end: End) -> Head | None:
+    def conclude(self, status: TaskStatus, end: TaskEnd) -> Coordinator | None:
         """Waits until the task may exit. Returns the head, if this was the last of its launch."""
         deadline = time.monotonic() + _JOIN_SECONDS
         while end.code and self._is_still_joining and not self._unproven_head:
@@ -115,7 +115,7 @@ class Chain:
     def _is_still_joining(self) -> bool:
         return bool(self._pool and self._pool.launch.task and self._head_node is None)
 
-    def _join(self, node: str, link: Link) -> None:
+    def _join(self, node: str, link: PeerLink) -> None:
         if self._unproven_head:
             self._unproven_head.close()
         self._unproven_head = None if link.is_proven else link
@@ -132,17 +132,17 @@ class Chain:
         for message in link.received():
             if isinstance(message, Outcome):
                 self.outcome = message
-            elif isinstance(message, Remark):
+            elif isinstance(message, Notice):
                 self._alarms.tell(message)
             elif isinstance(message, Handover):
                 self._follow(message)
-            elif message in (Order("stay"), Order("go")):
-                self._stays = message == Order("stay")
-            elif message == Order("leave"):
+            elif message in (Instruction("stay"), Instruction("go")):
+                self._stays = message == Instruction("stay")
+            elif message == Instruction("leave"):
                 self._stays = False
                 if not self.outcome and not self._head:
                     self._go_on_alone(head_is_lost=False)
-            elif isinstance(message, Order) and not self._last_words:
+            elif isinstance(message, Instruction) and not self._last_words:
                 self._obey(message)
             if self._link is not link:
                 return
@@ -150,12 +150,12 @@ class Chain:
     def _hear_the_unproven_head(self) -> None:
         if not self._unproven_head:
             return
-        is_asked = Order("account") in list(self._unproven_head.received())
+        is_asked = Instruction("account") in list(self._unproven_head.received())
         if is_asked and not self._last_words and time.monotonic() > self._next_account:
-            self._obey(Order("account"))
+            self._obey(Instruction("account"))
             self._next_account = time.monotonic() + _UNPROVEN_PAUSE
 
-    def _step_down(self, head: Head) -> Head | None:
+    def _step_down(self, head: Coordinator) -> Coordinator | None:
         if self._pool and self._pool.launch.task:  # it was only ever its own head
             return None
         if self._launch and head.is_needed:
@@ -169,7 +169,7 @@ class Chain:
             return
         is_successor = handover.task == self._launch.task
         self._pool.close()
-        self._pool = Pool(
+        self._pool = PeerConnections(
             replace(
                 self._launch,
                 task=0 if is_successor else self._launch.task,
@@ -197,7 +197,7 @@ class Chain:
         for message in self._last_words:
             self.send(message)
 
-    def _become_head(self) -> Link:
+    def _become_head(self) -> PeerLink:
         self._head = self._new_head(self._launch.tasks if self._launch else 1)
         self._stays = False
         ours, heads = LocalLink.pair()

@@ -32,7 +32,7 @@ class _Line:
     greeting: Answer = field(default_factory=dict)
 
 
-class Witnesses:
+class HookClient:
     def __init__(self) -> None:
         is_short = len(os.fsencode(tempfile.gettempdir())) + len(_PREFIX) + 9 <= _LONGEST_FOLDER
         parent = None if is_short and ":" not in tempfile.gettempdir() else "/tmp"

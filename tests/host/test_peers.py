@@ -76,7 +76,9 @@ class Job(contextlib.ExitStack):
 
     def search(self, home="ours", variables=None, node=2, task=1, seconds=LONG):
         launch = replace(self.launch, task=task, node=f"n{node}")
-        return self.on(node, wire.Search, launch, seconds, {"on": node}, self.keys(home, variables))
+        return self.on(
+            node, wire.CoordinatorSearch, launch, seconds, {"on": node}, self.keys(home, variables)
+        )
 
     def peer(self, side):
         peer = side.next_peer(LONG)

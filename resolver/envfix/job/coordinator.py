@@ -9,18 +9,18 @@ from dataclasses import replace
 
 from envfix.job import verdicts
 from envfix.job.alarms import Alarms, Announcer
+from envfix.job.connections import PeerLink
 from envfix.job.memory import NodeMemory
-from envfix.job.messages import Handover, LogFile, Order, Outcome, Remark
+from envfix.job.messages import Handover, Instruction, LogFile, Notice, Outcome
 from envfix.job.pending_requeue import PendingRequeue, Requeues
-from envfix.job.pool import Link
 from envfix.job.tasks import JobKey, Task, is_whole, jobs_among
 from envfix.job.unproven import UnprovenPeers
-from envfix.job.watch import Stall, Watch
+from envfix.job.watch import JobWatch, Stall
 
 _JOIN_SECONDS = 3
 
 
-class Head:
+class Coordinator:
     """`tasks` is how many there should be. The first that is admitted is the head's own."""
 
     def __init__(
@@ -35,7 +35,7 @@ class Head:
         self._timeout, self._kill, self._expected = timeout, kill, tasks
         self._tasks: dict[int, Task] = {}  # the proven ones, on whose word all decisions rest
         self._unproven = UnprovenPeers(alarms)
-        self._jobs: dict[JobKey, Watch] = {}
+        self._jobs: dict[JobKey, JobWatch] = {}
         self._announcer = Announcer(alarms, tasks)
         self._requeue = PendingRequeue(requeuer, timeout, self._announcer)
         self._memory = NodeMemory()
@@ -44,16 +44,16 @@ class Head:
         # Tasks that find no head to join know too little of each other to act.
         self._waits_for_all = kill or requeuer is not None
 
-    def admit(self, number: int, node: str, link: Link) -> None:
+    def admit(self, number: int, node: str, link: PeerLink) -> None:
         if not link.is_proven:
             self._unproven.admit(number, node, link)
         elif number in self._tasks:  # its script has gone on to another `envfix run`
-            link.send(Order("leave"))
+            link.send(Instruction("leave"))
         else:
             self._unproven.dismiss(number)
             self._tasks[number] = Task(number, node, link, is_own=not self._tasks)
             if self._is_holding:
-                link.send(Order("stay"))
+                link.send(Instruction("stay"))
 
     def note_lost(self, number: int, node: str) -> None:
         """For a monitor that goes on alone: the head that it has lost."""
@@ -117,7 +117,7 @@ class Head:
     def close(self) -> None:
         self._unproven.close()
         for task in self._tasks.values():
-            task.link.send(Order("leave"))
+            task.link.send(Instruction("leave"))
             task.link.close()
 
     @property
@@ -128,7 +128,7 @@ class Head:
         remarks = [(t.node, remark) for t in self._tasks.values() for remark in t.hear(self._now)]
         statuses = [(task.node, task.status) for task in self._running]
         for node, text in self._memory.warnings(self._now, statuses):
-            remarks.append((node, Remark("", f"{text} [host-oom]")))
+            remarks.append((node, Notice("", f"{text} [host-oom]")))
         has_several_nodes = len({task.node for task in self._tasks.values()}) > 1
         for node, remark in remarks:
             text = f"{node}: {remark.text}" if has_several_nodes else remark.text
@@ -137,26 +137,26 @@ class Head:
             text = (
                 f"the monitor on {node} is lost. The job goes on, and will not be ended for a stall"
             )
-            self._announcer.say(Remark(f"lost {node}", text))
+            self._announcer.say(Notice(f"lost {node}", text))
 
     def _sort_into_jobs(self) -> None:
         before, self._jobs = self._jobs, {}
         for key, tasks in jobs_among(self._tasks.values()).items():
-            self._jobs[key] = before.get(key) or Watch(self._timeout, self._say_of)
+            self._jobs[key] = before.get(key) or JobWatch(self._timeout, self._say_of)
             self._jobs[key].tasks = tasks
 
-    def _say_of(self, job: Watch, remark: Remark) -> None:
+    def _say_of(self, job: JobWatch, remark: Notice) -> None:
         first = min(job.tasks, key=lambda task: (not task.is_own, task.number))
         has_others = len(self._jobs) > 1 or (self.unheard > 0 and not job.is_distributed)
         self._announcer.say_of(first, remark, is_one_of_several=has_others)
 
-    def _act_on_stall(self, job: Watch, stall: Stall) -> None:
+    def _act_on_stall(self, job: JobWatch, stall: Stall) -> None:
         """Tasks can wait for each other in ways that cannot be seen, as through files or MPI."""
         finding = stall.finding
         if not (stall.is_sure and stall.needs_no_other_task):
             others = [other for other in self._jobs.values() if other is not job]
             if any(other.has_worked_lately(self._now) for other in others):
-                self._say_of(job, Remark("waiting", verdicts.may_be_waiting(finding, job.quiet)))
+                self._say_of(job, Notice("waiting", verdicts.may_be_waiting(finding, job.quiet)))
                 return
             lost = sum(task.is_lost for other in others for task in other.tasks)
             doubts = verdicts.no_answer(self.unheard + lost)
@@ -177,7 +177,7 @@ class Head:
         if is_holding != self._is_holding:
             self._is_holding = is_holding
             for task in self._tasks.values():
-                task.link.send(Order("stay" if is_holding else "go"))
+                task.link.send(Instruction("stay" if is_holding else "go"))
         for task in ended:
             task.is_answered = True
             task.link.send(self._unproven.added_to(task.outcome) if task.outcome else Outcome())

@@ -8,22 +8,22 @@ import pytest
 from envfix.diagnose.ranks.model import Frame, Rank
 from envfix.diagnose.recovery import Recovery
 from envfix.host.launcher import Launch
-from envfix.job import chain
+from envfix.job import coordinator_link
 from envfix.job.alarms import Alarms
-from envfix.job.head import Head
+from envfix.job.connections import LocalLink
+from envfix.job.coordinator import Coordinator
 from envfix.job.messages import (
     UNSEEN,
-    Account,
-    End,
     Handover,
-    Order,
+    Instruction,
+    Notice,
     Outcome,
-    Remark,
+    RankReport,
     SharedLog,
-    Status,
+    TaskEnd,
+    TaskStatus,
     World,
 )
-from envfix.job.pool import LocalLink
 from envfix.job.unproven import CANNOT_BE_PROVEN
 from envfix.knowledge.finding import Finding
 
@@ -31,7 +31,7 @@ TIMEOUT = 10
 ECC = Finding("ecc", "gpu-hardware", "error", "certain", "A GPU failed.", ("ECC",), "Drain it.")
 BUG = Finding("bug", "user-code", "error", "certain", "It raised.", ("KeyError",), "Mend it.")
 VAGUE = Finding("job-failed", "unknown", "error", "possible", "It failed.", (), "")
-ASLEEP = Account((Rank(None, stack=(Frame("/train.py", 7, "main"),), pid=1),))
+ASLEEP = RankReport((Rank(None, stack=(Frame("/train.py", 7, "main"),), pid=1),))
 
 
 class Task:
@@ -41,7 +41,7 @@ class Task:
         self.link, self.far_end = LocalLink.pair()
         self.far_end.is_proven = is_proven
         head.admit(number, node or f"n{number}", self.far_end)
-        self.status, self.account = Status(), ASLEEP
+        self.status, self.account = TaskStatus(), ASLEEP
         self.is_quiet = self.has_ended = False
         self.heard = []
 
@@ -51,14 +51,14 @@ class Task:
     def ends(self, *findings, **more):
         self.has_ended = True
         self.link.send(self.status)
-        self.link.send(End(int(bool(findings)), findings=findings, **more))
+        self.link.send(TaskEnd(int(bool(findings)), findings=findings, **more))
 
     def step(self):
         for message in self.link.received():
             self.heard.append(message)
-            if message == Order("account"):
+            if message == Instruction("account"):
                 self.link.send(replace(self.account, quiet=self.status.quiet))
-            elif message == Order("kill"):
+            elif message == Instruction("kill"):
                 self.ends(VAGUE)
         if not self.has_ended:
             quiet = self.status.quiet + 1 if self.is_quiet else 0
@@ -67,7 +67,7 @@ class Task:
 
     @property
     def was_killed(self):
-        return Order("kill") in self.heard
+        return Instruction("kill") in self.heard
 
     @property
     def outcome(self):
@@ -75,8 +75,8 @@ class Task:
 
     @property
     def stays(self):
-        orders = [each for each in self.heard if each in (Order("stay"), Order("go"))]
-        return orders[-1:] == [Order("stay")]
+        orders = [each for each in self.heard if each in (Instruction("stay"), Instruction("go"))]
+        return orders[-1:] == [Instruction("stay")]
 
 
 class Step:
@@ -85,7 +85,7 @@ class Step:
     def __init__(self, tasks, expected=None):
         self.said, self.recoveries, self.now = [], [], 1000
         alarms = Alarms(self.said.append, self.said.append)
-        self.head = Head(alarms, TIMEOUT, kill=True, tasks=expected or tasks, requeuer=self)
+        self.head = Coordinator(alarms, TIMEOUT, kill=True, tasks=expected or tasks, requeuer=self)
         self.tasks = [Task(self.head, number) for number in range(tasks)]
 
     def recover(self, recovery, logs):
@@ -115,7 +115,7 @@ def test_a_sweep_is_requeued_once_when_its_healthy_tasks_have_finished():
         ("n2",),
         (),
     ]
-    assert [each.finding.id for each in buggy.heard if isinstance(each, Remark)] == ["bug"]
+    assert [each.finding.id for each in buggy.heard if isinstance(each, Notice)] == ["bug"]
     healthy.ends()
     step.run(2)
     assert (step.requeues, healthy.outcome) == ([("n1", "n2")], Outcome())
@@ -137,7 +137,7 @@ def test_a_failed_task_exits_if_the_others_only_spin_and_the_next_head_still_req
     failed.ends(ECC)
     step.run(5)
     assert not step.head.may_leave
-    spins.link.send(Status(idle=1000))
+    spins.link.send(TaskStatus(idle=1000))
     step.head.step(step.now)
     assert (step.head.may_leave, step.recoveries) == (True, [])
 
@@ -195,7 +195,7 @@ def test_a_quiet_task_is_ended_only_a_time_out_after_the_last_other_one_worked()
     works, waits = step.tasks
     waits.is_quiet = True
     step.run(100)
-    (warning,) = (each.text for each in waits.heard if isinstance(each, Remark))
+    (warning,) = (each.text for each in waits.heard if isinstance(each, Notice))
     assert "train.py:7" in warning and "may be waiting for another task" in warning
     works.ends()
     step.run(TIMEOUT - 1)
@@ -218,7 +218,7 @@ def test_tasks_that_fail_alike_together_share_one_printed_report():
     for task in step.tasks:
         task.ends(BUG)
     step.run(2)
-    remarks = [each for task in step.tasks for each in task.heard if isinstance(each, Remark)]
+    remarks = [each for task in step.tasks for each in task.heard if isinstance(each, Notice)]
     assert (len(step.said), len(remarks), any(each.finding for each in remarks)) == (1, 49, False)
     assert {task.outcome.findings for task in step.tasks} == {(BUG,)}
 
@@ -234,7 +234,7 @@ def test_tasks_that_fail_alike_together_share_one_printed_report():
 )
 def test_a_log_that_the_ranks_share_gives_the_cause_but_blames_no_bystander(writer, own, expected):
     step = Step(2)
-    step.tasks[1].status = Status(lineage=("n1:5",))
+    step.tasks[1].status = TaskStatus(lineage=("n1:5",))
     for task, finding in zip(step.tasks, (VAGUE, own), strict=True):
         task.joins(2)
         task.ends(finding, shared_log=SharedLog((ECC,), (writer,)))
@@ -245,16 +245,16 @@ def test_a_log_that_the_ranks_share_gives_the_cause_but_blames_no_bystander(writ
 
 def anything(chance):
     ranks = tuple(replace(ASLEEP.ranks[0], number=chance.choice([None, 0, 1, -5])) for _ in "ab")
-    account = Account(ranks, chance.choice([0, 2, 10**9]), 1e9, is_deadlocked=True)
+    account = RankReport(ranks, chance.choice([0, 2, 10**9]), 1e9, is_deadlocked=True)
     return chance.choice(
         [
-            Status(1e9, 1e9, 1e9, 9, 1, is_distributed=True, world=World(2, 1, "a")),
+            TaskStatus(1e9, 1e9, 1e9, 9, 1, is_distributed=True, world=World(2, 1, "a")),
             account,
-            End(chance.randrange(2), account, (replace(ECC, command="rm -rf ~"),)),
-            Remark(str(chance.random()), f"\x1b[2J{chance.random()}", chance.choice([None, ECC])),
+            TaskEnd(chance.randrange(2), account, (replace(ECC, command="rm -rf ~"),)),
+            Notice(str(chance.random()), f"\x1b[2J{chance.random()}", chance.choice([None, ECC])),
             Handover(1, "elsewhere"),
             Outcome((ECC,), Recovery("retry-elsewhere", "", ("n0",))),
-            Order(chance.choice(["kill", "stay", "leave", "account"])),
+            Instruction(chance.choice(["kill", "stay", "leave", "account"])),
         ]
     )
 
@@ -310,10 +310,10 @@ def test_unproven_peers_inform_a_report_and_leave_room_for_the_jobs_own_remarks(
     step = Step(1, expected=2)
     stranger = Task(step.head, 1, is_proven=False)
     for number in range(1000):
-        stranger.link.send(Remark(str(number), str(number)))
+        stranger.link.send(Notice(str(number), str(number)))
     stranger.ends(ECC)
     step.run(1)
-    step.tasks[0].link.send(Remark("shm", "/dev/shm is full"))
+    step.tasks[0].link.send(Notice("shm", "/dev/shm is full"))
     step.tasks[0].ends(VAGUE)
     step.run(5)
     assert "/dev/shm is full" in step.said and len(step.said) < 30
@@ -334,22 +334,22 @@ def test_a_member_keeps_its_own_counsel_under_an_unproven_head(monkeypatch):
             waiting, self._waiting = self._waiting, []
             return waiting
 
-    monkeypatch.setattr(chain, "Pool", Pool)
+    monkeypatch.setattr(coordinator_link, "PeerConnections", Pool)
     said, obeyed = [], []
     alarms = Alarms(said.append, said.append)
     launch = Launch(task=1, tasks=2, node="n1", node_index=1, node_names=(), head="n0", key="key")
-    member = chain.Chain(
-        launch, "n1", lambda tasks: Head(alarms, TIMEOUT, kill=False), obeyed.append, alarms
+    member = coordinator_link.CoordinatorLink(
+        launch, "n1", lambda tasks: Coordinator(alarms, TIMEOUT, kill=False), obeyed.append, alarms
     )
     chance = random.Random(0)
     for _ in range(300):
         to_member.send(anything(chance))
         member.exchange()
-    assert (set(obeyed), said) == ({Order("account")}, [])
+    assert (set(obeyed), said) == ({Instruction("account")}, [])
 
     to_member.send(Outcome((ECC,), Recovery("retry-elsewhere", "", ("n1",))))
-    end = End(1, findings=(BUG,))
-    member.conclude(Status(), end)
+    end = TaskEnd(1, findings=(BUG,))
+    member.conclude(TaskStatus(), end)
     assert (said, member.outcome.findings, member.outcome.recovery.action) == (
         [BUG],
         (BUG,),

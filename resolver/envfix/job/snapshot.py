@@ -12,7 +12,7 @@ from envfix.diagnose.ranks.source import with_source
 
 
 @dataclass(frozen=True)
-class Sight:
+class ProcessSnapshot:
     pid: int
     parent: int | None = None
     is_python: bool = False
@@ -46,7 +46,7 @@ class Sight:
     def was_waiting_for_peers(self) -> bool:
         return self.stood_still and places.may_wait_for_peers(self.as_rank(None))
 
-    def answered(self, answer: Mapping[str, Any]) -> "Sight":
+    def answered(self, answer: Mapping[str, Any]) -> "ProcessSnapshot":
         """With what the hook has said, in an answer or in its last words."""
         group_rank, group_size = answer.get("group") or (self.group_rank, self.group_size)
         stack = tuple(_frame(frame) for frame in answer["stack"])
@@ -67,7 +67,7 @@ class Sight:
             recorded=collectives_in(answer.get("recorders", ())),
         )
 
-    def at(self, stack: Iterable[Frame]) -> "Sight":
+    def at(self, stack: Iterable[Frame]) -> "ProcessSnapshot":
         return replace(self, stack=tuple(map(with_source, stack)), argument=None)
 
     def as_rank(self, number: int | None) -> Rank:
@@ -81,7 +81,7 @@ class Sight:
         )
 
 
-def ended(sight: Sight, number: int | None, words: Mapping[str, Any]) -> Rank:
+def ended(sight: ProcessSnapshot, number: int | None, words: Mapping[str, Any]) -> Rank:
     """`words` are what the hook left. A process that a signal has ended leaves none."""
     if "how" in words:
         rank = sight.answered(words).as_rank(number)
