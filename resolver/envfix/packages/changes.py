@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from envfix.packages.names import CONDA_TORCH, plain_name
 from envfix.packages.stack import PYPI, Package, Stack
 
 
@@ -40,7 +41,8 @@ def changes(old: Stack, new: Stack) -> Changes:
     gone = [before[key] for key in sorted(before.keys() - after.keys())]
     added, moved = [], []
     for package in (after[key] for key in sorted(after.keys() - before.keys())):
-        earlier = next((each for each in gone if _name(each) == _name(package)), None)
+        name = plain_name(package.name)
+        earlier = next((each for each in gone if plain_name(each.name) == name), None)
         if earlier:
             gone.remove(earlier)
             moved.append(Move(earlier, package))
@@ -53,17 +55,13 @@ def _by_identity(stack: Stack) -> dict[tuple[str, str, str], Package]:
     return {(each.name, each.version, each.build or ""): each for each in stack.packages}
 
 
-def _name(package: Package) -> str:
-    return "torch" if package.name == "pytorch" else package.name.replace("_", "-")
-
-
 def _version(package: Package) -> str:
     return f"{package.version} (PyPI)" if package.origin == PYPI else package.version
 
 
 def _move_line(move: Move) -> str:
     old, new = _version(move.old), _version(move.new)
-    if old == new or move.new.name == "pytorch":
+    if old == new or move.new.name == CONDA_TORCH:
         old, new = (
             f"{old} {move.old.build or ''}".strip(),
             f"{new} {move.new.build or ''}".strip(),

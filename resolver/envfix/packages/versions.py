@@ -5,6 +5,14 @@ import operator
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # packaging is slow to import, so each function that needs it does so itself
+    import packaging.version
+    from packaging.specifiers import SpecifierSet
+
+OLDEST_GLIBC = "2.17"  # CentOS 7's. It is assumed where a machine's is not known
+MOST_GPUS = 1024  # in a request or a lock's header; more is taken for a mistake
 
 Version = tuple[int, ...]
 _Term = tuple[str, str]  # an operator and its bound
@@ -52,6 +60,45 @@ def is_version(text: str) -> bool:
 def major_minor(text: str) -> tuple[int, int]:
     major, minor, *_ = (*version(text), 0)
     return major, minor
+
+
+def series_of(text: str) -> str:
+    """The first two numbers of a version: 3.11 of 3.11.7."""
+    return "{}.{}".format(*major_minor(text))
+
+
+def pep440(text: str) -> "packaging.version.Version | None":
+    """The version as pip reads it. None for one that pip rejects, such as 1.1.1w."""
+    import packaging.version
+
+    try:
+        return packaging.version.Version(text)
+    except packaging.version.InvalidVersion:
+        return None
+
+
+def allows_series(versions: "SpecifierSet", series: str) -> bool:
+    """Whether some release of a series, such as Python 3.11, is among these versions."""
+    from packaging.specifiers import SpecifierSet
+
+    releases = SpecifierSet(f">={series}.0,=={series}.*")
+    return not versions.to_range().is_disjoint(releases.to_range())
+
+
+def conda_allows_series(ranges: Iterable[str], series: str) -> bool:
+    """Whether some release of a series is in all these ranges, which are in conda's syntax.
+
+    py-rattler cannot intersect ranges. The answer can only change at a patch release that a range
+    names, so those and the ones after them are tried.
+    """
+    import rattler
+
+    texts = [text or "*" for text in ranges]
+    named = re.findall(rf"(?<![0-9.]){re.escape(series)}\.([0-9]+)", " ".join(texts))
+    patches = {0, 1, *map(int, named), *(int(patch) + 1 for patch in named)}
+    specs = [rattler.VersionSpec(text) for text in texts]
+    releases = [rattler.Version(f"{series}.{patch}") for patch in patches]
+    return any(all(spec.matches(release) for spec in specs) for release in releases)
 
 
 @dataclass(frozen=True)
