@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 OLDEST := $(VENV)/python3.10
 # More workers than CI has cores, because many tests wait. tests/conftest.py chooses the order.
-PARALLEL := --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+PARALLEL := --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations=25
 
 .PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce newest-torch catalog benchmark benchmark-projects
 

@@ -23,6 +23,10 @@ os.environ["ENVFIX_CACHE_DIR"] = str(REPOSITORY / ".cache" / "envfix")
 os.environ["XDG_DATA_HOME"] = os.environ["XDG_CONFIG_HOME"] = str(
     REPOSITORY / ".cache" / "no-settings"
 )
+for name in list(os.environ):
+    if name.startswith(("CONDA", "MAMBARC", "MAMBA_ROOT_PREFIX")):
+        del os.environ[name]
+os.environ["CONDA_ROOT"] = os.environ["XDG_DATA_HOME"]  # in place of a conda on the PATH
 NO_WHEELS = REPOSITORY / ".cache" / "no-wheels"
 os.environ["ENVFIX_TORCH_INDEX"] = os.environ["ENVFIX_EXTENSION_WHEELS"] = NO_WHEELS.as_uri()
 
@@ -70,6 +74,13 @@ def pytest_sessionfinish(session):
     if not is_worker(session.config):
         run_folder = session.config._tmp_path_factory.getbasetemp()
         shutil.rmtree(run_folder / "envs", ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def without_the_developers_home(request, monkeypatch):
+    """A test that needs the network keeps it, for the mirror that its .condarc may name."""
+    if not request.node.get_closest_marker("network"):
+        monkeypatch.setenv("HOME", os.environ["XDG_DATA_HOME"])
 
 
 @pytest.fixture(scope="session")

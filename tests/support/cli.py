@@ -37,7 +37,7 @@ class Result:
 
 def environment(changes=None):
     """Without what would make a test depend on the shell or the machine that it runs in."""
-    ignored = ("CONDA_", "VIRTUAL_ENV", "CUDA_VISIBLE", "SLURM_", "UV_", "PYTHONDONTWRITEBYTECODE")
+    ignored = ("VIRTUAL_ENV", "CUDA_VISIBLE", "SLURM_", "UV_", "PYTHONDONTWRITEBYTECODE")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
     return inherited | {name: str(value) for name, value in (changes or {}).items()}
 
