@@ -13,8 +13,8 @@ from envfix.host.model import Host
 from envfix.lock import formats
 from envfix.lock.obtain import LockOptions, request_of
 from envfix.lock.previous import PreviousLock
-from envfix.lock.repairs import Repair
 from envfix.lock.solve.resolve import make_lock
+from envfix.packages.demand import Demand
 from support.channel import Channel, WheelIndex, serving, source_tree
 
 pytestmark = pytest.mark.slow
@@ -263,7 +263,7 @@ def test_a_repair_moves_python_and_keeps_the_rest(
     before = lock(text, name="env.yml", relax=relax, as_of="2025-06-01", output="env.lock")[0]
     assert (before["python"], before["torch"]) == ("3.11.9", torch)
     request = request_of([], LockOptions(file=tmp_path / "env.yml", gpus=0, relax=relax))
-    request = replace(request, repairs=(Repair("limit", "python", "<3.10", "", "other"),))
+    request = replace(request, repairs=(Demand("limit", "python", "<3.10", requirement="other"),))
     for _ in range(2):  # when it is tried, and when a later lock carries it
         kept = PreviousLock(formats.read_lock(tmp_path / "env.lock"))
         solved = make_lock(db, request, [Host("linux-64", glibc="2.28")], kept=kept).lock

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from envfix.lock.repairs import Repair
+from envfix.packages.demand import Demand
 from envfix.packages.versions import version
 from support.channel import Channel
 from support.locking import Site, changes, gpu_node, versions
@@ -65,7 +65,7 @@ def test_a_repair_moves_indirect_packages_before_a_named_one(site):
     site.pypi.add("datasets", "5.2.0", ["huggingface-hub>=2", "fsspec"])
     specs = ("pypi:transformers", "pypi:datasets")
     old = site.lock(*specs, host=A100)
-    repair = Repair("limit", "transformers", "<5", "peft fails to import")
+    repair = Demand("limit", "transformers", "<5", reason="peft fails to import")
     new = site.lock(*specs, host=A100, old=old, repairs=(repair,))
     assert changes(old, new) == {
         "transformers": "4.51.3",

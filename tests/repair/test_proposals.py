@@ -20,9 +20,9 @@ from envfix.lock.meta import LockMeta
 from envfix.lock.model import Lock, PypiPackage
 from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import recorded_repairs
-from envfix.lock.repairs import Repair, repairs_as_text, repairs_from_text
 from envfix.lock.request import Request
 from envfix.network.sites import Indexes
+from envfix.packages.demand import Demand, demands_as_text, demands_from_text
 from envfix.repair.pins import Pins, carried_repairs
 from envfix.repair.remedies.imports import Proposer
 from support.packages import Packages, dated_index
@@ -65,11 +65,11 @@ def test_the_likeliest_repair(db, tmp_path, monkeypatch, text, app, lib, pins, f
     packages.pip("base", {"base.py": ""}, version="5.0")
     packages.pip("torch", {"torch/__init__.py": ""}, version="3.0")
     # An earlier repair has held NumPy back, unless that is still to be found.
-    numpy, made = ("5.0", []) if text == NUMPY_2 else ("1.0", [Repair("limit", "numpy", "<2", "")])
+    numpy, made = ("5.0", []) if text == NUMPY_2 else ("1.0", [Demand("limit", "numpy", "<2")])
     packages.pip("numpy", {"numpy.py": ""}, version=numpy)
     versions = {"python": "3.8.20", "app": app, "lib": lib, "torch": "3.0", "numpy": numpy}
     versions["base"] = "5.0"
-    lock = lock_of(versions, repairs=repairs_as_text(made))
+    lock = lock_of(versions, repairs=demands_as_text(made))
     options, environ = BurninOptions(log_dir=tmp_path), {"PATH": os.environ["PATH"]}
     tried = RequirementsStage(
         db, Host("linux-64"), packages.prefix, ImportTargets(("app",)), options, environ
@@ -100,9 +100,9 @@ def test_the_likeliest_repair(db, tmp_path, monkeypatch, text, app, lib, pins, f
     ],
 )
 def test_a_repair_stays_until_the_user_changes_one_of_its_packages(db, specs, moving, stays):
-    made = (Repair("limit", "lib", "<=2.0", "why", "app"),)
+    made = (Demand("limit", "lib", "<=2.0", None, "why", "app"),)
     request = Request(specs=("app",))
-    meta = {"repairs": repairs_as_text(made), "named": ("app",), "request": request.as_text()}
+    meta = {"repairs": demands_as_text(made), "named": ("app",), "request": request.as_text()}
     kept = PreviousLock(lock_of({"app": "1.0", "lib": "2.0"}, **meta), frozenset(moving))
     assert carried_repairs(db, replace(request, specs=tuple(specs)), kept) == made * stays
 
@@ -119,8 +119,9 @@ def test_a_damaged_header_is_named(text):
 @given(st.text("ab-_.\n @", max_size=4), st.text("<>=,1.\n;", max_size=6), st.text())
 def test_a_repair_is_one_plain_requirement_and_survives_the_header(name, versions, reason):
     with contextlib.suppress(ValueError):
-        made = (Repair("limit", name, versions, reason),)
-        assert repairs_from_text(repairs_as_text(made)) == made
+        made = (Demand("limit", name, versions, reason=reason),)
+        (read,) = demands_from_text(demands_as_text(made))
+        assert (read, read.reason) == (made[0], reason)
         assert not set(name + versions) & set("\n @;")
 
 

@@ -18,9 +18,9 @@ from envfix.lock.meta import FORMAT_VERSION, CpuReason, LockMeta
 from envfix.lock.model import Lock, Solution
 from envfix.lock.previous import plain_name
 from envfix.lock.recorded_hosts import hosts_as_text, target_as_text
-from envfix.lock.repairs import repairs_as_text
 from envfix.lock.request import Request, name_in
 from envfix.lock.target import Target
+from envfix.packages.demand import demands_as_text
 from envfix.packages.stack import Stack
 from envfix.packages.versions import version
 
@@ -65,7 +65,7 @@ def assemble_lock(
         request=request.as_text(),
         profiles=hosts_as_text(request.target.profiles),
         relax=request.relax,
-        repairs=repairs_as_text(request.repairs),
+        repairs=demands_as_text(request.repairs),
         named=_names_in(db, stack, [*origin.named, *map(name_in, request.match_specs())]),
         made_for=target_as_text(target),
         target=_target_in_words(db, request, target, cpu_reason),

@@ -21,8 +21,8 @@ from envfix.lock import recorded_hosts
 from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.model import Lock
 from envfix.lock.previous import plain_name
-from envfix.lock.repairs import Repair, repairs_from_text
 from envfix.lock.request import Request, name_in
+from envfix.packages.demand import Demand, demands_from_text
 from envfix.project.model import Local, Project
 
 _MOST_GPUS = 1024
@@ -111,9 +111,9 @@ def with_project(request: Request, platform: str, *, offline: bool = False) -> R
     return replace(request, files=files, project=project)
 
 
-def recorded_repairs(lock: Lock) -> tuple[Repair, ...]:
+def recorded_repairs(lock: Lock) -> tuple[Demand, ...]:
     with _reading("repairs"):
-        return repairs_from_text(lock.meta.repairs)
+        return demands_from_text(lock.meta.repairs)
 
 
 def with_files(meta: LockMeta, request: Request, base: Path) -> LockMeta:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from envfix.base.errors import BadInput
 from envfix.check.machines import TargetOptions, describe
-from envfix.lock.repairs import Repair
 from envfix.network.sites import public_channel
+from envfix.packages.demand import Demand
 from envfix.project.digest import digest
 from envfix.project.model import Project
 
@@ -35,7 +35,7 @@ class Request:
     files: tuple[Path, ...] = ()  # those that `project` was read from
     extras: tuple[str, ...] = ()
     as_of: str | None = None  # a date or "today"; None to infer it from the project
-    repairs: tuple[Repair, ...] = ()
+    repairs: tuple[Demand, ...] = ()
     only_conda: tuple[str, ...] = ()  # the names that were typed as conda:NAME
 
     def __post_init__(self) -> None:

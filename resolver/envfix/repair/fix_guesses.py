@@ -34,9 +34,9 @@ def guesses(case: Case, tried: ImportResults) -> Iterator[Problem]:
 def _way(case: Case, proposal: Proposal) -> Remedy | None:
     steps = []
     for repair in proposal.repairs:
-        if repair.name == "python" or (repair.action == "add-conda" and not case.records.by_name):
+        if repair.name == "python" or (repair.is_conda and not case.records.by_name):
             return None
-        if repair.action == "add-conda":
+        if repair.is_conda:
             steps.append(Demand("move", repair.name, True, repair.versions))
         else:
             steps.append(case.moving(repair.name, repair.versions))

@@ -178,7 +178,7 @@ def _with_repairs(requirements: Requirements, request: Request) -> Requirements:
     added = []
     for repair in request.repairs:
         if repair.action != "limit":
-            text, is_conda = repair.name + repair.versions, repair.action == "add-conda"
+            text, is_conda = repair.name + repair.versions, repair.is_conda
             added.append(Requirement(repair.name, text, is_conda, REPAIR, repair.versions))
     return requirements.with_packages([*requirements.packages, *added])
 

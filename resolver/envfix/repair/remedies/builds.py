@@ -5,13 +5,13 @@ from packaging.version import InvalidVersion, Version
 from envfix.knowledge.database import Database
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
-from envfix.lock.repairs import Repair
+from envfix.packages.demand import Demand
 from envfix.repair.pins import Pins
 
 
 def other_releases(
     db: Database, lock: Lock, name: str, pins: Pins, releases: PypiReleases, *, relax: bool
-) -> list[Repair]:
+) -> list[Demand]:
     """The next one, and then the first with a wheel or else the newest."""
     locked = next((each for each in lock.pypi if each.name == name and not each.is_git), None)
     # Without nvcc, no release of these builds.
@@ -31,4 +31,6 @@ def other_releases(
     with_wheel = [each for each in later if releases.wheels(each, python)]
     chosen = dict.fromkeys([*later[:1], *(with_wheel[:1] or later[-1:])])
     reason = f"{name} {failed} failed to build"
-    return [Repair("limit", name, f">={each.version.public}", reason, name) for each in chosen]
+    return [
+        Demand("limit", name, f">={each.version.public}", None, reason, name) for each in chosen
+    ]

@@ -19,7 +19,7 @@ from envfix.knowledge.imports import known
 from envfix.lock.backends.releases import PypiRelease, PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.recorded import recorded_repairs
-from envfix.lock.repairs import Repair
+from envfix.packages.demand import Demand
 from envfix.packages.stack import Stack
 from envfix.packages.versions import major_minor
 from envfix.repair.pins import Pins
@@ -31,7 +31,7 @@ _PYTHON_PATCHES = 30
 
 @dataclass(frozen=True)
 class Proposal:
-    repairs: tuple[Repair, ...]
+    repairs: tuple[Demand, ...]
     moves_a_pin: bool = False
     undoes_a_repair: bool = False
 
@@ -78,8 +78,13 @@ class Proposer:
         found = []
         for moves in self._moves(requirement, failure):
             repairs = tuple(
-                Repair(
-                    "limit", self._name(each.package), each.versions, f"{failed}; {each.why}", name
+                Demand(
+                    "limit",
+                    self._name(each.package),
+                    each.versions,
+                    None,
+                    f"{failed}; {each.why}",
+                    name,
                 )
                 for each in moves
             )
@@ -88,17 +93,17 @@ class Proposer:
         found += older_python  # last, since it changes the most
         return sorted(found, key=lambda each: (each.moves_a_pin, each.undoes_a_repair))
 
-    def _addition(self, name: str, failure: ImportFailure, reason: str) -> Repair | None:
+    def _addition(self, name: str, failure: ImportFailure, reason: str) -> Demand | None:
         if library := known().library_for(failure.text):
-            return Repair("add-conda", library.package, library.versions, reason, name)
+            return Demand("add", library.package, library.versions, "conda", reason, name)
         line = known().undeclared.get(missing_module(failure) or "")
         if line is None:
             return None
         supplier = Requirement(line)
         versions = str(supplier.specifier)
         if not self.environment.providing(supplier.name):
-            return Repair("add-pypi", supplier.name, versions, reason, name)
-        return Repair("limit", supplier.name, versions, reason, name) if versions else None
+            return Demand("add", supplier.name, versions, "pypi", reason, name)
+        return Demand("limit", supplier.name, versions, None, reason, name) if versions else None
 
     def _older_python(self, name: str, failure: ImportFailure, failed: str) -> list[Proposal]:
         removed = removed_from_python(failure)
@@ -114,7 +119,7 @@ class Proposer:
             for patch in range(_PYTHON_PATCHES)
         )
         reason = f"{failed}; Python {series} removed {missed}"
-        repair = Repair("limit", "python", f"<{series}", reason, name)
+        repair = Demand("limit", "python", f"<{series}", None, reason, name)
         return [Proposal((repair,), self.pins.allow("python", python) and not is_allowed)]
 
     def _moves(self, requirement: Installed, failure: ImportFailure) -> Iterator[list[_Move]]:
