@@ -8,10 +8,10 @@ from datetime import date
 import pytest
 
 from envfix import api
+from envfix.api._lock_options import LockOptions, request_of
 from envfix.base.errors import BadInput, Unavailable, Unfit
 from envfix.host.model import Host
 from envfix.lock import formats
-from envfix.lock.obtain import LockOptions, request_of
 from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.resolve import make_lock
 from envfix.packages.demand import Demand

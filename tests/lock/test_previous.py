@@ -8,13 +8,14 @@ from dataclasses import replace
 import pytest
 
 from envfix.api._events import Reporter
+from envfix.api._lock_options import LockOptions, request_of
 from envfix.base.errors import Unavailable, Unfit
 from envfix.lock import formats
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.uv import Pypi
 from envfix.lock.catalog import store
 from envfix.lock.formats import Format
-from envfix.lock.obtain import LockOptions, obtain, request_of
+from envfix.lock.obtain import SolveOptions, obtain
 from envfix.network import client
 from envfix.packages.stack import Package
 from support.channel import Channel, serving, source_tree, torch_channel
@@ -185,7 +186,9 @@ def test_an_unchanged_request_gives_the_same_bytes(gpu_site, host, options, form
     request, reporter = request_of(["numpy"], chosen), Reporter(None)
     if chosen.driver:
         host = replace(host, hostname=None, driver=chosen.driver, driver_state="ok")
-    locked = obtain(gpu_site.db, request, [host], gpu_site.root, chosen, reporter)
+    locked = obtain(
+        gpu_site.db, request, [host], gpu_site.root, SolveOptions(latest=chosen.latest), reporter
+    )
     text = formats.render(locked.lock, form)
     gpu_site.pypi.add("tool", "2.0")
     gpu_site.channel.add("numpy", "2.3.0", depends=["python"])

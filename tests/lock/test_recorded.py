@@ -9,13 +9,14 @@ from dataclasses import replace
 import pytest
 
 from envfix.api._events import Reporter
+from envfix.api._lock_options import LockOptions, request_of
 from envfix.base.errors import BadInput
 from envfix.check.machines import target_hosts
 from envfix.host.model import Gpu, Host
 from envfix.lock import formats, reuse
 from envfix.lock.formats import Format
 from envfix.lock.merge import check_named
-from envfix.lock.obtain import LockOptions, obtain, request_of
+from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import (
     gpus_misfit,
@@ -53,7 +54,7 @@ def lock(db, likeness, tmp_path, monkeypatch):
         chosen = LockOptions(**options)
         request = request_of(specs, chosen)
         hosts = target_hosts(db, request.target, lambda: here)
-        locked = obtain(db, request, hosts, base, chosen, Reporter(None))
+        locked = obtain(db, request, hosts, base, SolveOptions(), Reporter(None))
         return formats.parse(formats.render(locked.lock, Format.EXPLICIT), "lock")
 
     return make
@@ -85,7 +86,7 @@ def test_the_request_and_hosts_give_the_lock_again(db, lock, tmp_path, options, 
     request, hosts = recorded_request(db, old, tmp_path), made_for(db, old)
     assert request.as_text() == old.meta.request
     new = obtain(
-        db, request, hosts, tmp_path, LockOptions(), Reporter(None), kept=PreviousLock(old)
+        db, request, hosts, tmp_path, SolveOptions(), Reporter(None), kept=PreviousLock(old)
     ).lock
     assert [each.url for each in new.packages] == [each.url for each in old.packages]
     assert without_keys(new, *missing).header == old.header

@@ -3,8 +3,8 @@
 import psutil
 import pytest
 
+from envfix.api._lock_options import LockOptions, request_of
 from envfix.base.errors import BadInput
-from envfix.lock.obtain import LockOptions, request_of
 from envfix.project import build_backend
 from support.channel import WheelIndex
 from support.project_files import read, texts, write

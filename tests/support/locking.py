@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from envfix.api._events import Reporter
+from envfix.api._lock_options import LockOptions, request_of
 from envfix.host.model import Gpu, Host
 from envfix.lock import formats
 from envfix.lock.formats import Format
-from envfix.lock.obtain import LockOptions, obtain, request_of
+from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import made_for, recorded_request
 from support.channel import WheelIndex
@@ -51,13 +52,14 @@ class Site:
         chosen, kept = LockOptions(**options), PreviousLock(old, frozenset(moving)) if old else None
         request, reporter = request_of(specs, chosen), Reporter(self.said.append)
         request = replace(request, repairs=repairs)
-        locked = obtain(self.db, request, [host], self.root, chosen, reporter, failed, kept)
+        how = SolveOptions(chosen.offline, chosen.latest, chosen.explain)
+        locked = obtain(self.db, request, [host], self.root, how, reporter, failed, kept)
         return formats.parse(formats.render(locked.lock, Format.EXPLICIT), "lock")
 
     def again(self, lock, form=Format.EXPLICIT):
         """The text of a new lock for what this one records."""
         request, hosts = recorded_request(self.db, lock, self.root), made_for(self.db, lock)
-        options, reporter = LockOptions(), Reporter(None)
+        options, reporter = SolveOptions(), Reporter(None)
         locked = obtain(
             self.db, request, hosts, self.root, options, reporter, kept=PreviousLock(lock)
         )

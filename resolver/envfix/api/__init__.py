@@ -100,7 +100,7 @@ _MODULES = {
     "repair.fix": ("FixResult",),
     "api._install": ("InstallResult", "install"),
     "api._lock": ("LockResult", "lock"),
-    "lock.obtain": ("LockOptions",),
+    "api._lock_options": ("LockOptions",),
     "api._run": ("RunResult", "run"),
     "api._undo": ("UndoResult", "undo"),
     "api._up": ("up",),
@@ -125,10 +125,10 @@ if TYPE_CHECKING:
     from envfix.api._fix import fix
     from envfix.api._install import InstallResult, install
     from envfix.api._lock import LockResult, lock
+    from envfix.api._lock_options import LockOptions
     from envfix.api._run import RunResult, run
     from envfix.api._undo import UndoResult, undo
     from envfix.api._up import up
-    from envfix.lock.obtain import LockOptions
     from envfix.repair.attempt import UpResult
     from envfix.repair.fix import FixResult
 else:

@@ -9,6 +9,7 @@ from typing import Any
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import Hosts, PathLike, Texts
 from envfix.api._events import Callback, Reporter
+from envfix.api._lock_options import LockOptions, request_of
 from envfix.api._results import SCHEMA, workflow
 from envfix.base import records
 from envfix.base.errors import BadInput, EnvfixError
@@ -20,7 +21,6 @@ from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.lock.catalog import store
 from envfix.lock.catalog.entry import Entry, Verification, render
-from envfix.lock.obtain import LockOptions, request_of
 from envfix.lock.request import Request
 
 

@@ -9,7 +9,7 @@ from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
-from envfix.api._request import Typed, resolve
+from envfix.api._lock_options import LockOptions, lock_command
 from envfix.api._results import workflow
 from envfix.base.errors import BadInput
 from envfix.base.text import join_names
@@ -19,9 +19,9 @@ from envfix.install import preflight
 from envfix.install.exclusive import recover
 from envfix.knowledge import database
 from envfix.lock import formats, on_disk, recorded
+from envfix.lock.command import task_for
 from envfix.lock.merge import PARTS, key_of
 from envfix.lock.model import Lock
-from envfix.lock.obtain import LockOptions
 from envfix.lock.previous import PreviousLock
 from envfix.lock.request import CONDA_MARK
 from envfix.packages.stack import normalised
@@ -134,7 +134,7 @@ def _prepare(
     prefix = preflight.resolved_prefix(Path(options.prefix))
     recover(prefix, reporter)
     chosen = LockOptions(offline=options.offline, forget=forget, latest=latest)
-    typed, text = Typed(specs, chosen, path, Path(options.prefix)), on_disk.text_at(path)
+    typed, text = lock_command(specs, chosen, path, Path(options.prefix)), on_disk.text_at(path)
     if text is None:
         raise BadInput(
             f"there is no lock {path}",
@@ -145,13 +145,13 @@ def _prepare(
         hint = "`envfix up -f FILE -o NEW.lock` starts from the project's own file"
         raise BadInput(f"{path} was not written by envfix, so it records no request", hint=hint)
     host = detect()
-    asked = resolve(db, typed, lock, lambda: host, reporter, follows_machine=False)
+    asked = task_for(db, typed, lock, lambda: host, reporter, follows_machine=False)
     burn = replace(burn, gpus=gpus_to_prove(asked.request, host))
     return BringUp(
         db=db,
         asked=asked,
         request=asked.request,
-        options=chosen,
+        options=typed.options,
         kept=PreviousLock(lock),
         path=path,
         old_text=text,

@@ -7,7 +7,7 @@ from typing import Any
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._events import Callback, Confirm, Reporter
-from envfix.api._request import Asked, Typed, record_in, resolve
+from envfix.api._lock_options import LockOptions, lock_command
 from envfix.api._results import Result, workflow
 from envfix.base.errors import BadInput
 from envfix.base.records import NOT_IN_JSON
@@ -16,14 +16,15 @@ from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped
 from envfix.lock import announce, formats, on_disk
+from envfix.lock.command import LockTask, record_in, task_for
 from envfix.lock.formats import Format
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import Lock
-from envfix.lock.obtain import LockOptions, obtain
+from envfix.lock.obtain import obtain
+from envfix.lock.pins import carried_repairs
 from envfix.lock.previous import PreviousLock
 from envfix.packages.changes import changes
 from envfix.packages.stack import Package
-from envfix.repair.pins import carried_repairs
 
 
 @dataclass(frozen=True)
@@ -63,24 +64,24 @@ def lock(
     old_text = on_disk.text_at(path) if path else None
     old = on_disk.lock_in(old_text)
     kept = PreviousLock(old) if old else None
-    typed = Typed(arguments.specs(specs), chosen, path or Path("-"))
-    record = record_in(old, old_text, typed, reporter)
+    command = lock_command(specs, chosen, path or Path("-"))
+    record = record_in(old, old_text, command, reporter)
     existing = None
     if from_:
-        from envfix.lock.existing.start import resolve_from  # slow to import
+        from envfix.lock.existing.start import task_from  # slow to import
 
         source = arguments.path("from_", from_)
-        asked, existing = resolve_from(db, source, typed, record, reporter)
+        task, existing = task_from(db, source, command, record, reporter)
         kept = existing.kept
     else:
-        asked = resolve(db, typed, record, detect, reporter)
-    request, machines = asked.request, asked.machines
+        task = task_for(db, command, record, detect, reporter)
+    request, machines = task.request, task.machines
     request = replace(
         request, repairs=carried_repairs(db, request, None if chosen.latest else kept)
     )
     use_catalog = not request.repairs and not existing
     locked = obtain(
-        db, request, machines, base, chosen, reporter, kept=kept, use_catalog=use_catalog
+        db, request, machines, base, command.options, reporter, kept=kept, use_catalog=use_catalog
     )
     if existing:
         locked = replace(locked, lock=existing.noted_in(locked.lock))
@@ -88,7 +89,7 @@ def lock(
         announce.show_changes(reporter, f"the packages of {source} in the lock", difference)
     text = formats.render(locked.lock, form)
     if path:
-        _replace(db, path, text, old, locked.lock, asked, reporter)
+        _replace(db, path, text, old, locked.lock, task, reporter)
     return LockResult(
         path=path,
         stack=locked.lock.meta.stack,
@@ -107,15 +108,15 @@ def _replace(
     text: str,
     old: Lock | None,
     new: Lock,
-    asked: Asked,
+    task: LockTask,
     reporter: Reporter,
 ) -> None:
     on_disk.check_replaceable(path)
     if old:
         difference = changes(old.stack, new.stack)
         announce.show_changes(reporter, path, difference)
-        announce.ask_about_named(reporter, old, new, difference, asked.unwanted)
-        asked.ask_about_sources(db, old, new, reporter)
+        announce.ask_about_named(reporter, old, new, difference, task.unwanted)
+        task.ask_about_sources(db, old, new, reporter)
     if kept := on_disk.replace_lock(path, text):
         reporter.notice(f"envfix did not write {path}. It is kept as {kept}")
 

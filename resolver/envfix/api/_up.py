@@ -4,12 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._lock import checked_format
-from envfix.api._request import Asked, Typed, check_installable, record_in, resolve
+from envfix.api._lock_options import LockOptions, lock_command, typed_request
 from envfix.api._results import workflow
 from envfix.base.errors import BadInput
 from envfix.burnin.plan import BurninOptions
@@ -20,9 +19,9 @@ from envfix.install.exclusive import recover
 from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.lock import formats, on_disk, recorded, reuse
+from envfix.lock.command import LockCommand, LockTask, check_installable, record_in, task_for
 from envfix.lock.formats import Format
 from envfix.lock.model import Lock
-from envfix.lock.obtain import LockOptions, typed_request
 from envfix.lock.previous import PreviousLock
 from envfix.lock.request import Request
 from envfix.repair.attempt import UpResult
@@ -63,7 +62,7 @@ def up(
     path = Path(chosen.output or default_name)
     form = checked_format(path, chosen, reporter)
     folder = preflight.resolved_prefix(Path(prefix))
-    typed = Typed(arguments.specs(specs), chosen, path, Path(prefix))
+    typed = lock_command(specs, chosen, path, Path(prefix))
     recover(folder, reporter)
     old, old_text = None, on_disk.text_at(path)
     if old_text:
@@ -76,7 +75,7 @@ def up(
         asked, may_lock_again = _as_it_is(db, typed, old, host, reporter)
         lock = None if _is_for_other_machines(db, old, asked, host) else old
     else:
-        asked = resolve(
+        asked = task_for(
             db, typed, record_in(old, old_text, typed, reporter), lambda: host, reporter
         )
         lock = old and reuse.reusable(db, path, asked.request, asked.machines, latest=chosen.latest)
@@ -97,7 +96,7 @@ def up(
         db=db,
         asked=asked,
         request=request,
-        options=chosen,
+        options=typed.options,
         kept=PreviousLock(old) if old else None,
         path=path,
         old_text=old_text,
@@ -110,19 +109,19 @@ def up(
 
 
 def _as_it_is(
-    db: Database, typed: Typed, lock: Lock, host: Host, reporter: Reporter
-) -> tuple[Asked, bool]:
+    db: Database, typed: LockCommand, lock: Lock, host: Host, reporter: Reporter
+) -> tuple[LockTask, bool]:
     """For a bare `up`. False if the request cannot be told, so that a new lock would lose some."""
     try:
-        return resolve(db, typed, lock, lambda: host, reporter), True
+        return task_for(db, typed, lock, lambda: host, reporter), True
     except BadInput:  # the lock can be installed without the project's files
         if recorded.gpus_misfit(db, lock, None, host):
             raise
     check_installable(typed, lock.platform)
-    return Asked(Request(), recorded.made_for(db, lock), typed), False
+    return LockTask(Request(), recorded.made_for(db, lock), typed), False
 
 
-def _is_for_other_machines(db: Database, lock: Lock, asked: Asked, host: Host) -> bool:
+def _is_for_other_machines(db: Database, lock: Lock, asked: LockTask, host: Host) -> bool:
     if asked.machines[0].platform != lock.platform:
         return True
     target = asked.request.target
@@ -130,7 +129,9 @@ def _is_for_other_machines(db: Database, lock: Lock, asked: Asked, host: Host) -
     return not is_named and bool(recorded.gpus_misfit(db, lock, asked.request, host))
 
 
-def _warn_of_changed_files(typed: Typed, request: Request, lock: Lock, reporter: Reporter) -> None:
+def _warn_of_changed_files(
+    typed: LockCommand, request: Request, lock: Lock, reporter: Reporter
+) -> None:
     if request.project and request.as_text() != lock.meta.request:
         reporter.warning(
             f"the project's files have changed since {typed.path} was made;"

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from envfix.base.errors import Declined
 
@@ -12,6 +13,9 @@ class Progress:
 
     def warning(self, text: str) -> None:
         pass
+
+    def finding(self, finding: Any) -> None:
+        """Takes a Finding, which is defined above this layer."""
 
     def agrees(self, concern: str) -> bool:
         """Where there is nobody to ask, the work goes on."""

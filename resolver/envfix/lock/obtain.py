@@ -2,18 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import date
 from pathlib import Path
 
-from envfix.api import _arguments as arguments
-from envfix.api._arguments import Hosts, PathLike, Paths, Texts
-from envfix.api._events import Reporter
 from envfix.base.errors import Unavailable
+from envfix.base.progress import Progress
 from envfix.base.text import plural, size
-from envfix.check.machines import named_platform
-from envfix.host import system
 from envfix.host.model import Host
-from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.lock.assemble import NewLock
 from envfix.lock.catalog import store
@@ -22,74 +16,19 @@ from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import NoBuild
 from envfix.lock.model import CONDA_FORGE, Lock
 from envfix.lock.previous import PreviousLock
-from envfix.lock.recorded import named_packages, with_project
-from envfix.lock.request import Request, check_marks, without_conda_mark
+from envfix.lock.recorded import named_packages
+from envfix.lock.request import Request
 from envfix.network import sites
 from envfix.packages.stack import Package
 
 
-@dataclass(frozen=True, kw_only=True)
-class LockOptions:
-    """The keywords that `lock` and `up` share. Each is the command-line option of its name."""
+@dataclass(frozen=True)
+class SolveOptions:
+    """How to come by a lock. Unlike a request, the lock does not record these."""
 
-    file: Paths = None  # a project's files, or its folder
-    extra: Texts = None  # extras, dependency groups or pixi features
-    gpus: int | None = None  # per node; 0 is the CPU on purpose, and None all that are visible
-    python: str | None = None  # a version or a range
-    torch: str | None = None
-    torch_from: str | None = None  # "conda-forge" or "wheels"
-    relax: bool = False  # if the pins cannot work, make the smallest change found
-    latest: bool = False  # solve for the newest stack that fits, not the catalog's
-    as_of: str | None = None  # YYYY-MM-DD or "today": what unpinned packages are solved for
     offline: bool = False
-    channel: Texts = None  # ahead of conda-forge
-    allow: Texts = None  # advisories to accept
-    format: str | None = None  # "explicit" or "conda-lock"; by default as the file's name says
-    output: PathLike | None = None
+    latest: bool = False  # solve for the newest stack that fits, not the catalog's
     explain: bool = False  # find out why each newer build lost
-    host: Hosts = None  # files of host profiles, or results of `detect`
-    gpu_model: Texts = None
-    driver: str | None = None
-    glibc: str | None = None
-    platform: str | None = None  # "linux-64" or "linux-aarch64"; by default the target's own
-    forget: Texts = None  # parts of the request that `output` records, or packages of it
-
-
-def request_of(specs: Sequence[str], options: LockOptions) -> Request:
-    """A whole request from these options alone."""
-    request = typed_request(list(map(without_conda_mark, arguments.specs(specs))), options)
-    platform = named_platform(database.current(), request.target) or system.platform()
-    return with_project(request, platform, offline=options.offline)
-
-
-def typed_request(specs: Sequence[str], options: LockOptions) -> Request:
-    """Only what was typed: its files are not read yet, and its specs keep their `conda:`."""
-    arguments.check_gpus(options.gpus)
-    check_marks(arguments.specs(specs))
-    target = arguments.target_options(
-        options.host, options.gpu_model, options.driver, options.glibc, options.platform
-    )
-    return Request(
-        specs=arguments.specs(specs),
-        python=arguments.optional_text("python", options.python),
-        torch=arguments.optional_text("torch", options.torch),
-        gpus=options.gpus,
-        channels=arguments.texts("channel", options.channel),
-        allow=arguments.texts("allow", options.allow),
-        target=target,
-        torch_from=arguments.choice("torch_from", options.torch_from, ("conda-forge", "wheels")),
-        relax=options.relax,
-        files=tuple(arguments.paths(options.file)),
-        extras=arguments.texts("extra", options.extra),
-        as_of=_day(options.as_of),
-    )
-
-
-def _day(as_of: object) -> str | None:
-    if type(as_of) is date:
-        return as_of.isoformat()
-    text = arguments.optional_text("as_of", as_of)
-    return None if text is None else text.strip().lower()
 
 
 def obtain(
@@ -97,8 +36,8 @@ def obtain(
     request: Request,
     hosts: Sequence[Host],
     base: Path,
-    options: LockOptions,
-    reporter: Reporter,
+    options: SolveOptions,
+    progress: Progress,
     failed: Sequence[Package] = (),
     kept: PreviousLock | None = None,
     *,
@@ -128,23 +67,23 @@ def obtain(
             if fallback and not options.offline:
                 _check_channel_answers()
             locked = _solve(
-                db, request, hosts, base, options, reporter, failed, kept, earlier, catalog
+                db, request, hosts, base, options, progress, failed, kept, earlier, catalog
             )
         except Unavailable as error:
             if fallback is None:
                 raise
             locked = fallback
             instead = "replaces the lock's" if kept else "is taken, though a newer one may fit"
-            reporter.warning(f"{error.message}, so the catalog's stack {instead}")
+            progress.warning(f"{error.message}, so the catalog's stack {instead}")
     if options.explain:
-        _explain(db, locked, reporter)
+        _explain(db, locked, progress)
     notices = locked.notices
     if kept and only_new_notes:
         notices = tuple(each for each in locked.lock.meta.notes if each not in kept.lock.meta.notes)
     for notice in notices:
-        reporter.notice(notice)
-    _tell_findings(locked, earlier, reporter)
-    reporter.notice(f"Locked {locked.lock.meta.stack}: {_contents(locked.lock)}")
+        progress.notice(notice)
+    _tell_findings(locked, earlier, progress)
+    progress.notice(f"Locked {locked.lock.meta.stack}: {_contents(locked.lock)}")
     return locked
 
 
@@ -155,25 +94,25 @@ def _check_channel_answers() -> None:
         raise Unavailable(f"{CONDA_FORGE} does not answer")
 
 
-def _tell_findings(locked: NewLock, earlier: Lock | None, reporter: Reporter) -> None:
+def _tell_findings(locked: NewLock, earlier: Lock | None, progress: Progress) -> None:
     """A flaw of security is told once for each target. For a dated project, in one line."""
     is_for_same = earlier and earlier.meta.made_for in (None, locked.lock.meta.made_for)
     told = earlier.meta.advisories_met if earlier and is_for_same else ()
     news = [each for each in locked.findings if each.cause != "security" or each.id not in told]
     if risks := [each for each in news if each.severity == "info"]:
-        reporter.notice(
+        progress.notice(
             f"The project's {risks[0].evidence[0]} has flaws of security"
             f" [{', '.join(each.id for each in risks)}]. {risks[0].remedy}"
         )
     elif earlier and any(
         each.cause == "security" and each.id in earlier.meta.advisories_met for each in news
     ):
-        reporter.notice(
+        progress.notice(
             "The earlier lock's versions are kept; --latest solves afresh for this target."
         )
     for finding in news:
         if finding not in risks:
-            reporter.finding(finding)
+            progress.finding(finding)
 
 
 def _disturbs_nothing(new: Lock, kept: PreviousLock) -> bool:
@@ -187,8 +126,8 @@ def _solve(
     request: Request,
     hosts: Sequence[Host],
     base: Path,
-    options: LockOptions,
-    reporter: Reporter,
+    options: SolveOptions,
+    progress: Progress,
     failed: Sequence[Package],
     kept: PreviousLock | None,
     earlier: Lock | None,
@@ -197,7 +136,7 @@ def _solve(
     from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
 
     try:
-        with reporter.step("Solving"):
+        with progress.step("Solving"):
             return make_lock(
                 db,
                 request,
@@ -205,7 +144,7 @@ def _solve(
                 offline=options.offline,
                 failed=failed,
                 base=base,
-                progress=reporter,
+                progress=progress,
                 catalog=catalog,
                 explain=options.explain,
                 kept=kept,
@@ -215,16 +154,16 @@ def _solve(
     except NoBuild as failure:
         if options.explain:
             for rejection in failure.losers:
-                reporter.notice(f"passed over: {rejection}")
+                progress.notice(f"passed over: {rejection}")
         raise
 
 
-def _explain(db: Database, locked: NewLock, reporter: Reporter) -> None:
+def _explain(db: Database, locked: NewLock, progress: Progress) -> None:
     for line in locked.passed_over():
-        reporter.notice(f"passed over: {line}")
+        progress.notice(f"passed over: {line}")
     for name in locked.lock.meta.advisories_avoided:
         if name in db.advisories:
-            reporter.notice(f"avoided: {db.advisories[name].summary} [{name}]")
+            progress.notice(f"avoided: {db.advisories[name].summary} [{name}]")
 
 
 def _contents(lock: Lock) -> str:

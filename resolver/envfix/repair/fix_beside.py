@@ -13,7 +13,7 @@ from envfix.install import installer
 from envfix.lock import formats
 from envfix.lock.existing.start import read_existing
 from envfix.lock.model import Lock
-from envfix.lock.obtain import LockOptions, obtain
+from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.request import Request
 from envfix.packages.changes import Changes
 from envfix.repair.case import Case
@@ -41,7 +41,7 @@ def plan_beside(case: Case, given: Request, chosen: Path | None, reporter: Repor
         existing.request,
         case.target.hosts,
         prefix.parent,
-        LockOptions(offline=case.offline),
+        SolveOptions(offline=case.offline),
         reporter,
         kept=existing.kept,
         use_catalog=False,

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from envfix.api._events import Confirm, Reporter
-from envfix.api._request import Asked
 from envfix.base.errors import BuildFailed, CompileFailed, NotServed, Unfit
 from envfix.base.text import join_names, shell_quoted
 from envfix.host.model import Host
@@ -18,9 +17,10 @@ from envfix.install.proof import write_proof
 from envfix.install.state import as_one_step, has_packages, was_installed
 from envfix.knowledge.database import Database
 from envfix.lock import announce, formats, on_disk, reuse
+from envfix.lock.command import LockTask
 from envfix.lock.formats import Format
 from envfix.lock.model import Lock
-from envfix.lock.obtain import LockOptions, obtain
+from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.previous import PreviousLock
 from envfix.lock.request import Request
 from envfix.packages.changes import changes
@@ -51,9 +51,9 @@ def gpus_to_prove(request: Request, host: Host) -> int | None:
 @dataclass(kw_only=True)
 class BringUp:
     db: Database
-    asked: Asked
+    asked: LockTask
     request: Request  # that of `asked`, with the repairs so far
-    options: LockOptions
+    options: SolveOptions
     kept: PreviousLock | None  # the lock whose versions a new one is to keep
     path: Path
     old_text: str | None  # what `path` holds
@@ -167,7 +167,7 @@ class BringUp:
         raise failure
 
     def _solved_near(self, request: Request, failing: Lock) -> Lock:
-        options, quiet = LockOptions(offline=self.options.offline), Reporter(None)
+        options, quiet = SolveOptions(offline=self.options.offline), Reporter(None)
         base, kept = self.path.parent, PreviousLock(failing)
         return obtain(
             self.db,
@@ -286,7 +286,7 @@ class BringUp:
     def _command_to_install_unproven(self) -> str | None:
         if self.kept and self.kept.moving:  # `lock` cannot move single packages
             return None
-        typed = self.asked.typed
+        typed = self.asked.command
         lock, prefix = (shell_quoted(str(path)) for path in (self.path, typed.prefix))
         return f"{typed.as_lock_command()} && envfix install {lock} -p {prefix}"
 

@@ -5,43 +5,42 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envfix.api._events import Reporter
-from envfix.api._request import Asked, Typed, resolve
 from envfix.base.errors import BadInput
+from envfix.base.progress import Progress
 from envfix.check.fit import build_in
 from envfix.environment.survey import Survey, survey
 from envfix.host.detect import detect
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock import formats, recorded
+from envfix.lock.command import LockCommand, LockTask, task_for
 from envfix.lock.existing.reader import EnvironmentReader, Existing
 from envfix.lock.merge import merged
 from envfix.lock.model import Lock
-from envfix.lock.obtain import typed_request
+from envfix.lock.pins import Pins
 from envfix.lock.previous import PreviousLock
 from envfix.lock.request import CONDA_MARK, Request, name_in
 from envfix.packages.stack import Stack
-from envfix.repair.pins import Pins
 
 
-def resolve_from(
-    db: Database, source: Path, typed: Typed, record: Lock | None, reporter: Reporter
-) -> tuple[Asked, Existing]:
+def task_from(
+    db: Database, source: Path, command: LockCommand, record: Lock | None, progress: Progress
+) -> tuple[LockTask, Existing]:
     """`record` is the lock that will be replaced. A lock as `source` brings its own request."""
-    if typed.options.file:
+    if command.request.files:
         raise BadInput("--from and -f each say what to lock", hint="give one of them")
     if not source.is_dir():
         lock = formats.read_lock(source)
         recorded.request_in_header(db, lock, source.parent)  # refuses another tool's
-        asked = resolve(db, replace(typed, path=source), lock, detect, reporter)
-        return asked, Existing(asked.request, PreviousLock(lock), ())
-    asked = resolve(db, typed, record, detect, reporter)
-    given = typed_request(typed.specs, typed.options)
-    found, offline = _surveyed(source), typed.options.offline
-    request = _without_stale(db, asked.request, given, found.stack, asked.machines[0].platform)
-    existing = _read(db, found, request, asked.machines, reporter, offline=offline)
+        task = task_for(db, replace(command, path=source), lock, detect, progress)
+        return task, Existing(task.request, PreviousLock(lock), ())
+    task = task_for(db, command, record, detect, progress)
+    given = command.request
+    found, offline = _surveyed(source), command.options.offline
+    request = _without_stale(db, task.request, given, found.stack, task.machines[0].platform)
+    existing = _read(db, found, request, task.machines, progress, offline=offline)
     if request.files:  # they go on saying what they said, and name the local projects
-        pins = Pins(db, replace(request, specs=()), asked.machines[0].platform)
+        pins = Pins(db, replace(request, specs=()), task.machines[0].platform)
         specs = [
             spec
             for spec in existing.request.specs
@@ -49,7 +48,7 @@ def resolve_from(
         ]
         request = replace(existing.request, specs=tuple(specs), project=request.project)
         existing = replace(existing, request=request)
-    return replace(asked, request=existing.request), existing
+    return replace(task, request=existing.request), existing
 
 
 def _without_stale(
@@ -74,11 +73,11 @@ def read_existing(
     source: Path,
     given: Request,
     machines: Sequence[Host],
-    reporter: Reporter,
+    progress: Progress,
     *,
     offline: bool,
 ) -> Existing:
-    return _read(db, _surveyed(source), given, machines, reporter, offline=offline)
+    return _read(db, _surveyed(source), given, machines, progress, offline=offline)
 
 
 def _surveyed(source: Path) -> Survey:
@@ -94,14 +93,14 @@ def _read(
     found: Survey,
     given: Request,
     machines: Sequence[Host],
-    reporter: Reporter,
+    progress: Progress,
     *,
     offline: bool,
 ) -> Existing:
-    with reporter.step(f"Reading {found.prefix}"):
+    with progress.step(f"Reading {found.prefix}"):
         existing = EnvironmentReader(db, found, machines[0], offline=offline).read(given)
     for line in existing.left_out:
-        reporter.warning(f"left out: {line}")
+        progress.warning(f"left out: {line}")
     build = build_in(db, existing.kept.stack, machines[0].platform)
     if given.gpus is None and build and build.toolkit and not any(host.gpus for host in machines):
         # This may be a login node, and the environment was made for GPUs.

@@ -3,13 +3,12 @@
 import os
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envfix.api import _arguments as arguments
-from envfix.api._events import Reporter
 from envfix.base.errors import BadInput, Unfit, UnknownExtra
 from envfix.base.hints import project_command
+from envfix.base.progress import Progress
 from envfix.base.text import join_names
 from envfix.check.machines import TargetOptions, amended, describe, target_hosts
 from envfix.host import system
@@ -17,24 +16,22 @@ from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock import merge, on_disk, recorded
 from envfix.lock.model import Lock
-from envfix.lock.obtain import LockOptions, typed_request
+from envfix.lock.obtain import SolveOptions
 from envfix.lock.previous import plain_name
 from envfix.lock.request import CONDA_MARK, PYPI_MARK, Request, name_in, without_conda_mark
 from envfix.packages.versions import version
 
 
 @dataclass(frozen=True)
-class Typed:
+class LockCommand:
     """One command, as its user gave it."""
 
-    specs: tuple[str, ...]
-    options: LockOptions
+    request: Request  # only what was typed: no file is read yet, and specs keep their `conda:`
     path: Path  # of the lock that records the request so far
     prefix: Path | None = None  # None for `lock`, which installs nothing
-
-    @property
-    def forget(self) -> tuple[str, ...]:
-        return arguments.texts("forget", self.options.forget)
+    forget: tuple[str, ...] = ()
+    options: SolveOptions = field(default_factory=SolveOptions)
+    words: tuple[str, ...] = ()  # its arguments, to repeat them in a hint
 
     def command(self, name: str, *words: str) -> str:
         """An envfix command for the same lock and environment."""
@@ -42,18 +39,7 @@ class Typed:
 
     def as_lock_command(self) -> str:
         """The `envfix lock` that asks for the same."""
-        words = list(self.specs)
-        for field in fields(self.options):
-            value = getattr(self.options, field.name)
-            option = "-f" if field.name == "file" else f"--{field.name.replace('_', '-')}"
-            for each in value if isinstance(value, list | tuple) else [value]:
-                if each is True:
-                    words.append(option)
-                elif isinstance(each, Host):  # from the API; no file holds it
-                    words += [option, "PROFILE"]
-                elif each is not None and each is not False and field.name != "output":
-                    words += [option, str(getattr(each, "value", each))]
-        return self.command("lock", *words)
+        return self.command("lock", *self.words)
 
     def lock_again(self, request: Request) -> str:
         """The command that reads the project's files again, and changes nothing else."""
@@ -62,57 +48,61 @@ class Typed:
 
 
 @dataclass(frozen=True)
-class Asked:
+class LockTask:
     """A whole request, with its files read, and the machines to lock it for."""
 
     request: Request
     machines: tuple[Host, ...]
-    typed: Typed
+    command: LockCommand
     unwanted: frozenset[str] = frozenset()  # the lock's names for the packages to be forgotten
 
-    def ask_about_sources(self, db: Database, old: Lock, new: Lock, reporter: Reporter) -> None:
+    def ask_about_sources(self, db: Database, old: Lock, new: Lock, progress: Progress) -> None:
         """Asks if the typed packages replace any of PyPI's by conda's, unless that was typed."""
-        added = [spec for spec in self.typed.specs if not spec.startswith(PYPI_MARK)]
+        added = [spec for spec in self.command.request.specs if not spec.startswith(PYPI_MARK)]
         meant = {merge.key_of(spec) for spec in added if spec.startswith(CONDA_MARK)}
         left = {file.package.name for file in old.pypi} - {file.package.name for file in new.pypi}
         names = (db.names.pypi_names.get(each.name, each.name) for each in new.stack.packages)
         switched = left.intersection(map(plain_name, names)) - meant
         if added and switched:
-            reporter.ask(
+            progress.ask(
                 f"conda's {join_names(map(name_in, added))} brings conda's"
                 f" {join_names(sorted(switched))}, which the lock has from PyPI"
             )
 
 
-def record_in(old: Lock | None, text: str | None, typed: Typed, reporter: Reporter) -> Lock | None:
+def record_in(
+    old: Lock | None, text: str | None, command: LockCommand, progress: Progress
+) -> Lock | None:
     """The lock, or what is left of a damaged one, to read the request from."""
-    if old or not text or "envfix-lock" not in text or "all" in typed.forget:
+    if old or not text or "envfix-lock" not in text or "all" in command.forget:
         return old
     header = on_disk.header_in(text)
     if header.meta.request is None or header.meta.made_for is None:
-        reporter.ask(f"{typed.path} is damaged and its request is lost; only what you typed counts")
+        progress.ask(
+            f"{command.path} is damaged and its request is lost; only what you typed counts"
+        )
         return None
     return header
 
 
-def resolve(
+def task_for(
     db: Database,
-    typed: Typed,
+    command: LockCommand,
     old: Lock | None,
     this_machine: Callable[[], Host],
-    reporter: Reporter,
+    progress: Progress,
     *,
     follows_machine: bool = True,
-) -> Asked:
-    """What `lock`, `up`, `add`, `remove` and `update` are to lock. `old` is at `typed.path`.
+) -> LockTask:
+    """What `lock`, `up`, `add`, `remove` and `update` are to lock. `old` is at `command.path`.
 
     With `follows_machine`, a lock for detected GPUs is made to suit those that are here.
     """
-    given, forget = typed_request(typed.specs, typed.options), typed.forget
+    given, forget = command.request, command.forget
     if old is None or old.meta.request is None or "all" in forget:
         old, before = None, Request()
     else:
-        before = _recorded(db, typed, old, given)
+        before = _recorded(db, command, old, given)
     # The packages are added last, as their source depends on the target and the project.
     request = merge.merged(db, before, replace(given, specs=()), forget)
     if old is None or "target" in forget or given.target.profiles:
@@ -123,55 +113,59 @@ def resolve(
     else:
         hosts = recorded.made_for(db, old)
         if follows_machine:
-            hosts = _with_this_machine(db, typed.path, old, request, this_machine(), reporter)
+            hosts = _with_this_machine(db, command.path, old, request, this_machine(), progress)
         machines = tuple(amended(host, request.target) for host in hosts)
-    check_installable(typed, machines[0].platform)
-    request = _with_project(typed, before, request, machines[0].platform)
+    check_installable(command, machines[0].platform)
+    request = _with_project(command, before, request, machines[0].platform)
     unwanted = [word for word in forget if word not in merge.PARTS]
     if old:
         named = replace(before, project=request.project)
-        merge.check_named(named, unwanted, typed.lock_again(request))
-    specs = _with_sources(db, typed, old, request, machines[0], reporter)
+        merge.check_named(named, unwanted, command.lock_again(request))
+    specs = _with_sources(db, command, old, request, machines[0], progress)
     pins = Request(specs, python=given.python, torch=given.torch)
-    request = merge.with_only_conda(merge.merged(db, request, pins), typed.specs)
+    request = merge.with_only_conda(merge.merged(db, request, pins), command.request.specs)
     if old and follows_machine:
-        _tell_what_is_kept(typed, replace(given, specs=specs), request, machines, reporter)
+        _tell_what_is_kept(command, replace(given, specs=specs), request, machines, progress)
     if machines[0].platform != system.platform():
-        reporter.notice(f"Locking for the target's platform, {machines[0].platform}.")
+        progress.notice(f"Locking for the target's platform, {machines[0].platform}.")
     keys = set(map(merge.key_of, unwanted))
     locked = [package.name for package in old.stack.packages] if old else []
-    return Asked(request, machines, typed, frozenset(n for n in locked if plain_name(n) in keys))
+    return LockTask(
+        request, machines, command, frozenset(n for n in locked if plain_name(n) in keys)
+    )
 
 
-def check_installable(typed: Typed, platform: str) -> None:
-    if typed.prefix and platform != system.platform():
+def check_installable(command: LockCommand, platform: str) -> None:
+    if command.prefix and platform != system.platform():
         raise Unfit(
             f"the target is {platform}, so this {system.platform()} machine cannot install it",
             details=[
                 "nothing has changed; for an environment on this machine,"
                 " name another lock with -o and no target"
             ],
-            hint=f"lock it here with `{typed.as_lock_command()}`,"
-            f" and run `{typed.command('up')}` on the target",
+            hint=f"lock it here with `{command.as_lock_command()}`,"
+            f" and run `{command.command('up')}` on the target",
         )
 
 
-def _recorded(db: Database, typed: Typed, old: Lock, given: Request) -> Request:
-    before = recorded.request_in_header(db, old, typed.path.parent)
+def _recorded(db: Database, command: LockCommand, old: Lock, given: Request) -> Request:
+    before = recorded.request_in_header(db, old, command.path.parent)
     if given.files:  # they take the place of a file that was renamed or deleted
         return replace(before, files=tuple(filter(os.path.isfile, before.files)))
-    if "file" not in typed.forget:
+    if "file" not in command.forget:
         recorded.check_files(old, before.files)
     return before
 
 
-def _with_project(typed: Typed, before: Request, request: Request, platform: str) -> Request:
+def _with_project(
+    command: LockCommand, before: Request, request: Request, platform: str
+) -> Request:
     try:
-        return recorded.with_project(request, platform, offline=typed.options.offline)
+        return recorded.with_project(request, platform, offline=command.options.offline)
     except UnknownExtra as error:
         if not before.extras:
             raise
-        kept = f"{typed.path} records --extra {join_names(before.extras)}"
+        kept = f"{command.path} records --extra {join_names(before.extras)}"
         details = [f"{kept}; --forget extra drops that from `lock` or `up`"]
         raise BadInput(error.message, details=details, hint=error.hint) from None
 
@@ -192,7 +186,7 @@ def _oldest_glibc(hosts: Sequence[Host]) -> str | None:
 
 
 def _with_this_machine(
-    db: Database, path: Path, old: Lock, request: Request, here: Host, reporter: Reporter
+    db: Database, path: Path, old: Lock, request: Request, here: Host, progress: Progress
 ) -> tuple[Host, ...]:
     """The machines for a lock that was made for whichever machine its writer was on."""
     hosts = recorded.made_for(db, old)
@@ -205,7 +199,7 @@ def _with_this_machine(
     elif not (misfit := recorded.gpus_misfit(db, old, request, here)):
         hosts = (*(host for host in with_gpus if not _stands_for(here, host)), here)
     elif not request.target.driver:
-        reporter.notice(f"{path} does not suit the GPUs here ({misfit}). Locking again for them.")
+        progress.notice(f"{path} does not suit the GPUs here ({misfit}). Locking again for them.")
         return (here,)
     return tuple(replace(host, glibc=glibc) for host in hosts)
 
@@ -217,13 +211,18 @@ def _stands_for(here: Host, host: Host) -> bool:
 
 
 def _with_sources(
-    db: Database, typed: Typed, old: Lock | None, request: Request, host: Host, reporter: Reporter
+    db: Database,
+    command: LockCommand,
+    old: Lock | None,
+    request: Request,
+    host: Host,
+    progress: Progress,
 ) -> tuple[str, ...]:
     """The typed specs as a request holds them: PyPI's marked, and conda's not."""
     sources, specs = None, []
     of_conda = {merge.key_of(spec) for spec in request.specs if not spec.startswith(PYPI_MARK)}
     may_be_of_pypi = old and (old.pypi or request.pypi_specs() or request.project)
-    for spec in typed.specs:
+    for spec in command.request.specs:
         is_open = (
             not spec.startswith((PYPI_MARK, CONDA_MARK)) and merge.key_of(spec) not in of_conda
         )
@@ -233,12 +232,12 @@ def _with_sources(
             )
 
             sources = sources or PackageSources(
-                db, old, request, host, offline=typed.options.offline
+                db, old, request, host, offline=command.options.offline
             )
             chosen, why = sources.of(spec)
             if why:
                 other = shlex.quote(CONDA_MARK + spec)
-                reporter.notice(f"{spec} comes from PyPI, as {why}; {other} takes conda's.")
+                progress.notice(f"{spec} comes from PyPI, as {why}; {other} takes conda's.")
             specs.append(chosen)
         else:
             specs.append(without_conda_mark(spec))
@@ -246,7 +245,11 @@ def _with_sources(
 
 
 def _tell_what_is_kept(
-    typed: Typed, given: Request, request: Request, machines: Sequence[Host], reporter: Reporter
+    command: LockCommand,
+    given: Request,
+    request: Request,
+    machines: Sequence[Host],
+    progress: Progress,
 ) -> None:
     """Those parts of the request that were not typed this time."""
     typed_names = set(map(merge.key_of, given.specs))
@@ -268,5 +271,5 @@ def _tell_what_is_kept(
     is_elsewhere = not all(host.hostname and host.glibc == glibc for host in machines)
     if (request.target != given.target or is_elsewhere) and not given.target.elsewhere:
         kept.append(f"the target ({describe(machines)}, glibc {machines[0].glibc})")
-    if kept and (given != Request() or typed.options.latest or typed.prefix is None):
-        reporter.notice(f"Kept from {typed.path}: {'; '.join(kept)}. --forget drops a part.")
+    if kept and (given != Request() or command.options.latest or command.prefix is None):
+        progress.notice(f"Kept from {command.path}: {'; '.join(kept)}. --forget drops a part.")

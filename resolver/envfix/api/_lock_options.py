@@ -1,0 +1,111 @@
+"""The options that `lock` and `up` share, and their checks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from datetime import date
+from pathlib import Path
+
+from envfix.api import _arguments as arguments
+from envfix.api._arguments import Hosts, PathLike, Paths, Texts
+from envfix.check.machines import named_platform
+from envfix.host import system
+from envfix.host.model import Host
+from envfix.knowledge import database
+from envfix.lock.command import LockCommand
+from envfix.lock.obtain import SolveOptions
+from envfix.lock.recorded import with_project
+from envfix.lock.request import Request, check_marks, without_conda_mark
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockOptions:
+    """The keywords that `lock` and `up` share. Each is the command-line option of its name."""
+
+    file: Paths = None  # a project's files, or its folder
+    extra: Texts = None  # extras, dependency groups or pixi features
+    gpus: int | None = None  # per node; 0 is the CPU on purpose, and None all that are visible
+    python: str | None = None  # a version or a range
+    torch: str | None = None
+    torch_from: str | None = None  # "conda-forge" or "wheels"
+    relax: bool = False  # if the pins cannot work, make the smallest change found
+    latest: bool = False  # solve for the newest stack that fits, not the catalog's
+    as_of: str | None = None  # YYYY-MM-DD or "today": what unpinned packages are solved for
+    offline: bool = False
+    channel: Texts = None  # ahead of conda-forge
+    allow: Texts = None  # advisories to accept
+    format: str | None = None  # "explicit" or "conda-lock"; by default as the file's name says
+    output: PathLike | None = None
+    explain: bool = False  # find out why each newer build lost
+    host: Hosts = None  # files of host profiles, or results of `detect`
+    gpu_model: Texts = None
+    driver: str | None = None
+    glibc: str | None = None
+    platform: str | None = None  # "linux-64" or "linux-aarch64"; by default the target's own
+    forget: Texts = None  # parts of the request that `output` records, or packages of it
+
+
+def lock_command(
+    specs: Sequence[str], options: LockOptions, path: Path, prefix: Path | None = None
+) -> LockCommand:
+    """Checks what was typed for the lock at `path`, and for any environment at `prefix`."""
+    return LockCommand(
+        request=typed_request(specs, options),
+        path=path,
+        prefix=prefix,
+        forget=arguments.texts("forget", options.forget),
+        options=SolveOptions(options.offline, options.latest, options.explain),
+        words=(*arguments.specs(specs), *_as_words(options)),
+    )
+
+
+def request_of(specs: Sequence[str], options: LockOptions) -> Request:
+    """A whole request from these options alone."""
+    request = typed_request(list(map(without_conda_mark, arguments.specs(specs))), options)
+    platform = named_platform(database.current(), request.target) or system.platform()
+    return with_project(request, platform, offline=options.offline)
+
+
+def typed_request(specs: Sequence[str], options: LockOptions) -> Request:
+    """Only what was typed: its files are not read yet, and its specs keep their `conda:`."""
+    arguments.check_gpus(options.gpus)
+    check_marks(arguments.specs(specs))
+    target = arguments.target_options(
+        options.host, options.gpu_model, options.driver, options.glibc, options.platform
+    )
+    return Request(
+        specs=arguments.specs(specs),
+        python=arguments.optional_text("python", options.python),
+        torch=arguments.optional_text("torch", options.torch),
+        gpus=options.gpus,
+        channels=arguments.texts("channel", options.channel),
+        allow=arguments.texts("allow", options.allow),
+        target=target,
+        torch_from=arguments.choice("torch_from", options.torch_from, ("conda-forge", "wheels")),
+        relax=options.relax,
+        files=tuple(arguments.paths(options.file)),
+        extras=arguments.texts("extra", options.extra),
+        as_of=_day(options.as_of),
+    )
+
+
+def _day(as_of: object) -> str | None:
+    if type(as_of) is date:
+        return as_of.isoformat()
+    text = arguments.optional_text("as_of", as_of)
+    return None if text is None else text.strip().lower()
+
+
+def _as_words(options: LockOptions) -> list[str]:
+    """The options as the command line takes them, without --output."""
+    words = []
+    for field in fields(options):
+        value = getattr(options, field.name)
+        option = "-f" if field.name == "file" else f"--{field.name.replace('_', '-')}"
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if each is True:
+                words.append(option)
+            elif isinstance(each, Host):  # from the API; no file holds it
+                words += [option, "PROFILE"]
+            elif each is not None and each is not False and field.name != "output":
+                words += [option, str(getattr(each, "value", each))]
+    return words
