@@ -156,7 +156,7 @@ def files_with_functions(tree):
 
 def our_texts(db):
     """The literal texts that logs are searched for, each with where it is written down."""
-    texts = dict.fromkeys([*db.lore.wrappers, *db.lore.aftermath], "logs.toml")
+    texts = dict.fromkeys([*db.log_patterns.wrappers, *db.log_patterns.aftermath], "logs.toml")
     for name, advisory in db.advisories.items():
         for signature in advisory.signatures:
             texts |= dict.fromkeys([signature.text, *signature.also], name)

@@ -30,8 +30,8 @@ def main():
     print("# Advisories\n")
     print("Generated from `compat/` by `make reference`. `envfix db show ID` prints one.\n")
     print("## Causes\n\n| Cause | Meaning |\n|---|---|")
-    for cause, meaning in database.causes().items():
-        print(f"| `{cause}` | {meaning} |")
+    for cause, entry in database.bundled().causes.causes.items():
+        print(f"| `{cause}` | {entry.meaning} |")
     for advisory in database.bundled().advisories.values():
         print(f"\n## {advisory.id}\n\n{prose(advisory.summary)}\n")
         for title, lines in sections(advisory).items():

@@ -30,5 +30,5 @@ def test_db_show_explains_an_observation_and_its_variants_differ(name):
 
 
 def test_db_show_explains_every_cause():
-    assert list(database.causes()) == list(get_args(Cause))
+    assert list(database.bundled().causes.causes) == list(get_args(Cause))
     assert "dataloader-fd-limit: " in envfix("db", "show", "fd-limit").out

@@ -53,11 +53,11 @@ def db_list() -> AdvisoryList:
 @workflow
 def db_show(id: str) -> Explanation:
     """Explains the `id` or the `cause` of any finding."""
-    db, causes = database.current(), database.causes()
-    if id in causes and id not in db.advisories:
+    db = database.current()
+    if id in db.causes.causes and id not in db.advisories:
         known = [advisory for advisory in db.advisories.values() if advisory.cause == id]
         lines = [f"{advisory.id}: {advisory.summary}" for advisory in known]
-        return Explanation(id, causes[id], {"Advisories with this cause": lines})
+        return Explanation(id, db.causes[id].meaning, {"Advisories with this cause": lines})
     advisory = db.advisory(id)
     return Explanation(id, advisory.summary, sections(advisory))
 

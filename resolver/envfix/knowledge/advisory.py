@@ -7,7 +7,7 @@ from typing import Literal
 
 from envfix.base.text import redact
 from envfix.knowledge import facts
-from envfix.knowledge.finding import Cause, Confidence, Finding, Severity
+from envfix.knowledge.finding import Cause, Confidence, Finding, Retry, Severity
 from envfix.packages.versions import Range
 
 Stage = Literal[
@@ -119,6 +119,8 @@ class Advisory:
     remedy: str
     sources: tuple[str, ...]
     needs_evidence: bool = False  # depends on the user's code: `when` alone reports nothing
+    retry: Retry | None = None  # these two are as for its cause, unless it says otherwise
+    needs_root: bool | None = None
     folklore: tuple[str, ...] = ()
     when: tuple[Condition, ...] = ()
     signatures: tuple[Signature, ...] = ()

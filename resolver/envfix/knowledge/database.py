@@ -5,7 +5,7 @@ import functools
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,8 +16,12 @@ from envfix.base.parse_cache import cached
 from envfix.knowledge import observations
 from envfix.knowledge.advisory import Advisory
 from envfix.knowledge.builds import Builds, Libraries, TorchReleases
+from envfix.knowledge.causes import CauseOverride, CauseTable
+from envfix.knowledge.ecosystem import Ecosystem
 from envfix.knowledge.extensions import Extensions
+from envfix.knowledge.finding import Finding, Retry
 from envfix.knowledge.hardware import Drivers, Gpus
+from envfix.knowledge.imports import ImportTable
 from envfix.knowledge.patterns import Patterns
 from envfix.knowledge.translations import Translations
 from envfix.packages.stack import Package, Stack, normalised
@@ -27,7 +31,8 @@ T = TypeVar("T")
 BUNDLED = Path(__file__).parents[1] / "compat"
 ABOUT = "database.toml"
 FORMAT = 1
-_EXTENSIONS = "extensions.toml"
+# Earlier editions lack these files, or some of their keys. The bundled files supply those.
+_ADDED_LATER = ("causes.toml", "ecosystem.toml", "extensions.toml", "imports.toml")
 CONDA_TORCH = "pytorch"
 
 
@@ -61,10 +66,31 @@ class Database:
     releases: TorchReleases
     libraries: Libraries
     names: Names
-    lore: Patterns  # of logs
+    log_patterns: Patterns
     translations: Translations
     advisories: dict[str, Advisory]  # with envfix's own observations among them
-    extensions: Extensions = field(default_factory=Extensions)
+    extensions: Extensions
+    imports: ImportTable
+    causes: CauseTable
+    ecosystem: Ecosystem
+
+    def retry(self, finding: Finding) -> Retry:
+        """Where a job that failed in this way is worth another run."""
+        for override in self._overrides(finding.id):
+            if override.retry is not None:
+                return override.retry
+        return self.causes[finding.cause].retry
+
+    def needs_root(self, finding: Finding) -> bool:
+        """Whether only an administrator can mend this."""
+        for override in self._overrides(finding.id):
+            if override.needs_root is not None:
+                return override.needs_root
+        return self.causes[finding.cause].needs_root
+
+    def _overrides(self, name: str) -> list[Advisory | CauseOverride]:
+        found = (self.advisories.get(name), self.causes.overrides.get(name))
+        return [each for each in found if each]
 
     def conda_names(self, name: str) -> tuple[str, ...]:
         return self.names.conda.get(name, (name,))
@@ -109,7 +135,7 @@ class Database:
 def current() -> Database:
     """The newest edition, with the site's advisories on top."""
     files, source = _newest_files()
-    db = _database(_Folder.parse(_with_observations(files), source, cache_as="database"))
+    db = _database(_Folder.parse(_with_our_own(files), source, cache_as="database"))
     for number, path in enumerate(site_folders()):
         site = _Folder.parse(_files(path), str(path), cache_as=f"advisories{number}")
         db = replace(db, advisories=db.advisories | site.advisories(""))
@@ -127,12 +153,7 @@ def bundled() -> Database:
 
 def load(files: Mapping[str, str], source: str) -> Database:
     """`files` are the texts of a compat/ folder, under their relative paths."""
-    return _database(_Folder.parse(_with_observations(files), source))
-
-
-def causes() -> dict[str, str]:
-    """The meaning of each cause."""
-    return _parse_toml((BUNDLED / "causes.toml").read_text("utf-8"), "causes.toml", str(BUNDLED))
+    return _database(_Folder.parse(_with_our_own(files), source))
 
 
 def site_folders() -> list[Path]:
@@ -171,8 +192,18 @@ class _Folder:
     def read(self, kind: type[T], name: str) -> T:
         if name not in self.tables:
             raise BadInput(f"{self.source} has no {name}")
+        return self._load(kind, name, self.tables[name], ignore_unknown=False)
+
+    def read_completed(self, kind: type[T], name: str) -> T:
+        """Reads one of _ADDED_LATER. Another edition's unknown keys are retired ones, or later."""
+        if f"bundled:{name}" not in self.tables:
+            return self.read(kind, name)
+        table = self.tables[f"bundled:{name}"] | self.tables.get(name, {})
+        return self._load(kind, name, table, ignore_unknown=True)
+
+    def _load(self, kind: type[T], name: str, table: object, *, ignore_unknown: bool) -> T:
         try:
-            return records.load(kind, self.tables[name])
+            return records.load(kind, table, ignore_unknown=ignore_unknown)
         except (ValueError, RecursionError) as error:
             raise BadInput(f"{name} in {self.source}: {error}") from None
 
@@ -198,10 +229,13 @@ def _database(folder: _Folder) -> Database:
         releases=folder.read(TorchReleases, "releases.toml"),
         libraries=folder.read(Libraries, "libraries.toml"),
         names=folder.read(Names, "packages.toml"),
-        lore=folder.read(Patterns, "logs.toml"),
+        log_patterns=folder.read(Patterns, "logs.toml"),
         translations=folder.read(Translations, "translations.toml"),
         advisories=folder.advisories("advisories/"),
-        extensions=folder.read(Extensions, _EXTENSIONS),
+        extensions=folder.read_completed(Extensions, "extensions.toml"),
+        imports=folder.read_completed(ImportTable, "imports.toml"),
+        causes=folder.read_completed(CauseTable, "causes.toml"),
+        ecosystem=folder.read_completed(Ecosystem, "ecosystem.toml"),
     )
     own = folder.read(dict[str, observations.Observation], observations.PATH.name)
     for name, observation in own.items():
@@ -211,7 +245,7 @@ def _database(folder: _Folder) -> Database:
 
 
 def _check_references(db: Database, source: str) -> None:
-    named = {row.advisory for row in db.lore.stuck}
+    named = {row.advisory for row in db.log_patterns.stuck}
     named |= {library.advisory for library in db.libraries.libraries.values()}
     toolkits = {architecture.first_toolkit for architecture in db.gpus.architectures}
     if dangling := (named - db.advisories.keys()) | (toolkits - db.drivers.paired.keys()):
@@ -230,10 +264,14 @@ def _edition(files: Mapping[str, str], source: str) -> str:
     return _Folder.parse(about, source).read(About, ABOUT).edition
 
 
-def _with_observations(files: Mapping[str, str]) -> dict[str, str]:
-    if _EXTENSIONS not in files:  # an earlier edition
-        files = {**files, _EXTENSIONS: (BUNDLED / _EXTENSIONS).read_text("utf-8")}
-    return {**files, observations.PATH.name: observations.PATH.read_text("utf-8")}
+def _with_our_own(files: Mapping[str, str]) -> dict[str, str]:
+    """Adds this release's observations, and its copy of each of _ADDED_LATER that differs."""
+    added = {observations.PATH.name: observations.PATH.read_text("utf-8")}
+    for name in _ADDED_LATER:
+        ours = (BUNDLED / name).read_text("utf-8")
+        if files.get(name) != ours:
+            added[f"bundled:{name}"] = ours
+    return {**files, **added}
 
 
 def _bundled_files() -> dict[str, str]:

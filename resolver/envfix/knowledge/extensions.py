@@ -41,7 +41,6 @@ class Extension:
     modules: tuple[str, ...] = ()  # which hold or load its compiled code
     releases: tuple[ExtensionRelease, ...] = ()
     wheels: MakersWheelSite | None = None
-    works_on_cpu: bool = False
     takes_hours: bool = False
     needs_same_minor_cuda: bool = False
     build_requires: tuple[str, ...] = ()  # of PyPI

@@ -52,6 +52,7 @@ Cause = Literal[
 ]
 Severity = Literal["error", "warning", "info"]
 Confidence = Literal["certain", "likely", "possible"]
+Retry = Literal["elsewhere", "anywhere", "never"]
 Verdict = Literal["pass", "warn", "fail"]
 
 

@@ -1,15 +1,13 @@
-"""What is known of importing packages: compat/imports.toml.
-
-Like the observations it belongs to the code that reads it, and a downloaded database does not
-replace it: it names functions to call and packages to install.
-"""
+"""The format of compat/imports.toml: what is known of importing packages."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Literal
 
 from envfix.base import records
-from envfix.knowledge.database import BUNDLED
+from envfix.knowledge.ecosystem import check_requirements
+from envfix.knowledge.observations import PATH
 from envfix.packages.versions import Range
 
 Need = Literal["gpu", "cuda-build", "display", "terminal", "network"]
@@ -23,6 +21,13 @@ class ImportProbe:
     targets: tuple[str, ...]  # as workload/importer.py reads them
     versions: Range | None = None
     beside: tuple[str, ...] = ()  # modules without which the targets are not meant to work
+
+    def __post_init__(self) -> None:
+        # A database is data: it may have a package asked a question, and nothing else called.
+        allowed = rf"{re.escape(self.module)}(\.\w+)*(:\w+|:is_\w+\(\))?"
+        for target in self.targets:
+            if not re.fullmatch(allowed, target):
+                raise ValueError(f"{target!r} is no part of {self.module}, or calls no is_*()")
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Supplier:
 
 
 @dataclass(frozen=True)
-class Known:
+class ImportTable:
     not_modules: tuple[str, ...]
     not_source: tuple[str, ...]
     left_to_torch: tuple[str, ...]
@@ -56,6 +61,14 @@ class Known:
     obstacles: tuple[Obstacle, ...]
     libraries: tuple[Supplier, ...]
     culprits: tuple[Supplier, ...]
+
+    def __post_init__(self) -> None:
+        check_requirements(self.undeclared.values())
+        check_requirements(row.package + row.versions for row in (*self.libraries, *self.culprits))
+        for by_package in self.revealed_by.values():
+            for modules in by_package.values():
+                if not all(re.fullmatch(r"[\w.]+", module) for module in modules):
+                    raise ValueError("revealed_by lists only modules")
 
     def library_for(self, text: str) -> Supplier | None:
         return next((row for row in self.libraries if mentions(text, row.texts)), None)
@@ -70,7 +83,7 @@ def mentions(text: str, phrases: tuple[str, ...]) -> bool:
 
 
 @functools.cache
-def known() -> Known:
+def known() -> ImportTable:
     from envfix.base import toml
 
-    return records.load(Known, toml.loads((BUNDLED / "imports.toml").read_text("utf-8")))
+    return records.load(ImportTable, toml.loads(PATH.with_name("imports.toml").read_text("utf-8")))

@@ -18,12 +18,12 @@ MISSING_MODULE = re.compile(r"No module named '?([\w.]+)")
 _BEHIND_OTHERS = ("network", "filesystem", "disk-full", "toolchain", "missing-package")
 
 
-def blame(lore: Patterns, raised: LoggedException) -> tuple[Finding, LoggedException]:
+def blame(patterns: Patterns, raised: LoggedException) -> tuple[Finding, LoggedException]:
     """The finding, and the exception of the chain that it rests on."""
-    telling = [each for each in raised.chain if not is_echo(lore, each)]
+    telling = [each for each in raised.chain if not is_echo(patterns, each)]
     if not telling:
         return _only_an_echo(raised), raised
-    judged = [(_judged(lore, each), each) for each in reversed(telling)]
+    judged = [(_judged(patterns, each), each) for each in reversed(telling)]
     last, _ = judged[0]
     if last.cause in ("user-code", "unknown") or last.confidence == "possible":
         for finding, each in judged[1:]:
@@ -48,7 +48,7 @@ def _only_an_echo(raised: LoggedException) -> Finding:
     return observed("unknown-failure", evidence_of(raised), "possible", variant)
 
 
-def _judged(lore: Patterns, raised: LoggedException) -> Finding:
+def _judged(patterns: Patterns, raised: LoggedException) -> Finding:
     evidence = evidence_of(raised)
     if _misses_own_module(raised):
         return observed("user-exception", evidence, "likely", variant="own-module")
@@ -57,7 +57,7 @@ def _judged(lore: Patterns, raised: LoggedException) -> Finding:
             return observed(rule.finding, evidence, rule.confidence, rule.variant)
     # The words of the layers below are no sign in a KeyError about the key "nccl".
     is_plain_python = re.match(r"(Key|Name|Attribute|Type|Index|Syntax)Error", raised.name)
-    if not is_plain_python and any(part in raised.text for part in lore.infrastructure):
+    if not is_plain_python and any(part in raised.text for part in patterns.infrastructure):
         return observed("unknown-failure", evidence, "possible")
     if _place(raised) == "library":
         return _named(observed("user-exception", evidence, "possible", "in-library"), raised)

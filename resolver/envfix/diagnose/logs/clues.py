@@ -207,7 +207,7 @@ def _own_clue(db: Database, weight: Weight, log: Log, event: LogEvent) -> Clue:
         finding = observed("interrupted", evidence_of(event.raised))
         return Clue(weight, finding, log, event.at, event)
     if event.raised:
-        finding, raised = blame(db.lore, event.raised)
+        finding, raised = blame(db.log_patterns, event.raised)
         return Clue(weight, finding, log, event.at, event, raised=raised)
     assert event.report, "a line without a sure signature ends a run only as a report"
     report, evidence = event.report, [quoted(event.text, event.report.texts[0])]

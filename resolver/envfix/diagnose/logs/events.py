@@ -95,7 +95,7 @@ def read(db: Database, name: str, text: str, situation: Situation | None = None)
     lines = log_lines.split(text)
     situations = [situation] if situation else versions.situations(text)
     search = SignatureSearch(db, situations)
-    all_raised = tracebacks.exceptions(db.lore, lines)
+    all_raised = tracebacks.exceptions(db.log_patterns, lines)
     events = [_exception(search, lines, raised) for raised in all_raised[-_MOST_EVENTS:]]
     all_frames = [frame for raised in all_raised for each in raised.chain for frame in each.frames]
     frames = {frame.at for frame in all_frames}
@@ -114,7 +114,7 @@ def read(db: Database, name: str, text: str, situation: Situation | None = None)
     events.sort(key=lambda event: event.at)
     _mark_endless_retries(events)
     for event in events:
-        event.role = _role(db.lore, event)
+        event.role = _role(db.log_patterns, event)
     others = taken | frames | sources | {event.at for event in events}
     progress = LoggedProgress(lines, others)
     events += _last_words(lines, events, progress, others)
@@ -218,7 +218,7 @@ def _is_in_warning(lines: Sequence[LogLine], index: int) -> bool:
     return is_opened and any(re.match(r"\s+(warnings\.)?warn\(", text) for text in below)
 
 
-def _role(lore: Patterns, event: LogEvent) -> Role:
+def _role(patterns: Patterns, event: LogEvent) -> Role:
     causes = {each.advisory.cause for each in event.sure_sightings()}
     if causes == {"killed"} or (event.raised and _is_interrupt(event.raised)):
         return "stop"
@@ -232,13 +232,13 @@ def _role(lore: Patterns, event: LogEvent) -> Role:
         return "waiting" if event.is_report("crash") else "echo"
     if not event.raised:
         return "own"
-    telling = [each for each in event.raised.chain if not is_echo(lore, each)]
+    telling = [each for each in event.raised.chain if not is_echo(patterns, each)]
     if not telling:
         return "echo"
     return "waiting" if re.search(rules.exceptions().between_ranks, telling[-1].text) else "own"
 
 
-def is_echo(lore: Patterns, raised: LoggedException) -> bool:
+def is_echo(patterns: Patterns, raised: LoggedException) -> bool:
     """Whether it only carries another exception, or follows from another process's death."""
     innermost = raised.frames[-1].file if raised.frames else ""
     if any("urllib" in frame.file or "http" in frame.file for frame in raised.frames[-4:]):
@@ -249,9 +249,9 @@ def is_echo(lore: Patterns, raised: LoggedException) -> bool:
         return False  # the end of a file, not of a pipe
     return (
         not raised.name
-        or any(part in raised.text for part in (*lore.wrappers, *lore.aftermath))
+        or any(part in raised.text for part in (*patterns.wrappers, *patterns.aftermath))
         or bool(re.search(rules.endings().carriers, raised.text))
-        or innermost.endswith(lore.aftermath_files)
+        or innermost.endswith(patterns.aftermath_files)
     )
 
 

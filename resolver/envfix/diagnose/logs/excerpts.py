@@ -49,7 +49,7 @@ class _Finder:
         signatures = [
             signature for advisory in db.advisories.values() for signature in advisory.signatures
         ]
-        signatures += map(Signature, (*db.lore.failures, *_ALSO_WANTED))
+        signatures += map(Signature, (*db.log_patterns.failures, *_ALSO_WANTED))
         self._wanted = [_Wanted(signature, _SIGHTINGS_KEPT) for signature in signatures]
         self._wanted.append(_Wanted(Signature(_TRACEBACK), _TRACEBACKS_KEPT, _TRACEBACK_AFTER))
         self._compile()

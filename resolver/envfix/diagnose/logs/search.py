@@ -21,7 +21,7 @@ class SignatureSearch:
             for advisory in db.advisories.values()
             for signature in advisory.signatures
         ]
-        known = [*rules.endings().reports, EndingLine("complaint", db.lore.failures)]
+        known = [*rules.endings().reports, EndingLine("complaint", db.log_patterns.failures)]
         self._reports = [(text, report) for report in known for text in report.texts]
         needles = [signature.text for _, signature in self._signatures]
         self._automaton = ahocorasick_rs.AhoCorasick(needles + [text for text, _ in self._reports])

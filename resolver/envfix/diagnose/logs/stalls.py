@@ -47,7 +47,7 @@ def _places(db: Database, end: AttemptEnd, event: LogEvent) -> list[tuple[Stuck,
     stacks = "\n".join(texts)
     return [
         (stuck, next(text for text in texts if stuck.frames[0] in text))
-        for stuck in db.lore.stuck
+        for stuck in db.log_patterns.stuck
         if all(frame in stacks for frame in stuck.frames)
     ]
 

@@ -83,11 +83,11 @@ class _Stream:
     ignored_at: int | None = None
 
 
-def exceptions(lore: Patterns, lines: Sequence[LogLine]) -> list[LoggedException]:
+def exceptions(patterns: Patterns, lines: Sequence[LogLine]) -> list[LoggedException]:
     """Of exceptions that led to one another, only the last is listed."""
     found: list[LoggedException] = []
     streams: dict[str, _Stream] = {}
-    ignoring = re.compile("|".join(map(re.escape, lore.ignored)) or "$^")
+    ignoring = re.compile("|".join(map(re.escape, patterns.ignored)) or "$^")
     for index, line in enumerate(lines):
         stream = streams.get(line.stream) or streams.setdefault(line.stream, _Stream())
         if _is_part_of_traceback(stream, index, line.text):
