@@ -64,9 +64,24 @@ def test_a_conflict(resolve):
 
 def test_a_build_that_imports_torch_and_one_that_fails_otherwise(resolve):
     fused, broken = refusal(resolve, "fused"), refusal(resolve, "broken")
-    assert (fused.failed_build(), uv.wants_torch(fused)) == ("fused", True)
-    assert (broken.failed_build(), uv.wants_torch(broken)) == ("broken", False)
+    assert (fused.failed_build(), fused.lacks_module("torch")) == ("fused", True)
+    assert (broken.failed_build(), broken.lacks_module("torch")) == ("broken", False)
     assert (broken.failed_version(), broken.build_error()) == ("1.0", "no way")
+
+
+def test_a_path_is_no_mention_of_torch(resolve, tmp_path):
+    folder = source_tree(tmp_path / "torch" / "my-pytorch", "mine", "open(__file__ + '.gone')")
+    found = refusal(resolve, f"mine @ {folder.as_uri()}")
+    assert (found.failed_build(), found.mentions_torch()) == ("mine", False)
+    assert refusal(resolve, "fused").mentions_torch()
+
+
+def test_a_limit_on_the_tools_of_a_build(resolve, tmp_path):
+    folder = source_tree(tmp_path / "mine", "mine", requires=["tool>=2"])
+    found = refusal(resolve, f"mine @ {folder.as_uri()}", *uv.build_limits(tmp_path, ["tool<2"]))
+    assert (found.is_held_by("tool<2"), found.is_held_by("torch<0")) == (True, False)
+    start, end = refusal(resolve, "broken").details()
+    assert "broken==1.0" in start and end.endswith("no way")
 
 
 def test_a_version_without_a_wheel_for_the_platform(resolve):

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +16,7 @@ from envfix.base.errors import NotServed, Unavailable
 from envfix.lock.model import LockedPackage, PypiPackage
 from envfix.network import client as network
 from envfix.network import sites
+from envfix.network.rattler_report import RattlerReport
 
 _PARALLEL = 8
 _SILENCE = 60  # seconds without a byte after which a download is given up
@@ -86,8 +86,8 @@ async def _download(
 
 
 def _failure(locked: Locked, error: Exception) -> Unavailable:
-    message, details = f"cannot download {locked.url}", [network.root_cause(error)]
-    if isinstance(error, FileNotFoundError) or re.search(r"\((404|410) ", str(error)):
+    message, details = f"cannot download {locked.url}", [RattlerReport(error).root_cause()]
+    if isinstance(error, FileNotFoundError) or RattlerReport(error).http_status() in (404, 410):
         hint = (
             "a mirror may hold only part of its channel:"
             " --latest, given to `up` or `lock -o`, solves with what it has"

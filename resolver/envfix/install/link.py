@@ -19,6 +19,7 @@ from envfix.environment import activation
 from envfix.install.cache import archive_of
 from envfix.lock.model import LockedPackage
 from envfix.network import client as network
+from envfix.network.rattler_report import RattlerReport
 
 _MOST_UNPACKERS = 8
 
@@ -53,7 +54,7 @@ async def _unpack(client: rattler.Client, locked: LockedPackage, parent: Path) -
         sha256, md5 = await package_streaming.download_and_extract(client, archive.as_uri(), folder)
     except OSError as error:
         hint = "if the disk is full, free some space or choose a larger file system with -p"
-        details = [network.root_cause(error)]
+        details = [RattlerReport(error).root_cause()]
         raise Unavailable(f"cannot unpack {archive.name}", details=details, hint=hint) from None
     if locked.digest not in (sha256.hex(), md5.hex()):
         raise Unavailable(f"{archive} changed while it was read", hint="run the command again")
@@ -88,7 +89,9 @@ def link(packages: Sequence[Unpacked], staging: Path, prefix: Path, python: Path
     try:
         network.run(linking)
     except (exceptions.InstallerError, exceptions.LinkError, exceptions.IoError) as error:
-        raise Unavailable(f"cannot create {prefix}", details=[network.root_cause(error)]) from None
+        raise Unavailable(
+            f"cannot create {prefix}", details=[RattlerReport(error).root_cause()]
+        ) from None
     (staging / "conda-meta/history").unlink(missing_ok=True)  # the prefix keeps its own
     if python:
         (staging / "conda-meta" / python.name).unlink()

@@ -7,11 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from envfix.base.errors import BadInput, BuildFailed, Unavailable
-from envfix.base.text import redact
 from envfix.install.cache import archive_of
 from envfix.lock.model import Lock, PypiPackage
 from envfix.network import sites, uv
-from envfix.project.build_tools import imports_pip, lend_pip
+from envfix.project.build_tools import lend_pip
 
 _NO_TORCH = "torch==0.0.0"
 
@@ -43,7 +42,7 @@ def stage_wheels(wheels: Sequence[PypiPackage], staging: Path, python: Path, scr
     try:
         _install("\n".join(lines), options, staging, python, offline=True)
     except uv.UvError as refusal:
-        raise Unavailable("cannot install the lock's wheels", details=_details(refusal)) from None
+        raise Unavailable("cannot install the lock's wheels", details=refusal.details()) from None
 
 
 def source_line(package: PypiPackage) -> str:
@@ -70,7 +69,7 @@ def stage_source(
     with tempfile.TemporaryDirectory() as folder:
         for options in _ways_to_build(refusals, Path(folder), numpy):
             refusal = build(options)
-            if refusal and imports_pip(refusal) and not with_pip:
+            if refusal and refusal.lacks_module("pip") and not with_pip:
                 with_pip.update(lend_pip(Path(folder), str(python), offline=offline))
                 refusal = build(options)
             if refusal is None:
@@ -81,7 +80,7 @@ def stage_source(
         "a package without a wheel needs a compiler, and often CUDA's;"
         " another version may have a wheel"
     )
-    failure = BuildFailed(f"building {name} failed", details=_details(telling), hint=hint)
+    failure = BuildFailed(f"building {name} failed", details=telling.details(), hint=hint)
     failure.package = name
     raise failure
 
@@ -105,7 +104,7 @@ def stage_built(wheel: Path, origin: Mapping[str, object], staging: Path, python
     except uv.UvError as refusal:
         hint = f"remove {wheel.parent}, and it is built again"
         raise Unavailable(
-            f"cannot install {wheel.name}", details=_details(refusal), hint=hint
+            f"cannot install {wheel.name}", details=refusal.details(), hint=hint
         ) from None
     for note in staging.glob("lib/python*/site-packages/*.dist-info/direct_url.json"):
         note.write_text(json.dumps(origin))
@@ -127,12 +126,14 @@ def _ways_to_build(
             break
         yield [*wheels, *uv.build_limits(folder, [*limits, *tools])]
     yield ["--no-build-isolation"]
-    if any(limit in str(refusal) for refusal in refusals for limit in limits):
+    if any(refusal.is_held_by(*limits) for refusal in refusals):
         yield []  # it insists on its own, or needs tools that the environment lacks
 
 
 def _wants_environment(refusal: uv.UvError) -> bool:
-    return uv.wants_environment(refusal) or _NO_TORCH in str(refusal)
+    return refusal.lacks_module("torch", "numpy", "Cython", "pybind11") or refusal.is_held_by(
+        _NO_TORCH
+    )
 
 
 def _install(
@@ -148,9 +149,3 @@ def _install(
     arguments += [*options, "-r", "-"]
     uv.run(arguments, sites.Indexes(), offline=offline, stdin=lines, more_variables=variables)
     (staging / ".lock").unlink(missing_ok=True)  # uv's own
-
-
-def _details(refusal: uv.UvError) -> list[str]:
-    """How uv's report starts and ends. In between is a build's output."""
-    report = redact(str(refusal))
-    return [report[:200], f"... {report.partition(' hint: ')[0][-400:]}"]

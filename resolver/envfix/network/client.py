@@ -220,24 +220,6 @@ async def cancel(tasks: Collection["asyncio.Future[Any]"]) -> None:
     await asyncio.sleep(_NOTICES_CANCELLING)
 
 
-def root_cause(error: BaseException) -> str:
-    """rattler reports a chain of errors, the most specific last."""
-    lines = [re.sub(r"^\s*([0-9]+: |Caused by: )?", "", line) for line in str(error).splitlines()]
-    return next((line for line in reversed(lines) if line), type(error).__name__)
-
-
-def failed_url(error: BaseException) -> str | None:
-    """The address that rattler's error names, with no mask left where a token was."""
-    found = re.search(r"https?://[^\s)]+", str(error))
-    if not found:
-        return None
-    return re.sub(r"/t/\*+", "", found[0])
-
-
-def is_rate_limit(error: BaseException) -> bool:
-    return "(429 Too Many Requests)" in str(error)
-
-
 def retry_after(url: str) -> float | None:
     """The seconds that a server which answers 429 asks for, if it names any.
 

@@ -31,6 +31,12 @@ TYING_PROJECT = "envfix-request"  # a project that exists only to tie packages t
 _DETAILS = r"(?:\[[^\]]*\])?(?:\{[^}]*\})?"  # extras and a marker
 _NAME = rf"(?<![\w.<>=!-])([a-zA-Z0-9][\w.-]*\w|[a-zA-Z]){_DETAILS}"
 _RANGE = r"(?:[<>=!~]=?[0-9][\w.*+!]*(?<!\.),?)+(?<!,)"
+_PATH = re.compile(
+    r"""(?<!\S)["'`]/[^"'`]*["'`]|(?<!\S)[^\s/]*/\S*"""
+)  # in quotes it may have spaces
+_INSIDE_TORCH = re.compile(
+    r"/(site-packages|lent)/torch/"
+)  # the real one, or build_tools' stand-in
 
 
 class UvError(Exception):
@@ -130,7 +136,24 @@ class UvError(Exception):
         return str(self).partition("Because ")[2].partition(" hint: ")[0]
 
     def mentions_torch(self) -> bool:
-        return "torch" in str(self)
+        """Whether torch has a part in it. A path does not count, unless it leads into torch."""
+        return "torch" in _PATH.sub("", str(self)) or bool(_INSIDE_TORCH.search(str(self)))
+
+    def lacks_module(self, *names: str) -> bool:
+        """Whether a build failed because it imports one of these without asking for it.
+
+        Python's words for `python -m pip`, which would install something, have no quotes.
+        """
+        return any(f"No module named '{name}'" in str(self) for name in names)
+
+    def is_held_by(self, *limits: str) -> bool:
+        """Whether one of these limits on a build's tools is in the way."""
+        return any(limit in str(self) for limit in limits)
+
+    def details(self) -> list[str]:
+        """How the report starts and ends. In between is a build's output."""
+        report = redact(str(self))
+        return [report[:200], f"... {report.partition(' hint: ')[0][-400:]}"]
 
 
 # Old source archives fail with today's tools. 70 dropped what many of them import, and 58 and
@@ -145,16 +168,6 @@ def build_limits(folder: Path, limits: Sequence[str]) -> list[str]:
     """The options that hold a build's own tools to these versions."""
     (folder / "build-limits.txt").write_text("\n".join(limits))
     return ["--build-constraints", str(folder / "build-limits.txt")]
-
-
-def wants_environment(refusal: UvError) -> bool:
-    """Whether a build imports what it does not ask for, and may find installed."""
-    return re.search("No module named '(torch|numpy|Cython|pybind11)'", str(refusal)) is not None
-
-
-def wants_torch(refusal: UvError) -> bool:
-    """Whether a build failed because it imports torch."""
-    return "No module named 'torch'" in str(refusal)
 
 
 def places(indexes: Indexes) -> Indexes:

@@ -14,11 +14,6 @@ NO_INSTALLING = {"PIP_NO_INDEX": "1", "PIP_DRY_RUN": "1", "CONDA_DRY_RUN": "1"}
 _TORCH, _CUDA = "2.8.0", "12.8"
 
 
-def imports_pip(refusal: uv.UvError) -> bool:
-    """Python's words for `python -m pip`, which would install something, have no quotes."""
-    return "No module named 'pip'" in str(refusal)
-
-
 def lend_pip(folder: Path, python: str, *, offline: bool) -> dict[str, str]:
     """Puts pip into `folder`, and returns the variables with which an isolated build finds it.
 

@@ -13,19 +13,20 @@ from envfix.base.progress import QUIET, Progress
 from envfix.lock.backends.gateway import ChannelReader
 from envfix.lock.backends.matchspec import match_spec
 from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
+from envfix.network.rattler_report import RattlerReport
 from envfix.packages.stack import Package, Stack, channel_name
 from envfix.packages.versions import version
-
-_OF_OTHER_BUILDS = re.compile(r"(python|python_abi|_python_rc|libpython|__win|__osx) ")
 
 
 class Unsolvable(Exception):
     """Its text is the solver's reason, cut down to a line."""
 
-    def __init__(self, reason: str, report: str = "", names: Iterable[str] = ()) -> None:
+    def __init__(
+        self, reason: str, report: RattlerReport | None = None, names: Iterable[str] = ()
+    ) -> None:
         super().__init__(reason)
         self.names = tuple(names)  # the packages that take part; the likeliest to move come first
-        self.report = report  # the solver's own words, in full
+        self.report = report  # where it is conda's solver that failed
 
 
 class Index:
@@ -137,7 +138,8 @@ class Index:
         try:
             records = self._reader.read(lambda gateway: solving(gateway=gateway))
         except exceptions.SolverError as error:
-            raise Unsolvable(_reason(str(error)), str(error), _names(str(error))) from None
+            report = RattlerReport(error)
+            raise Unsolvable(report.reason(), report, report.packages()) from None
         known = {record.url: record for record in self._favoured[near]} if near else {}
         by_name = {record.name.normalized: known.get(record.url, record) for record in records}
         ordered = rattler.PackageRecord.sort_topologically(
@@ -172,42 +174,3 @@ def _virtual_package(name: str, value: str) -> rattler.GenericVirtualPackage:
     return rattler.GenericVirtualPackage(
         rattler.PackageName(name), rattler.Version(number), BuildString(build or "0")
     )
-
-
-def _reason(report: str) -> str:
-    """The solver draws a tree of all it tried. What is missing says most, and then what clashes."""
-    missing = re.findall(r"─ (.+), for which no candidates were found", report)
-    missing += re.findall(r"No candidates were found for (.+?)\.?$", report, re.MULTILINE)
-    clash = re.search(r"require conflicting versions of ([\w.-]+)", report)
-    if clash:  # what is missing is then missing only for builds that do not matter
-        missing = [name for name in missing if name.startswith("__glibc")]
-    # Builds for other Pythons stand in every such tree, and say little.
-    telling = [name for name in missing if not _OF_OTHER_BUILDS.match(name)]
-    missing = telling or missing
-    if missing:
-        # A virtual package, such as __glibc, is about the machine, which the user can act on.
-        first = min(missing, key=lambda name: (not name.startswith("__"), name))
-        return f"nothing provides {first}"
-    clashing = []
-    for line in (line.strip(" │├└─") for line in report.splitlines()):
-        line = line.removeprefix("Cannot solve the request because of: ")
-        if "conflicts with" in line or "cannot be installed because" in line:
-            spec = re.sub(r"^the constraint |(,? which| cannot be| conflicts).*| \(.*", "", line)[
-                :80
-            ]
-            is_ours = "^" in spec  # a pattern of build strings, which means nothing to the user
-            if spec and not is_ours and spec not in clashing:
-                clashing.append(spec)
-    if clash and not clashing:
-        clashing = [clash[1]]
-    return f"conflict over {', '.join(clashing[-3:])}" if clashing else "its dependencies conflict"
-
-
-def _names(report: str) -> list[str]:
-    """First those that others need, which stand deeper in the tree, and then those asked for."""
-    needed = re.findall(r"^[ │]+[├└]─ (?:the constraint )?([\w.-]+)", report, re.MULTILINE)
-    asked = re.findall(
-        r"(?:^[├└]─ |because of: |were found for |^)([\w.-]+) [<>=!~*0-9]", report, re.MULTILINE
-    )
-    others = [name for name in needed if name not in asked]
-    return list(dict.fromkeys([*others, *asked]))

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import re
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from envfix.base.errors import BadInput, Unavailable
 from envfix.base.progress import QUIET, Progress
 from envfix.base.text import duration
 from envfix.network import client, sites
+from envfix.network.rattler_report import RattlerReport
 
 T = TypeVar("T")
 
@@ -27,10 +27,13 @@ UNREADABLE = (
 )
 
 _INDEX_TIMEOUT = 300
-_SHARD_INDEX = "repodata_shards.msgpack.zst"
 _MOST_WAITS = 5
 _PATIENCE = 180  # seconds, for all the waits of one read
 _USUAL_WAIT = 5
+
+
+class ChannelGone(Unavailable):
+    """The server answers, or the folder is read, but it has no such channel."""
 
 
 class ChannelReader:
@@ -104,27 +107,27 @@ class ChannelReader:
 
     def read(self, work: Callable[[rattler.Gateway], Coroutine[Any, Any, T]]) -> T:
         """Does the work again after the wait that a server asks for, or with the flat index."""
-        errors: list[Exception] = []
+        errors: list[RattlerReport] = []
         waits: list[float] = []
         while True:
             try:
                 result = client.run(work(self.gateway))
             except UNREADABLE as error:
-                errors.append(error)
+                errors.append(RattlerReport(error))
             else:
                 self._note_reading()
                 return result
             if self._is_trusting:  # the cache lacks something
                 self._is_trusting = False
                 errors.clear()
-            elif client.is_rate_limit(errors[-1]):
+            elif errors[-1].http_status() == 429:
                 waits.append(self._wait(errors[-1], waits))
             elif not self._give_up_shards(errors[-1]):
-                raise self.failure(*errors)
+                raise self._failure(*errors)
             self.gateway = self._open()
 
-    def _wait(self, error: Exception, earlier: Sequence[float]) -> float:
-        url = client.failed_url(error) or ""
+    def _wait(self, error: RattlerReport, earlier: Sequence[float]) -> float:
+        url = error.url() or ""
         target = sites.Access.of(url, is_channel=True)
         for channel in sorted(self._remote, key=lambda channel: len(channel.path)):
             if channel.covers(target):
@@ -146,28 +149,27 @@ class ChannelReader:
         time.sleep(seconds)
         return seconds
 
-    def _give_up_shards(self, error: Exception) -> bool:
+    def _give_up_shards(self, error: RattlerReport) -> bool:
         """Whether the flat index may help. rattler turns to it by itself only on 404 and 501."""
-        text = str(error)
-        is_server_down = _SHARD_INDEX in text and "error sending request" in text
-        if not self._sharded or is_server_down or not re.search("shard|msgpack", text):
+        is_server_down = error.is_of_shard_index() and error.is_unanswered()
+        if not self._sharded or is_server_down or not error.is_of_shards():
             return False
         # A single shard may lie anywhere, so only the index shows whose fault it is.
-        target = sites.Access.of(client.failed_url(error) or "", is_channel=True)
+        target = sites.Access.of(error.url() or "", is_channel=True)
         owner = target.public.rsplit("/", 2)[0] + "/"
-        if _SHARD_INDEX in text and owner in self._sharded:
+        if error.is_of_shard_index() and owner in self._sharded:
             self._sharded.remove(owner)
         else:
             self._sharded.clear()
         return True
 
-    def failure(self, *errors: Exception) -> Unavailable:
+    def _failure(self, *errors: RattlerReport) -> Unavailable:
         """What to tell the user of these errors, which came in this order."""
         where = ", ".join(channel.base_url for channel in self.channels)
         if self._offline:
-            if found := re.search(r"shard for package '([^']+)'", str(errors[0])):
+            if name := errors[0].uncached_package():
                 return Unavailable(
-                    f"the cached index of {where} lacks {found[1]}",
+                    f"the cached index of {where} lacks {name}",
                     details=["of a sharded index, the cache holds only what earlier locks needed"],
                     hint="run once without --offline; with ENVFIX_SHARDS=off, that caches it all",
                 )
@@ -175,11 +177,12 @@ class ChannelReader:
                 f"the index of {where} is not in the cache", hint="run once without --offline"
             )
         hint = "check the network and any proxy; --offline uses the index of an earlier run"
-        if re.search(r"\(40[13] ", str(errors[-1])):
+        if errors[-1].http_status() in (401, 403):
             hint = "check the channel's password or token, and any stored by `anaconda login`"
-        return Unavailable(
+        kind = ChannelGone if any(error.lacks_channel() for error in errors[-2:]) else Unavailable
+        return kind(
             f"cannot read the index of {where}",
-            details=[self._without_secrets(client.root_cause(error)) for error in errors[-2:]],
+            details=[self._without_secrets(error.root_cause()) for error in errors[-2:]],
             hint=hint,
         )
 

@@ -24,7 +24,6 @@ from envfix.network import uv
 from envfix.network.sites import Indexes
 from envfix.packages.stack import normalised
 from envfix.project import markers
-from envfix.project.build_tools import imports_pip
 
 _MOST_RETRIES = 60
 
@@ -173,7 +172,7 @@ class Pypi:
                 if name not in misleading and f"{name} =={number}" not in request.constraints
             }
             return replace(request, preferred=preferred)
-        if uv.wants_torch(refusal) and not self._lends_torch:
+        if refusal.lacks_module("torch") and not self._lends_torch:
             self._lends_torch = True
             return request
         unbuilt, number = normalised(refusal.failed_build() or ""), refusal.failed_version()
@@ -182,7 +181,7 @@ class Pypi:
             again = self._build_differently(request, unbuilt, number, refusal)
             if again is None:
                 return request
-            if uv.wants_torch(again):
+            if again.lacks_module("torch"):
                 raise NeedsTorch(unbuilt) from None
         if number and self._failed_builds.add(unbuilt, number, refusal.build_error()):
             return request
@@ -224,7 +223,7 @@ class Pypi:
         """With pip, the real torch or old tools. If that works, uv keeps the metadata."""
         if number:
             request = replace(request, requirements=(f"{name}=={number}",), bound={})
-        with_pip = imports_pip(refusal)
+        with_pip = refusal.lacks_module("pip")
         if with_pip:
             again = self._build(request, name, None, with_pip=True)
             if again is None:
@@ -232,7 +231,7 @@ class Pypi:
             refusal = again
         limits = () if refusal.mentions_torch() else uv.OLDER_BUILD_TOOLS[-1]
         again = self._build(request, name, limits, with_pip=with_pip)
-        if again and imports_pip(again) and not with_pip:
+        if again and again.lacks_module("pip") and not with_pip:
             return self._build(request, name, limits, with_pip=True)
         return again
 

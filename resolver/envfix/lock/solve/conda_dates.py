@@ -5,7 +5,6 @@ later builds of an old version. So each Python package gets a cap instead, which
 solver objects to it.
 """
 
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 
@@ -73,9 +72,7 @@ class CondaDates:
 
     def _releases_short(self, name: str, python: str, cap: str, problem: Unsolvable) -> int:
         """By how many releases the cap misses the mildest demand that it fails. 0 if none shows."""
-        floors = re.findall(
-            rf"─ {re.escape(name)} [>=]=([0-9][0-9.]*[0-9])(?!.*would require)", problem.report
-        )
+        floors = problem.report.floors_of(name) if problem.report else []
         missed = [floor for floor in map(rattler.Version, floors) if floor > rattler.Version(cap)]
         if not missed:
             return 0

@@ -35,8 +35,7 @@ def explained(context: SolveContext, requirements: Requirements, rejection: Reje
         return rejection
     if candidate.needs_ptx:
         ptx = next(finding for finding in candidate.findings if finding.id == "ptx-only-gpu")
-        lacks = ptx.evidence[0].rpartition(": ")[0]  # without what the driver would have to do
-        return replace(rejection, detail=f"{lacks}, and it does not solve with PTX")
+        return replace(rejection, detail=f"{ptx.evidence[0]}, and it does not solve with PTX")
     if rejection.reason is Reason.PYPI_UNSOLVABLE or candidate.is_wheel:
         return rejection
     detail = _first_demand_that_fails(context, requirements, candidate)
@@ -68,11 +67,11 @@ def _first_demand_that_fails(
 
 def _problem(
     index: Index, specs: Sequence[str], constraints: Sequence[str], virtual: Mapping[str, str]
-) -> str | None:
+) -> Unsolvable | None:
     try:
         index.solve(specs, constraints, virtual)
     except Unsolvable as error:
-        return str(error)
+        return error
     return None
 
 
@@ -100,10 +99,8 @@ def refuse_clashing_specs(reconciler: Reconciler, target: Target) -> None:
 
 def _named_by_solver(index: Index, specs: list[str], virtual: Mapping[str, str]) -> list[str]:
     """Those that its report names, if they fail by themselves. That spares a solve for each."""
-    try:
-        index.solve(specs, (), virtual)
-    except Unsolvable as error:
-        named = [spec for spec in specs if spec_name(spec) in error.names]
+    if problem := _problem(index, specs, (), virtual):
+        named = [spec for spec in specs if spec_name(spec) in problem.names]
         if _problem(index, named, (), virtual):
             return named
     return specs
@@ -113,9 +110,10 @@ def pypi_hint(name: str) -> str:
     return f"{PYPI_MARK}{name} takes it from PyPI instead"
 
 
-def _lacks_a_package(problem: str) -> bool:
+def _lacks_a_package(problem: Unsolvable) -> bool:
     """A name with two underscores is a part of the machine, which PyPI would not supply either."""
-    return problem.startswith("nothing provides") and not problem.startswith("nothing provides __")
+    missing = problem.report.missing() if problem.report else None
+    return missing is not None and not missing.startswith("__")
 
 
 def no_build(

@@ -4,12 +4,10 @@ import re
 from dataclasses import replace
 
 from envfix.base.errors import Unavailable
-from envfix.lock.backends.gateway import ChannelReader
+from envfix.lock.backends.gateway import ChannelGone, ChannelReader
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.request import Request
 from envfix.lock.solve.requirements import Requirements
-
-_NOT_THERE = re.compile(r"\(404 |could not find subdir|No such file")
 
 
 def without_gone_channels(
@@ -39,5 +37,5 @@ def _is_gone(name: str, platform: str) -> bool:
             lambda gateway: gateway.query(reader.channels, reader.subdirs, ["pip"], recursive=False)
         )
     except Unavailable as error:
-        return any(map(_NOT_THERE.search, error.details))
+        return isinstance(error, ChannelGone)
     return False
