@@ -18,12 +18,12 @@ from envfix.host.model import Host
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import Lock, PypiPackage
+from envfix.lock.pins import Pins, carried_repairs
 from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
 from envfix.network.sites import Indexes
 from envfix.packages.demand import Demand, demands_as_text, demands_from_text
-from envfix.repair.pins import Pins, carried_repairs
 from envfix.repair.remedies.imports import Proposer
 from support.packages import Packages, dated_index
 

@@ -13,8 +13,8 @@ from envfix.knowledge.database import Database
 from envfix.lock.model import Lock
 from envfix.lock.previous import PreviousLock, plain_name
 from envfix.lock.recorded import recorded_repairs
-from envfix.lock.repairs import Repair
 from envfix.lock.request import Request
+from envfix.packages.demand import Demand
 
 
 class Pins:
@@ -54,7 +54,7 @@ class Pins:
 
 def carried_repairs(
     db: Database, request: Request, kept: PreviousLock | None
-) -> tuple[Repair, ...]:
+) -> tuple[Demand, ...]:
     """The repairs of the kept lock, but for those of packages that the user has since changed."""
     if kept is None:
         return ()

@@ -6,10 +6,10 @@ from envfix.burnin.requirements.outcome import ImportResults
 from envfix.knowledge.observations import observed
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
+from envfix.lock.pins import Pins
 from envfix.lock.request import Request
 from envfix.repair.case import Case
 from envfix.repair.model import Demand, Problem, Remedy
-from envfix.repair.pins import Pins
 from envfix.repair.remedies.imports import Proposal, Proposer
 
 

@@ -10,11 +10,11 @@ from envfix.burnin.requirements.outcome import ImportResults
 from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
+from envfix.lock.pins import Pins
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
 from envfix.packages.changes import changes
 from envfix.packages.versions import major_minor
-from envfix.repair.pins import Pins
 from envfix.repair.remedies.imports import Proposal, Proposer
 
 _MOST_SOLVES = 12

@@ -21,13 +21,13 @@ from envfix.lock.command import LockTask
 from envfix.lock.formats import Format
 from envfix.lock.model import Lock
 from envfix.lock.obtain import SolveOptions, obtain
+from envfix.lock.pins import Pins, carried_repairs
 from envfix.lock.previous import PreviousLock
 from envfix.lock.request import Request
 from envfix.packages.changes import changes
 from envfix.packages.stack import Package
 from envfix.packages.versions import major_minor
 from envfix.repair.attempt import Attempt, UpResult
-from envfix.repair.pins import Pins, carried_repairs
 from envfix.repair.proving import Proved, Prover
 from envfix.repair.wanted import wanted_in, wanted_of
 

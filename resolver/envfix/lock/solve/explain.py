@@ -34,12 +34,22 @@ def explained(context: SolveContext, requirements: Requirements, rejection: Reje
     if rejection.reason not in (Reason.CONDA_UNSOLVABLE, Reason.PYPI_UNSOLVABLE):
         return rejection
     if candidate.needs_ptx:
-        ptx = next(finding for finding in candidate.findings if finding.id == "ptx-only-gpu")
-        return replace(rejection, detail=f"{ptx.evidence[0]}, and it does not solve with PTX")
+        lacks = _lacking_kernels(context.db, candidate)
+        return replace(rejection, detail=f"{lacks}, and it does not solve with PTX")
     if rejection.reason is Reason.PYPI_UNSOLVABLE or candidate.is_wheel:
         return rejection
     detail = _first_demand_that_fails(context, requirements, candidate)
     return replace(rejection, detail=detail or f"does not solve: {rejection.detail}")
+
+
+def _lacking_kernels(db: Database, candidate: Candidate) -> str:
+    """Names the first GPU that only PTX would serve."""
+    build = candidate.build
+    for gpu in (gpu for host in candidate.target.hosts for gpu in host.gpus):
+        number = gpu.compute_capability
+        if number and build.archs and db.gpus.coverage(build.archs, number, build.toolkit) == "ptx":
+            return f"no kernels for {gpu.name or 'the GPU'}, of compute capability {number}"
+    return "no kernels for the target"
 
 
 def _first_demand_that_fails(

@@ -5,8 +5,8 @@ from packaging.version import InvalidVersion, Version
 from envfix.knowledge.database import Database
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
+from envfix.lock.pins import Pins
 from envfix.packages.demand import Demand
-from envfix.repair.pins import Pins
 
 
 def other_releases(

@@ -18,11 +18,11 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.imports import known
 from envfix.lock.backends.releases import PypiRelease, PypiReleases
 from envfix.lock.model import Lock
+from envfix.lock.pins import Pins
 from envfix.lock.recorded import recorded_repairs
 from envfix.packages.demand import Demand
 from envfix.packages.stack import Stack
 from envfix.packages.versions import major_minor
-from envfix.repair.pins import Pins
 
 _CATCHING_UP = timedelta(days=365)  # what a package may take to support another's release
 _LONGEST_QUOTE = 120
