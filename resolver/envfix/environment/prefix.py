@@ -1,21 +1,21 @@
-"""Reads an installed environment from its metadata, without running any of it."""
+"""Finds an environment and its Python, and refuses one whose last change is unfinished."""
 
-import json
-import re
+import os
 import shlex
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 
 from envfix.base.errors import BadInput
-from envfix.environment.distributions import distributions_at, text_of
-from envfix.environment.search_path import PathOrigin, Place, own_sites, venv_settings
-from envfix.packages.accelerator import CPU, ROCM, XPU, as_text
-from envfix.packages.stack import PYPI, Package, Stack, channel_name
+from envfix.environment.search_path import text_of
+from envfix.packages.stack import Stack
 
+# A change marks the environment with one of these files until it is committed or taken back.
 UNFINISHED = Path("conda-meta/envfix-unfinished")
 _UNFINISHED_VENV = Path(".envfix/unfinished")
 INCOMPLETE = Path("conda-meta/envfix-incomplete")  # lists the packages whose build failed
+
+# Whoever makes the change writes this into the mark, and may then read the environment to prove it.
+THIS_PROCESS = os.urandom(16).hex()
 
 
 def active_prefix(environ: Mapping[str, str]) -> Path:
@@ -32,8 +32,14 @@ def active_prefix(environ: Mapping[str, str]) -> Path:
     )
 
 
-def _check_finished(prefix: Path) -> None:
-    if (prefix / UNFINISHED).exists() or (prefix / _UNFINISHED_VENV).exists():
+def is_unfinished(prefix: Path) -> bool:
+    """Whether it holds another process's change, which is unproved or was interrupted."""
+    marks = (prefix / UNFINISHED, prefix / _UNFINISHED_VENV)
+    return any(mark.exists() and text_of(mark).strip() != THIS_PROCESS for mark in marks)
+
+
+def check_finished(prefix: Path) -> None:
+    if is_unfinished(prefix):
         raise BadInput(
             f"the installation of {prefix} is under way, or was interrupted",
             hint="run the same envfix command again",
@@ -41,14 +47,11 @@ def _check_finished(prefix: Path) -> None:
 
 
 def unbuilt_in(prefix: Path) -> tuple[str, ...]:
-    try:
-        return tuple((prefix / INCOMPLETE).read_text(errors="replace").splitlines())
-    except OSError:
-        return ()
+    return tuple(text_of(prefix / INCOMPLETE).splitlines())
 
 
 def python_of(prefix: Path) -> Path:
-    _check_finished(prefix)
+    check_finished(prefix)
     for name in ("python", "python3"):
         if (prefix / "bin" / name).is_file():
             return prefix / "bin" / name
@@ -67,62 +70,6 @@ def read_prefix(prefix: Path) -> Stack:
 
 
 def read_packages(prefix: Path) -> Stack:
-    """Also of an environment without Python."""
-    _check_finished(prefix)
-    packages = [*_conda_packages(prefix), *_other_python(prefix)]
-    python = next((package.version for package in packages if package.name == "python"), None)
-    series = ".".join(python.split(".")[:2]) if python else "3"
-    for site in own_sites(prefix, series):
-        packages += _pip_packages(site, beside_conda=(prefix / "conda-meta").is_dir())
-    return Stack(tuple(packages))
+    from envfix.environment.reader import Environment
 
-
-def _conda_packages(prefix: Path) -> Iterator[Package]:
-    for path in sorted((prefix / "conda-meta").glob("*-*-*.json")):
-        name, version, build = path.stem.rsplit("-", 2)
-        # These files list every installed path and run to megabytes; only the address is wanted.
-        address = re.search(rb'"url": *("[^"]*")', path.read_bytes())
-        yield Package(
-            name, version, build, channel_name(json.loads(address[1])) if address else None
-        )
-
-
-def _other_python(prefix: Path) -> Iterator[Package]:
-    """A venv's or the system's. Its headers give the patch release where nothing else does."""
-    settings = venv_settings(prefix)
-    stated = settings.get("version") or settings.get("version_info") or ""
-    if stated.count(".") < 2 and not (prefix / "conda-meta").is_dir():
-        program = (prefix / "bin/python3").resolve()
-        header = text_of(program.parents[1] / "include" / program.name / "patchlevel.h")
-        stated = header.partition("#define PY_VERSION ")[2].strip().lstrip('"')
-    if found := re.match(r"[0-9]+\.[0-9]+\.[0-9]+", stated):
-        yield Package("python", found[0])
-
-
-def _pip_packages(site: Path, *, beside_conda: bool) -> Iterator[Package]:
-    for each in distributions_at(Place(site, PathOrigin.OWN), beside_conda=beside_conda):
-        package = Package(each.name, each.version, origin=PYPI)
-        if package.name == "torch":
-            package = with_build_facts(package, site / "torch")
-        if not each.is_conda:
-            yield package
-
-
-def stated_version(folder: Path) -> str | None:
-    """Of a package whose build writes a version.py, as torch's and NumPy's do."""
-    text = text_of(folder / "version.py")
-    found = re.search(r"""^(?:__version__|version)\b.*= *["']([0-9][\w.+]*)""", text, re.MULTILINE)
-    return found[1] if found else None
-
-
-def with_build_facts(torch: Package, folder: Path) -> Package:
-    """A wheel's version need not name its accelerator. The module that its build wrote does."""
-    version_module = text_of(folder / "version.py")
-    stated = dict(re.findall(r"^(cuda|hip|xpu)\b.*= *(.+)", version_module, re.MULTILINE))
-    for name, accelerator in (("hip", ROCM), ("xpu", XPU)):
-        if re.search("[0-9]", stated.get(name, "")):
-            return replace(torch, other_gpus=accelerator.name)
-    if "cuda" not in stated:
-        return torch
-    number = re.search(r"[0-9]+\.[0-9]+", stated["cuda"])
-    return replace(torch, cuda=number[0] if number else as_text(CPU))
+    return Environment.read(prefix).stack

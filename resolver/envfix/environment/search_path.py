@@ -37,15 +37,20 @@ class Place:
 
 def venv_settings(prefix: Path) -> dict[str, str]:
     """Empty for an environment that is no venv."""
-    entries = (line.partition("=") for line in _lines(prefix / "pyvenv.cfg"))
+    entries = (line.partition("=") for line in text_of(prefix / "pyvenv.cfg").splitlines())
     return {key.strip().lower(): value.strip() for key, _, value in entries}
 
 
-def own_sites(prefix: Path, series: str) -> list[Path]:
-    """The first pattern is where pip installs for Debian's own Python, as in NVIDIA's images."""
+def own_sites(prefix: Path, series: str) -> dict[Path, str]:
+    """The real path of each site-packages, with its path from the prefix."""
+    # The first is where pip installs for Debian's own Python, as in NVIDIA's images.
     patterns = (f"local/lib/python{series}*/dist-packages", f"lib/python{series}*/site-packages")
-    folders = (folder for pattern in patterns for folder in sorted(prefix.glob(pattern)))
-    return list(dict.fromkeys(folder.resolve() for folder in folders))
+    found: dict[Path, str] = {}
+    for pattern in patterns:
+        # conda links lib/python3.1 to lib/python3.10 and later ones.
+        for folder in sorted(prefix.glob(pattern), key=lambda at: (at.parent.is_symlink(), at)):
+            found.setdefault(folder.resolve(), str(folder.relative_to(prefix)))
+    return found
 
 
 def search_path(
@@ -101,7 +106,7 @@ def _base_sites(base: Path, series: str) -> list[Place]:
 def _named_in_pth_files(site: Path) -> Iterator[tuple[Place, bool]]:
     """Each folder, and whether it is put before all others."""
     for name in sorted(name for name in names_in(site) if name.endswith(".pth")):
-        lines = _lines(site / name)
+        lines = text_of(site / name).splitlines()
         is_old_easy_install = any("sys.__plen" in line for line in lines)
         for line in lines:
             if line.startswith(("import ", "import\t")):
@@ -120,8 +125,9 @@ def names_in(folder: Path | str) -> list[str]:
         return []
 
 
-def _lines(path: Path) -> list[str]:
+def text_of(path: Path) -> str:
+    """Empty for a file that is not there or cannot be read."""
     try:
-        return path.read_text(errors="replace").splitlines()
+        return path.read_text("utf-8", errors="replace")
     except OSError:
-        return []
+        return ""

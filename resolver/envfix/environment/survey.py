@@ -1,27 +1,38 @@
 """What an environment's Python would really import: its own packages, and others' in their way."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from envfix.environment.distributions import Distribution, distributions_at, text_of
-from envfix.environment.prefix import read_packages, stated_version, with_build_facts
-from envfix.environment.search_path import PathOrigin, Place, search_path
-from envfix.packages.stack import PYPI, Package, Stack, normalised
-from envfix.packages.versions import is_version, major_minor
+from envfix.environment.distributions import Distribution, distributions_at
+from envfix.environment.package import as_package
+from envfix.environment.reader import Environment
+from envfix.environment.search_path import PathOrigin, Place, search_path, text_of
+from envfix.packages.names import plain_name
+from envfix.packages.stack import Package, Stack
 
 # A checkout of one of these is imported although it has no metadata.
 _BARE = ("torch", "torchvision", "torchaudio", "numpy")
-_CONDA_NAMES = {"torch": "pytorch"}
 
 
 @dataclass(frozen=True)
 class Survey:
-    prefix: Path
-    own: Stack  # what is installed in the prefix
+    """An environment as Python sees it along sys.path."""
+
+    environment: Environment
     places: tuple[Place, ...]
     found: tuple[Distribution, ...]  # the first of each name is the one that is imported
+
+    @property
+    def prefix(self) -> Path:
+        return self.environment.prefix
+
+    @property
+    def own(self) -> Stack:
+        """What is installed in the prefix."""
+        return self.environment.stack
 
     @cached_property
     def in_effect(self) -> dict[str, Distribution]:
@@ -43,18 +54,17 @@ class Survey:
         ]
 
     def hides(self, outside: Distribution) -> list[Package]:
-        names = (outside.name, _CONDA_NAMES.get(outside.name))
-        return [package for package in self.own.packages if normalised(package.name) in names]
+        return [each for each in self.own.packages if plain_name(each.name) == outside.name]
 
     @cached_property
     def stack(self) -> Stack:
         hidden = {package for each in self.from_outside for package in self.hides(each)}
         staying = (package for package in self.own.packages if package not in hidden)
-        return Stack((*staying, *map(_as_package, self.from_outside)))
+        return Stack((*staying, *map(as_package, self.from_outside)))
 
     @property
     def python(self) -> str | None:
-        return next((package.version for package in self.own.named("python")), None)
+        return self.environment.python
 
     @property
     def site(self) -> Path | None:
@@ -70,30 +80,29 @@ class Survey:
 
 
 def survey(prefix: Path, environ: Mapping[str, str], *, user_site_last: bool = False) -> Survey:
-    own = read_packages(prefix)
-    pythons = [package.version for package in own.named("python") if is_version(package.version)]
-    series = "{}.{}".format(*major_minor(pythons[0])) if pythons else "3"
-    places = search_path(prefix, series, environ, user_site_last=user_site_last)
-    is_conda = (prefix / "conda-meta").is_dir()
+    environment = Environment.read(prefix)
+    places = search_path(prefix, environment.series, environ, user_site_last=user_site_last)
     found: list[Distribution] = []
     for place in places:
-        is_own = place.source is PathOrigin.OWN
-        here = list(distributions_at(place, beside_conda=is_conda and is_own))
-        found += sorted(here, key=lambda each: each.is_conda)  # pip's lie on top
-        if not is_own:
-            found += _checkouts(place, {each.name for each in here})
-    return Survey(prefix, own, tuple(places), tuple(found))
+        if place.source is PathOrigin.OWN:
+            found += (each for each in environment.distributions if each.place == place)
+        else:
+            here = list(distributions_at(place))
+            found += [*here, *_checkouts(place, {each.name for each in here})]
+    return Survey(environment, tuple(places), tuple(found))
 
 
 def _checkouts(place: Place, with_metadata: Collection[str]) -> Iterator[Distribution]:
     for name in _BARE:
         folder = place.folder / name
         if name not in with_metadata and text_of(folder / "__init__.py"):
-            yield Distribution(name, stated_version(folder) or "0", folder, place)
+            yield Distribution(name, _stated_version(folder) or "0", folder, place)
 
 
-def _as_package(distribution: Distribution) -> Package:
-    package = Package(distribution.name, distribution.version, origin=PYPI)
-    if package.name == "torch":
-        return with_build_facts(package, distribution.place.folder / "torch")
-    return package
+def _stated_version(folder: Path) -> str | None:
+    """Of a package whose build writes a version.py, as torch's and NumPy's do."""
+    text = text_of(folder / "version.py")
+    found = re.search(r"""^(?:__version__|version)\b.*= *["']([0-9][\w.+]*)""", text, re.MULTILINE)
+    return found[1] if found else None
+
+
