@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 
 from envfix.base.progress import QUIET
 from envfix.burnin.plan import BurninOptions
-from envfix.burnin.requirements.modules import main_modules, module_of
+from envfix.burnin.requirements.modules import main_modules
 from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.sources import root_of, uses_in
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.requirements.targets import modules_to_import
 from envfix.check.conflicts import Dependencies
-from envfix.environment.installed import Environment
+from envfix.environment.package import module_of
+from envfix.environment.reader import Environment
 from envfix.environment.survey import survey
 from envfix.host.model import Host
 from support.packages import Packages, write
@@ -271,5 +272,5 @@ def test_a_metapackage_is_proved_by_its_namesake_without_its_optional_parts(db, 
     packages.conda("gui", depends=["gui-impl", "guibrowser"])
     packages.conda("gui-impl", {"Gui5/__init__.py": ""})
     packages.conda("guibrowser", {"Gui5/Browser.py": "1 / 0"})
-    environment = Environment(db, packages.prefix)
+    environment = Environment.read(packages.prefix)
     assert modules_to_import(environment, environment.named("gui")) == ["Gui5"]

@@ -11,8 +11,9 @@ from envfix import api
 from envfix.burnin.requirements import extensions
 from envfix.burnin.requirements.importing import ImportException, ImportFailure
 from envfix.environment.gpu_code import GpuCode, gpu_code_in
-from envfix.environment.installed import Installed
+from envfix.environment.reader import Environment
 from envfix.install.compiling.nvcc_filter import needed
+from support.packages import Packages
 
 KNOWN = (
     "flash-attn xformers deepspeed triton bitsandbytes vllm mamba-ssm causal-conv1d torch-scatter"
@@ -100,6 +101,11 @@ def test_a_damaged_binary_never_gives_more_than_it_holds(tmp_path_factory, noise
     assert cut < 160 or code == GpuCode(frozenset({"9.0"}), frozenset({"12.0"}))
 
 
+def torch_scatter(prefix, files):
+    Packages(prefix).pip("torch-scatter", files, version="2.1.2")
+    return Environment.read(prefix).named("torch-scatter")
+
+
 @pytest.mark.parametrize(
     ("content", "evidence"),
     [
@@ -110,8 +116,7 @@ def test_a_damaged_binary_never_gives_more_than_it_holds(tmp_path_factory, noise
     ],
 )
 def test_a_binary_is_held_against_the_targets_gpu(db, tmp_path, content, evidence):
-    (tmp_path / "x.so").write_bytes(content)
-    package = Installed("torch-scatter", "2.1.2", False, {}, libraries=(tmp_path / "x.so",))
+    package = torch_scatter(tmp_path, {"x.so": content})
     finding = extensions.code_finding(db, package, extensions.gpu_code_of(package), ["9.0"])
     assert (finding and finding.evidence) == (evidence and (f"torch-scatter 2.1.2 {evidence}",))
 
@@ -120,8 +125,8 @@ def test_a_binary_is_held_against_the_targets_gpu(db, tmp_path, content, evidenc
     ("error", "is_fault"),
     [("CUDA error: no kernel image is available", True), ("takes 3 positional arguments", False)],
 )
-def test_a_kernel_runs_only_on_a_gpu_and_only_the_gpus_errors_count(db, error, is_fault):
-    package = Installed("torch-scatter", "2.1.2", False, {"torch_scatter": True})
+def test_a_kernel_runs_only_on_a_gpu_and_only_the_gpus_errors_count(db, tmp_path, error, is_fault):
+    package = torch_scatter(tmp_path, {"torch_scatter/__init__.py": ""})
     assert extensions.extension_targets(db, package, has_gpu=False) == ["torch_scatter"]
     *_, kernel = extensions.extension_targets(db, package, has_gpu=True)
     failure = ImportFailure(kernel, (ImportException("RuntimeError", error, (), False),))

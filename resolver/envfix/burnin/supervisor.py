@@ -22,7 +22,7 @@ from envfix.burnin import (
 from envfix.burnin.plan import IMPORT, Setup, Step, stages_to_prove, steps_after_import
 from envfix.burnin.ranks import Ranks, StepFailure, StepResult
 from envfix.burnin.triage import TriageTrial, triage
-from envfix.environment.prefix import with_build_facts
+from envfix.environment.package import with_build_facts
 from envfix.host.model import Host
 from envfix.knowledge.advisory import Stage, StartMethod
 from envfix.knowledge.conditions import Situation

@@ -1,20 +1,18 @@
 """Requirements of installed packages that the installed set does not meet, as in `pip check`."""
 
-import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from packaging.markers import default_environment
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.requirements import Requirement
 
 from envfix.environment.distributions import Distribution
 from envfix.environment.survey import Survey
 from envfix.knowledge.database import Database
-from envfix.knowledge.imports import known
 from envfix.knowledge.translations import among
+from envfix.packages.names import pypi_name
 from envfix.packages.stack import PYPI, Package, normalised
+from envfix.packages.versions import pep440
 
 
 @dataclass(frozen=True)
@@ -43,14 +41,8 @@ class Dependencies:
 
     def of(self, name: str) -> list[Requirement]:
         if name not in self._requirements:
-            self._requirements[name] = []
             asker = self._survey.in_effect.get(name)
-            for line in asker.requirement_lines if asker else ():
-                # Old packages have lines and markers that today's rules reject.
-                with contextlib.suppress(InvalidRequirement, ValueError, KeyError):
-                    requirement = Requirement(line)
-                    if not requirement.marker or requirement.marker.evaluate(self._markers):
-                        self._requirements[name].append(requirement)
+            self._requirements[name] = asker.requirements(self._survey.python) if asker else []
         return self._requirements[name]
 
     def below(self, *names: str) -> set[str]:
@@ -74,7 +66,7 @@ class Dependencies:
     def of_conda(self) -> dict[str, Package]:
         packages = (each for each in self._survey.own.packages if each.origin != PYPI)
         renamed = self._db.names.pypi_names
-        return {renamed.get(each.name, normalised(each.name)): each for each in packages}
+        return {pypi_name(each.name, renamed): each for each in packages}
 
     def conflicts(self, left_out: Collection[str] = ()) -> Iterator[Conflict]:
         in_effect = self._survey.in_effect
@@ -90,23 +82,14 @@ class Dependencies:
                 versions = self.versions(name)
                 if any(meets(each, requirement) for each in versions) or name in left_out:
                     continue
-                stand_ins = known().alike(name)[1:]
-                if not among(name, known().left_to_torch) and not any(
+                stand_ins = self._db.imports.alike(name)[1:]
+                if not among(name, self._db.imports.left_to_torch) and not any(
                     map(self.versions, stand_ins)
                 ):
                     yield Conflict(asker, requirement, versions[0] if versions else None)
 
-    @cached_property
-    def _markers(self) -> dict[str, str]:
-        markers = {name: str(value) for name, value in default_environment().items()}
-        if python := self._survey.python:
-            markers["python_version"] = ".".join(python.split(".")[:2])
-            markers["python_full_version"] = markers["implementation_version"] = python
-        return markers | {"extra": ""}
-
 
 def meets(number: str, requirement: Requirement) -> bool:
-    try:
-        return requirement.specifier.contains(Version(number), prereleases=True)
-    except InvalidVersion:
-        return True  # nothing can be said
+    """True for a version that cannot be read, of which nothing can be said."""
+    parsed = pep440(number)
+    return parsed is None or requirement.specifier.contains(parsed, prereleases=True)

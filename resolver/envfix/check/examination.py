@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from envfix.base.text import plural, shortened
+from envfix.base.text import shortened
 from envfix.check import shadows
 from envfix.check.assess import Assessment, assess
+from envfix.check.damage import damage_finding, damaged_packages
 from envfix.check.fit import build_in
-from envfix.check.missing_files import is_foundation, missing_files
 from envfix.check.needs import Needs
 from envfix.check.relock import HostFiles
 from envfix.environment.distributions import Distribution
 from envfix.environment.former_place import former_place
+from envfix.environment.reader import FileReport
 from envfix.environment.survey import Survey
 from envfix.environment.torch_binary import TorchBinary
 from envfix.host.model import Host
@@ -24,6 +25,7 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, errors_among, ranked
 from envfix.knowledge.hardware import ArchList
 from envfix.knowledge.observations import observed
+from envfix.packages.names import name_in
 from envfix.packages.stack import PYPI, Package
 from envfix.packages.versions import version
 
@@ -47,7 +49,13 @@ class Examination:
     def findings(self) -> tuple[Finding, ...]:
         """What comes from outside goes first, since it explains the rest."""
         return ranked(
-            [*self.from_outside, *self._of_a_move(), *self._of_the_stack, *self._of_conflicts()]
+            [
+                *self.from_outside,
+                *self._of_a_move(),
+                *self.of_damage,
+                *self._of_the_stack,
+                *self._of_conflicts(),
+            ]
         )
 
     @cached_property
@@ -110,16 +118,25 @@ class Examination:
 
     @cached_property
     def damaged(self) -> dict[Package, list[str]]:
-        return dict(missing_files(self.db, self.survey, lambda name: is_foundation(self.db, name)))
+        """The packages that have lost code, each with its missing and truncated files."""
+        return {package: report.lost for package, report in self._damage.items()}
+
+    @cached_property
+    def _damage(self) -> dict[Package, FileReport]:
+        return damaged_packages(self.db, self.survey.environment)
+
+    @cached_property
+    def of_damage(self) -> list[Finding]:
+        return [damage_finding(self._damage)] if self._damage else []
 
     @cached_property
     def unlinkable(self) -> dict[Distribution, Finding]:
         """The packages whose compiled code was built for another torch."""
-        if self._binary is None or self.damaged:
-            return {}
         built = {
             each.name: each for each in self.survey.in_effect.values() if self._uses_torch(each)
         }
+        if not built or self._binary is None or self.damaged:
+            return {}
         libraries = {
             name: [each.place.folder / file for file in each.files if file.endswith(".so")]
             for name, each in built.items()
@@ -135,14 +152,7 @@ class Examination:
 
     @cached_property
     def _of_the_stack(self) -> list[Finding]:
-        findings = []
-        if self.damaged:
-            evidence = [
-                f"{package} lacks {plural(len(files), 'file')}, such as {files[0]}"
-                for package, files in self.damaged.items()
-            ]
-            findings.append(observed("files-missing", shortened(evidence)))
-        return [*self.assessment.findings, *findings, *self.unlinkable.values()]
+        return [*self.assessment.findings, *self.unlinkable.values()]
 
     def _of_a_move(self) -> Iterator[Finding]:
         if self.former_place:
@@ -172,6 +182,8 @@ class Examination:
         torch = self.survey.in_effect.get("torch")
         if each is torch or (each.is_conda and (torch is None or torch.is_conda)):
             return False
-        asks_for_it = any(re.match(r"torch(?![\w.-])", line) for line in each.requirement_lines)
+        asks_for_it = any(
+            name_in(line) == "torch" and "extra" not in line for line in each.requirement_lines
+        )
         # Most extensions that people build themselves do not state that they need torch.
         return self._is_known(each.name) or asks_for_it or bool(each.direct_url)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
-from envfix.environment.distributions import Distribution, text_of
-from envfix.environment.search_path import PathOrigin
+from envfix.environment.distributions import Distribution
+from envfix.environment.search_path import PathOrigin, text_of
 from envfix.environment.survey import Survey
 from envfix.environment.torch_binary import TorchBinary
 from envfix.knowledge.database import Database

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
 from envfix.environment.search_path import Place, names_in, text_of
 from envfix.packages.stack import normalised
@@ -115,6 +116,12 @@ class Distribution:
     def address(self) -> str | None:
         """Of the folder, file or repository that it was installed from."""
         return str(self.direct_url["url"]) if "url" in self.direct_url else None
+
+    @property
+    def source(self) -> Path | None:
+        """The same, if it is on this machine."""
+        address = urlsplit(self.address or "")
+        return Path(unquote(address.path)) if address.scheme == "file" else None
 
     @property
     def is_editable(self) -> bool:

@@ -73,6 +73,11 @@ class InstalledPackage:
         return None if self.is_conda else self.distributions[0].address
 
     @property
+    def source(self) -> Path | None:
+        """The folder or file on this machine from which pip installed it."""
+        return None if self.is_conda else self.distributions[0].source
+
+    @property
     def installer(self) -> str:
         """The tool that installed a package of pip's."""
         return "" if self.is_conda else self.distributions[0].installer
@@ -105,7 +110,9 @@ class InstalledPackage:
         if self.is_conda:
             files = dict.fromkeys([self.record, *self.paths], FileRecord())
             # For a noarch package, conda's entries start at site-packages, and its list does not.
-            names = {"site-packages/" + name.partition("/site-packages/")[2]: name for name in files}
+            names = {
+                "site-packages/" + name.partition("/site-packages/")[2]: name for name in files
+            }
             names.update((name, name) for name in files)
             for entry in self._conda_entries:
                 if entry["_path"] in names:
@@ -114,7 +121,9 @@ class InstalledPackage:
             distribution = self.distributions[0]
             folder = f"{self.site}/{distribution.metadata.name}"
             metadata = [f"{folder}/{name}" for name in names_in(distribution.metadata)]
-            files = dict.fromkeys([folder] if distribution.metadata.is_file() else metadata, FileRecord())
+            files = dict.fromkeys(
+                [folder] if distribution.metadata.is_file() else metadata, FileRecord()
+            )
             for path, (listed, record) in zip(self.paths, distribution.files.items(), strict=True):
                 if not listed.startswith("/"):
                     files[path] = record
@@ -135,7 +144,9 @@ class InstalledPackage:
     @cached_property
     def modules(self) -> dict[str, bool]:
         """Its dotted names that can be imported, each with whether it is a package."""
-        paths = (path for path in _in_site_packages(self.paths) if not path.startswith("__editable__"))
+        paths = (
+            path for path in _in_site_packages(self.paths) if not path.startswith("__editable__")
+        )
         modules = dict(filter(None, map(module_of, paths)))
         if not self.is_conda and all(name.startswith("_") for name in modules):
             modules |= dict.fromkeys(_unlisted_modules(self.distributions[0]), True)

@@ -302,7 +302,9 @@ class Environment:
                 yield name
                 continue
             inside = list(self._unowned_in(name, owned_folders))
-            is_usual = name in ("bin", "lib") or name.startswith("etc") or name.endswith("-packages")
+            is_usual = (
+                name in ("bin", "lib") or name.startswith("etc") or name.endswith("-packages")
+            )
             if name in owned_folders or is_usual or len(inside) == 1:
                 yield from inside
             elif inside:

@@ -104,5 +104,3 @@ def _stated_version(folder: Path) -> str | None:
     text = text_of(folder / "version.py")
     found = re.search(r"""^(?:__version__|version)\b.*= *["']([0-9][\w.+]*)""", text, re.MULTILINE)
     return found[1] if found else None
-
-

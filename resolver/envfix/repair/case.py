@@ -9,7 +9,7 @@ from envfix.base.progress import Progress
 from envfix.check.assess import Assessment, assess
 from envfix.check.conflicts import Dependencies
 from envfix.check.examination import Examination
-from envfix.environment.conda_records import CondaRecords
+from envfix.environment.reader import Environment
 from envfix.environment.survey import Survey
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
@@ -41,9 +41,9 @@ class Case:
     def dependencies(self) -> Dependencies:
         return Dependencies(self.db, self.survey)
 
-    @cached_property
-    def records(self) -> CondaRecords:
-        return CondaRecords(self.survey.prefix)
+    @property
+    def environment(self) -> Environment:
+        return self.survey.environment
 
     @cached_property
     def target(self) -> Target:
@@ -64,12 +64,12 @@ class Case:
         """The channels that the environment was made from, if they still answer."""
         platform = self.target.platform
         try:
-            index = Index(platform, self.records.channels, offline=self.offline)
+            index = Index(platform, self.environment.channels, offline=self.offline)
             index.records("python")
         except (Unavailable, BadInput) as error:
             self.progress.notice(f"Only conda-forge is used, because: {error.message}")
             index = Index(platform, offline=self.offline)
-        index.know(self.conda_stack, list(self.records.by_name.values()))
+        index.know(self.conda_stack, list(self.environment.conda_records.values()))
         return index
 
     @cached_property

@@ -34,7 +34,7 @@ def guesses(case: Case, tried: ImportResults) -> Iterator[Problem]:
 def _way(case: Case, proposal: Proposal) -> Remedy | None:
     steps = []
     for repair in proposal.repairs:
-        if repair.name == "python" or (repair.is_conda and not case.records.by_name):
+        if repair.name == "python" or (repair.is_conda and not case.environment.conda_records):
             return None
         if repair.is_conda:
             steps.append(Demand("move", repair.name, True, repair.versions))

@@ -112,7 +112,7 @@ def _plan(case: Case, contents: Contents, repair: Repair) -> Plan:
         for each in outgoing.intersection(contents.conda)
         for other in contents.sharing_files_with(each).intersection(contents.conda) - outgoing
     }
-    again = [locked_package(case.records.by_name[each.package.name]) for each in sharing]
+    again = [locked_package(case.environment.conda_records[each.package.name]) for each in sharing]
     return Plan(
         conda=[*repair.conda, *again],
         pypi=list(repair.pypi),

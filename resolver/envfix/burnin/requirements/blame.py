@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envfix.burnin.requirements.importing import ImportException, ImportFailure
-from envfix.environment.installed import Environment, Installed
+from envfix.environment.package import InstalledPackage
+from envfix.environment.reader import Environment
 from envfix.knowledge.imports import known, mentions
 
 _NAMES_A_MODULE = re.compile(
@@ -18,20 +19,20 @@ _STANDARD_LIBRARY = sys.stdlib_module_names | {"imp", "distutils", "cgi", "audio
 
 @dataclass(frozen=True)
 class ImportBlame:
-    importer: Installed  # whose code expected something
-    culprit: Installed  # which does not have it
+    importer: InstalledPackage  # whose code expected something
+    culprit: InstalledPackage  # which does not have it
     versions: str = ""  # of the culprit, if the database knows which would do
 
 
 def blames(
-    environment: Environment, requirement: Installed, failure: ImportFailure
+    environment: Environment, requirement: InstalledPackage, failure: ImportFailure
 ) -> list[ImportBlame]:
     """The likeliest first."""
     if failure.root is None:
         return []
     # After `try: import new; except ImportError: import old`, to have either would do.
     errors = failure.chain[failure.chain.index(failure.root) :]
-    found: dict[tuple[Installed, Installed], ImportBlame] = {}
+    found: dict[tuple[InstalledPackage, InstalledPackage], ImportBlame] = {}
     for error in errors:
         owners = [requirement, *filter(None, map(environment.owner_of, error.modules))]
         for culprit, versions in _suspects(environment, error, owners):
@@ -42,8 +43,8 @@ def blames(
 
 
 def _suspects(
-    environment: Environment, error: ImportException, owners: list[Installed]
-) -> Iterator[tuple[Installed, str]]:
+    environment: Environment, error: ImportException, owners: list[InstalledPackage]
+) -> Iterator[tuple[InstalledPackage, str]]:
     for row in known().culprits:
         if mentions(error.message, row.texts) and (package := environment.providing(row.package)):
             yield package, row.versions
@@ -63,7 +64,9 @@ def _suspects(
     yield owners[-1], ""
 
 
-def _is_plain_word(environment: Environment, package: Installed, speaker: Installed) -> bool:
+def _is_plain_word(
+    environment: Environment, package: InstalledPackage, speaker: InstalledPackage
+) -> bool:
     """Packages have names such as `requests` and `future`. Only one that is in use can be meant."""
     needed = environment.dependencies_of(speaker)
     return package not in needed and package.name not in ("numpy", "torch", "pytorch")

@@ -7,7 +7,7 @@ from pathlib import Path
 from envfix.base.text import join_names
 from envfix.burnin.requirements.importing import ImportFailure
 from envfix.environment.gpu_code import GpuCode, gpu_code_in
-from envfix.environment.installed import Installed
+from envfix.environment.package import InstalledPackage
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.hardware import ArchList
@@ -23,7 +23,7 @@ _OF_THE_GPU = re.compile(
 )
 
 
-def extension_targets(db: Database, package: Installed, *, has_gpu: bool) -> list[str]:
+def extension_targets(db: Database, package: InstalledPackage, *, has_gpu: bool) -> list[str]:
     """What to import and to run, beside its main modules."""
     extension = db.extensions.named(package.name)
     if extension is None:
@@ -39,14 +39,14 @@ def is_kernel(failure: ImportFailure) -> bool:
     return failure.target.startswith(KERNEL)
 
 
-def kernel_finding(package: Installed, failure: ImportFailure) -> Finding | None:
+def kernel_finding(package: InstalledPackage, failure: ImportFailure) -> Finding | None:
     """None if the failure says nothing of the GPU."""
     if failure.chain and not _OF_THE_GPU.search(failure.text):
         return None
     return observed("extension-kernel-fails", [f"{package}: {failure.summary}"], "likely")
 
 
-def gpu_code_of(package: Installed, folder: Path | None = None) -> GpuCode:
+def gpu_code_of(package: InstalledPackage, folder: Path | None = None) -> GpuCode:
     """`folder` is a local project's. An editable one has its binaries there."""
     if folder and not package.libraries:
         return gpu_code_in(
@@ -61,7 +61,7 @@ def in_words(code: GpuCode) -> str:
 
 def code_finding(
     db: Database,
-    package: Installed,
+    package: InstalledPackage,
     code: GpuCode,
     capabilities: Sequence[str],
     folder: Path | None = None,

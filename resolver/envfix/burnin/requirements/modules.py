@@ -6,23 +6,8 @@ from fnmatch import fnmatchcase
 
 from envfix.knowledge.imports import known
 
-# A plain libfoo.so is a shared library, and no module.
-_MODULE_FILE = re.compile(r"(\w+)\.(?:py|(?:cpython-[\w-]+|abi3)\.so)|(?!lib)(\w+)\.so")
 _DECORATION = re.compile(r"^(python|py)|(python|py|base|cpu|gpu|headless|binary)$")
 _MOST = 8
-
-
-def module_of(path: str) -> tuple[str, bool] | None:
-    """The dotted name of a file below site-packages, and whether it makes a package."""
-    *folders, file = path.split("/")
-    found = _MODULE_FILE.fullmatch(file)
-    if not found:
-        return None
-    stem = found[1] or found[2]
-    parts = folders if stem == "__init__" else [*folders, stem]
-    if not parts or not all(map(str.isidentifier, parts)):
-        return None
-    return ".".join(parts), stem == "__init__"
 
 
 def main_modules(modules: Mapping[str, bool], names: Iterable[str]) -> list[str]:

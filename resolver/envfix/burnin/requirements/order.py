@@ -10,7 +10,8 @@ from pathlib import Path
 from envfix.burnin.requirements.importing import Imported, ImportFailure
 from envfix.burnin.requirements.targets import modules_to_import
 from envfix.environment.elf import linkage_of
-from envfix.environment.installed import Environment, Installed
+from envfix.environment.package import InstalledPackage
+from envfix.environment.reader import Environment
 from envfix.knowledge.imports import known
 from envfix.knowledge.translations import among
 
@@ -21,8 +22,8 @@ Groups = Mapping[str, Sequence[str]]
 
 
 def indirect_wheels(
-    environment: Environment, prefix: Path, named: Collection[Installed | None]
-) -> Iterator[Installed]:
+    environment: Environment, prefix: Path, named: Collection[InstalledPackage | None]
+) -> Iterator[InstalledPackage]:
     """Those that may load the system's copy of a library that the environment has too.
 
     conda's Python has the loader look in the environment first, but not for a file with a RUNPATH.
@@ -41,7 +42,7 @@ def indirect_wheels(
 class BothOrders:
     """Adds to the stage's groups of imports, and takes its own results out again."""
 
-    def __init__(self, environment: Environment, packages: Mapping[str, Installed]) -> None:
+    def __init__(self, environment: Environment, packages: Mapping[str, InstalledPackage]) -> None:
         self._modules: dict[str, list[str]] = {}
         self._wheels: set[str] = set()
         for name, package in packages.items() if environment.owner_of(TORCH) else ():

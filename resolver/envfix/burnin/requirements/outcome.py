@@ -6,7 +6,7 @@ from typing import Literal
 
 from envfix.burnin.report import Report, StageReport
 from envfix.burnin.requirements.importing import ImportFailure
-from envfix.environment.installed import Environment
+from envfix.environment.reader import Environment
 from envfix.knowledge.database import CONDA_TORCH
 from envfix.knowledge.finding import Finding, Skipped, ranked
 

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from envfix.base import records
 from envfix.base.progress import Progress
@@ -22,7 +21,7 @@ from envfix.burnin.requirements.targets import modules_to_import, probes_of
 from envfix.check.conflicts import Dependencies
 from envfix.check.extension_fit import incompleteness
 from envfix.environment import activation
-from envfix.environment.installed import Environment, Installed
+from envfix.environment.package import InstalledPackage
 from envfix.environment.prefix import python_of
 from envfix.environment.survey import survey
 from envfix.host.model import Host
@@ -54,7 +53,11 @@ class RequirementsStage:
         self._survey = survey(prefix, self._environ)
         self._situation = Situation(facts_of(host, 0), self._survey.stack, self._environ)
         self._lacking = judging.lacking_here(host, self._environ, is_for_gpus=wanted.is_for_gpus)
-        self._environment = Environment(db, prefix)
+        self._environment = replace(
+            self._survey.environment.snapshot(),  # it is read after a change is taken back
+            renamed=db.names.pypi_names,
+            stand_ins=db.imports.stand_ins,
+        )
         uses_gpus = wanted.is_for_gpus and options.gpus != 0
         self._gpus = host.usable_gpus if uses_gpus else ()
         self._untried: list[Skipped] = []
@@ -128,14 +131,12 @@ class RequirementsStage:
             logs=str(folder) if folder else None,
         )
 
-    def _local_projects(self) -> Iterator[tuple[Installed, tuple[str, ...]]]:
+    def _local_projects(self) -> Iterator[tuple[InstalledPackage, tuple[str, ...]]]:
         for package in self._environment.packages:
-            for distribution in package.distributions:
-                path = Path(unquote(urlsplit(distribution.address or "").path))
-                if distribution.address and path.resolve() in self._wanted.local:
-                    yield package, self._wanted.local[path.resolve()]
+            if package.source and package.source.resolve() in self._wanted.local:
+                yield package, self._wanted.local[package.source.resolve()]
 
-    def _packages(self) -> dict[str, Installed | None]:
+    def _packages(self) -> dict[str, InstalledPackage | None]:
         """A local project's own requirements are the user's too."""
         environment = self._environment
         found = {name: environment.named(name) for name in self._wanted.names}
@@ -176,7 +177,11 @@ class RequirementsStage:
             return *orders.separate(run(groups), run), folder
 
     def _judge(
-        self, name: str, package: Installed | None, modules: list[str], imported: Imported | None
+        self,
+        name: str,
+        package: InstalledPackage | None,
+        modules: list[str],
+        imported: Imported | None,
     ) -> ImportRow:
         if package is None:
             self._findings.append(observed("requirement-incomplete", [f"{name} is not installed"]))
@@ -222,7 +227,9 @@ class RequirementsStage:
         self._failures[row.name] = failure
         return replace(row, result="fail", detail=detail)
 
-    def _without_kernels(self, package: Installed, imported: Imported) -> tuple[Imported, bool]:
+    def _without_kernels(
+        self, package: InstalledPackage, imported: Imported
+    ) -> tuple[Imported, bool]:
         """Its failed imports alone, and whether a kernel has failed after they all worked."""
         others = tuple(each for each in imported.failures if not extensions.is_kernel(each))
         finding = None
@@ -234,23 +241,20 @@ class RequirementsStage:
                 self._untried.append(Skipped(f"a kernel of {package.name}", failure.summary))
         return replace(imported, failures=others), finding is not None
 
-    def _folder_of(self, project: Installed) -> Path:
-        return Path(unquote(urlsplit(project.distributions[0].address or "").path))
-
-    def _is_extension(self, package: Installed) -> bool:
+    def _is_extension(self, package: InstalledPackage) -> bool:
         is_compiled = package.name in self._wanted.compiled or (
             package in self._local and bool(self._wanted.compiled)
         )
         return is_compiled or self._db.extensions.named(package.name) is not None
 
-    def _with_gpu_code(self, row: ImportRow, package: Installed | None) -> ImportRow:
+    def _with_gpu_code(self, row: ImportRow, package: InstalledPackage | None) -> ImportRow:
         if package is None or row.result == "fail" or not self._wanted.is_for_gpus:
             return row
         if not self._is_extension(package):
             return row
         here = sorted({gpu.compute_capability or "" for gpu in self._gpus} - {""})
         capabilities = here or self._wanted.capabilities
-        folder = self._folder_of(package) if package in self._local else None
+        folder = package.source if package in self._local else None
         code = extensions.gpu_code_of(package, folder)
         finding = extensions.code_finding(self._db, package, code, capabilities, folder)
         if finding is None:
@@ -263,7 +267,7 @@ class RequirementsStage:
             detail=finding.evidence[0],
         )
 
-    def _obstacle(self, package: Installed | None, failure: ImportFailure) -> str | None:
+    def _obstacle(self, package: InstalledPackage | None, failure: ImportFailure) -> str | None:
         lacking = self._lacking
         if package and package.name in self._db.torch_family:  # these have builds for the CPU
             lacking = lacking - {"cuda-build"}

@@ -3,7 +3,8 @@
 from string import digits
 
 from envfix.burnin.requirements.modules import main_modules
-from envfix.environment.installed import Environment, Installed
+from envfix.environment.package import InstalledPackage
+from envfix.environment.reader import Environment
 from envfix.knowledge.imports import known
 from envfix.packages.versions import is_version
 
@@ -11,7 +12,9 @@ _DEEPEST = 3
 _FOUNDATIONS = ("python", "python_abi", "pip", "setuptools", "wheel")
 
 
-def modules_to_import(environment: Environment, package: Installed, depth: int = 0) -> list[str]:
+def modules_to_import(
+    environment: Environment, package: InstalledPackage, depth: int = 0
+) -> list[str]:
     """None for a program or a library. A metapackage has its modules in what it depends on."""
     names = [package.name, *(each.name for each in package.distributions)]
     if own := main_modules(package.modules, names):

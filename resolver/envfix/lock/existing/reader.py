@@ -6,29 +6,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.version import InvalidVersion, Version
-
 from envfix.base.text import redact
 from envfix.check.conflicts import Dependencies
-from envfix.environment.conda_records import CondaRecords
 from envfix.environment.distributions import Distribution
 from envfix.environment.survey import Survey
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
-from envfix.knowledge.imports import known
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import CONDA_FORGE, Lock
 from envfix.lock.previous import PreviousLock
-from envfix.lock.request import PYPI_MARK, Request, name_in
+from envfix.lock.request import Request
 from envfix.packages.changes import Changes, changes
+from envfix.packages.names import CONDA_TORCH, PYPI_MARK, name_in, pypi_name
 from envfix.packages.stack import PYPI, normalised
+from envfix.packages.versions import OLDEST_GLIBC, pep440
 from envfix.project.model import Local, Project
 
-# Every lock has the first three. The others run a conda installation, and no job.
-_NOT_ASKED_FOR = ("python", "pytorch", "pip", "_*", "conda", "conda-*", "*mamba*", "anaconda*")
-_OLDEST_GLIBC = "2.17"
+_IN_EVERY_LOCK = ("python", CONDA_TORCH, "pip", "_*")
 
 
 @dataclass(frozen=True)
@@ -71,8 +67,8 @@ class EnvironmentReader:
         self._db, self._host, self._offline = db, host, offline
         self._survey = survey.without({each.place.folder for each in survey.intruders})
         self._dependencies = Dependencies(db, self._survey)
-        self._records = CondaRecords(survey.prefix)
-        self._releases = PypiReleases(host.platform, host.glibc or _OLDEST_GLIBC, offline=offline)
+        self._environment = survey.environment
+        self._releases = PypiReleases(host.platform, host.glibc or OLDEST_GLIBC, offline=offline)
         self._local: dict[str, Local] = {}
         self._left_out: dict[str, str] = {}
 
@@ -81,7 +77,7 @@ class EnvironmentReader:
         retired = self._db.translations.retired_channels
         own = [
             channel
-            for channel in self._records.channels
+            for channel in self._environment.channels
             if channel != CONDA_FORGE and not among(channel, retired)
         ]
         channels = tuple(dict.fromkeys([*given.channels, *own]))
@@ -99,25 +95,25 @@ class EnvironmentReader:
         return Existing(request, kept, left_out, frozenset(self._local))
 
     def _conda_specs(self, index: Index) -> Iterator[str]:
-        words, records = self._db.translations, self._records
+        words, environment = self._db.translations, self._environment
         of_the_build = (*words.cuda_choices, *words.cpu_choices, *words.torch_libraries)
         replaced = {each.name for each in self._survey.stack.packages if each.origin == PYPI}
         asked = [
             name
-            for name in records.by_name
-            if not among(name, (*_NOT_ASKED_FOR, *of_the_build))
+            for name in environment.conda_records
+            if not among(name, (*_IN_EVERY_LOCK, *self._db.ecosystem.conda_tools, *of_the_build))
             and not words.why_unwanted(name, conda=True)
-            and self._pypi_name(name) not in replaced
+            and pypi_name(name, self._db.names.pypi_names) not in replaced
         ]
-        family = {"pytorch", *self._db.torch_family}
-        foundation = records.below([*family, "python"])
+        family = self._db.torch_family
+        foundation = environment.conda_below([*family, "python"])
 
-        def needs(name: str) -> list[str]:
+        def needs(name: str) -> tuple[str, ...]:
             """What torch's family needs is asked for too: other builds may not bring it."""
-            return [] if name in family else records.depends(name)
+            return () if name in family else environment.conda_depends(name)
 
         for name in outermost(asked, needs):
-            is_library = name in foundation and not records.is_for_python(name)
+            is_library = name in foundation and not environment.is_for_python(name)
             if is_library or words.is_system_package(name):
                 continue
             theirs = words.on_conda_forge.get(name, name)
@@ -135,7 +131,7 @@ class EnvironmentReader:
             name: each
             for name, each in of_pip.items()
             if name not in ("torch", "pip")
-            and not among(name, known().left_to_torch)
+            and not among(name, self._db.imports.left_to_torch)
             and not words.why_unwanted(name, conda=False)
         }
         self._releases.read_ahead(name for name, each in asked.items() if not each.direct_url)
@@ -180,14 +176,8 @@ class EnvironmentReader:
             return True
         if package.name in self._db.translations.not_on_pypi:
             return False
-        try:
-            number = Version(Version(package.version).public)
-        except InvalidVersion:
-            return False
+        number = pep440(package.version.partition("+")[0])
         return any(release.version == number for release in self._releases.of(package.name))
-
-    def _pypi_name(self, conda_name: str) -> str:
-        return self._db.names.pypi_names.get(conda_name, normalised(conda_name))
 
 
 def _project_at(path: Path) -> Path | None:

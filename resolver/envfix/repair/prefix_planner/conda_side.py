@@ -39,10 +39,10 @@ def change_conda(case: Case, steps: Sequence[Demand], torch: Candidate | None) -
     if torch or changes_companion or not all(map(is_met, wanted)):
         after = {each.package.name: each for each in _solve(case, wanted, removed, torch).packages}
     else:  # without a solver, which would also tidy what it was not asked about
-        records = case.records.by_name
+        records = case.environment.conda_records
         after = {name: locked_package(records[name]) for name in installed.keys() - removed}
     for name in after:
-        if needed := removed.intersection(case.records.depends(name)):
+        if needed := removed.intersection(case.environment.conda_depends(name)):
             raise Unsolvable(f"conda's {name} needs its {min(needed)}")
 
     staying = {
@@ -74,11 +74,11 @@ def _solve(
             # Only the first of these sets holds a companion to torch's accelerator.
             choices.insert(0, constraint_sets(case.db, judge(case.db, build, own, case.target))[-1])
     virtual = virtual_packages(case.target, build.accelerator if build else CPU)
-    if "cuda-version" in case.records.by_name and "__cuda" not in virtual:
-        virtual["__cuda"] = str(case.records.by_name["cuda-version"].version)
+    if "cuda-version" in case.environment.conda_records and "__cuda" not in virtual:
+        virtual["__cuda"] = str(case.environment.conda_records["cuda-version"].version)
     moving = {*loose, *(step.name for step in steps)}
     others = [each for each in present if each.name not in moving]
-    others.sort(key=lambda each: not case.records.is_for_python(each.name))
+    others.sort(key=lambda each: not case.environment.is_for_python(each.name))
 
     def solve_within(limits: Sequence[str]) -> Solution:
         def solve(held: Sequence[str]) -> Solution:
@@ -99,10 +99,16 @@ def _solve(
 
 def _comes_with_torch(case: Case) -> set[str]:
     """The libraries below torch, and the packages that only choose its build."""
-    records, words = case.records, case.db.translations
-    libraries = {name for name in records.below([CONDA_TORCH]) if not records.is_for_python(name)}
+    records, words = case.environment, case.db.translations
+    libraries = {
+        name for name in records.conda_below([CONDA_TORCH]) if not records.is_for_python(name)
+    }
     patterns = (*words.cuda_choices, *words.cpu_choices, *words.torch_libraries, "triton")
-    return {CONDA_TORCH, *libraries, *(name for name in records.by_name if among(name, patterns))}
+    return {
+        CONDA_TORCH,
+        *libraries,
+        *(name for name in records.conda_records if among(name, patterns)),
+    }
 
 
 def _spec(step: Demand) -> str:

@@ -45,7 +45,7 @@ class Evidence:
 def plan(case: Case, environ: Mapping[str, str], evidence: Evidence) -> tuple[Case, Repair]:
     """The case comes back as it is to be repaired: perhaps with the user site last."""
     former_place = case.examination.former_place
-    if former_place and case.records.by_name:
+    if former_place and case.environment.conda_records:
         raise NoRepair(f"it was made in {former_place}, and conda's packages cannot be moved")
     user_site_last = _user_site_is_in_the_way(case, evidence.failing)
     if user_site_last:

@@ -13,7 +13,8 @@ from packaging.version import InvalidVersion, Version
 from envfix.burnin.requirements.blame import ImportBlame, blames
 from envfix.burnin.requirements.importing import ImportFailure
 from envfix.burnin.requirements.judging import missing_module, removed_from_python
-from envfix.environment.installed import Environment, Installed
+from envfix.environment.package import InstalledPackage
+from envfix.environment.reader import Environment
 from envfix.knowledge.database import Database
 from envfix.knowledge.imports import known
 from envfix.lock.backends.releases import PypiRelease, PypiReleases
@@ -43,7 +44,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class _Move:
-    package: Installed
+    package: InstalledPackage
     versions: str
     target: str  # a version that it would probably get
     why: str
@@ -122,7 +123,9 @@ class Proposer:
         repair = Demand("limit", "python", f"<{series}", None, reason, name)
         return [Proposal((repair,), self.pins.allow("python", python) and not is_allowed)]
 
-    def _moves(self, requirement: Installed, failure: ImportFailure) -> Iterator[list[_Move]]:
+    def _moves(
+        self, requirement: InstalledPackage, failure: ImportFailure
+    ) -> Iterator[list[_Move]]:
         found = blames(self.environment, requirement, failure)
         for blame in found:
             yield from ([move] for move in self._moves_for(blame) if move)
@@ -133,7 +136,7 @@ class Proposer:
                 # It failed in its own code, probably over what something else gave it.
                 yield from self._dependencies_back(innermost if found else requirement)
 
-    def _dependencies_back(self, package: Installed) -> Iterator[list[_Move]]:
+    def _dependencies_back(self, package: InstalledPackage) -> Iterator[list[_Move]]:
         needed = [each for each in self.environment.dependencies_of(package) if each.modules]
         moves = (self._to_time_of(each, package) for each in needed)
         back = [each for each in moves if each and each.versions.startswith("<")]
@@ -158,7 +161,7 @@ class Proposer:
             series = f"0.{installed.minor}" if installed.major == 0 else installed.major
             yield self._within(culprit, f"<{series}", f"{importer} does not work with {culprit}")
 
-    def _within(self, package: Installed, versions: str, why: str) -> _Move | None:
+    def _within(self, package: InstalledPackage, versions: str, why: str) -> _Move | None:
         allowed, installed = SpecifierSet(versions), _version(package)
         if not self._may_move(package) or not installed or allowed.contains(installed, True):
             return None
@@ -168,7 +171,7 @@ class Proposer:
         return _Move(package, versions, str(fitting[-1].version) if fitting else "", why)
 
     def _to_time_of(
-        self, package: Installed, other: Installed, later_by: timedelta = timedelta()
+        self, package: InstalledPackage, other: InstalledPackage, later_by: timedelta = timedelta()
     ) -> _Move | None:
         """To its last release by the day of the other's, or the first that this Python can run."""
         installed = _version(package)
@@ -187,7 +190,7 @@ class Proposer:
         floor = f">={series}" if series > installed else f">{installed.base_version}"
         return _Move(package, f"{floor},<={target.public}", str(target), why)
 
-    def _may_move(self, package: Installed) -> bool:
+    def _may_move(self, package: InstalledPackage) -> bool:
         """torch and Python were chosen for the GPUs. A git commit has no other releases."""
         if package.name == "python" or package.name in self.db.torch_family:
             return False
@@ -212,10 +215,10 @@ class Proposer:
             for repair in recorded_repairs(self.lock)
         )
 
-    def _name(self, package: Installed) -> str:
+    def _name(self, package: InstalledPackage) -> str:
         return self.environment.pypi_name(package)
 
-    def _installable(self, package: Installed) -> list[PypiRelease]:
+    def _installable(self, package: InstalledPackage) -> list[PypiRelease]:
         name, python = self._name(package), self._stack.named("python")[0].version
         return [
             each
@@ -225,7 +228,7 @@ class Proposer:
             and self.releases.ready_files(name, each, python)
         ]
 
-    def _date(self, package: Installed) -> date | None:
+    def _date(self, package: InstalledPackage) -> date | None:
         installed = _version(package)
         if installed is None:
             return None
@@ -238,7 +241,7 @@ class Proposer:
         return None
 
 
-def _version(package: Installed) -> Version | None:
+def _version(package: InstalledPackage) -> Version | None:
     try:
         return Version(package.version)
     except InvalidVersion:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from envfix.burnin.requirements.importing import ImportFailure
 from envfix.burnin.requirements.judging import missing_module
 from envfix.check.conflicts import Conflict
-from envfix.check.missing_files import missing_files
 from envfix.knowledge.imports import known
 from envfix.knowledge.observations import observed
 from envfix.lock.request import name_in
@@ -41,9 +40,6 @@ def of_imports(case: Case, failures: Mapping[str, ImportFailure]) -> Iterator[Pr
     below = case.dependencies.below(*failures)
     if not below:
         return
-    for package, files in missing_files(case.db, case.survey, below.__contains__):
-        if package not in case.examination.damaged:
-            yield _damaged(case, package, files)
     conflicts = [each for each in case.dependencies.conflicts() if each.asker.name in below]
     # A package of the wrong version goes first. What it lacks may not be needed after that.
     conflicts.sort(key=lambda each: each.installed is None)

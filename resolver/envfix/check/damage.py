@@ -1,0 +1,103 @@
+"""Code that a package's record lists, and that is missing or has lost its end."""
+
+import os
+from collections.abc import Iterator
+
+from envfix.base.text import plural, shortened
+from envfix.environment.file_state import is_truncated
+from envfix.environment.package import InstalledPackage, stays_inside
+from envfix.environment.reader import Environment, FileReport
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
+from envfix.knowledge.observations import observed
+from envfix.packages.names import pypi_name
+from envfix.packages.stack import Package
+
+_CODE = (".py", ".so", "/torch_shm_manager")
+STRIPPED = [
+    "tests",
+    "test",
+    "testing_data",
+    "include",
+    "share",
+    "doc",
+    "docs",
+    "examples",
+    "benchmarks",
+    "idlelib",
+    "turtledemo",
+    "tkinter",
+    "ensurepip",
+    "lib2to3",
+]
+PARTS = {"libtorch": "torch", "numpy-base": "numpy"}
+
+
+def damaged_packages(db: Database, environment: Environment) -> dict[Package, FileReport]:
+    """The packages that have lost code. No file is hashed, and one that was edited is not lost."""
+    found = {}
+    for package in environment.packages:
+        if not _was_removed_by_pip(db, environment, package):
+            report = _lost_code(db, package)
+            if report.lost:
+                found[package.package] = report
+    return found
+
+
+def damage_finding(damaged: dict[Package, FileReport]) -> Finding:
+    evidence = []
+    for package, report in damaged.items():
+        if files := report.missing:
+            evidence.append(
+                f"{package} lacks {plural(len(files), 'file')}, such as {_short(files[0])}"
+            )
+        if files := report.truncated:
+            evidence.append(
+                f"{package} has {plural(len(files), 'truncated file')}, such as {_short(files[0])}"
+            )
+    return observed("files-missing", shortened(evidence))
+
+
+def _short(path: str) -> str:
+    return path.rpartition("/site-packages/")[2]
+
+
+def _was_removed_by_pip(db: Database, environment: Environment, package: InstalledPackage) -> bool:
+    """When pip replaces or uninstalls a conda package, the files go and the record stays."""
+    if not package.is_conda:
+        return False
+    name = pypi_name(package.name, db.names.pypi_names)
+    name = PARTS.get(name, name)
+    if any(each.name == name for each in environment.pip):
+        return True
+    # The metadata goes too. Without it torch's family is still missed, since all is about torch.
+    lacks_metadata = len(package.distributions) < len(package.metadata_folders)
+    return lacks_metadata and name not in (*db.torch_family, "numpy", "python")
+
+
+def _lost_code(db: Database, package: InstalledPackage) -> FileReport:
+    report = FileReport()
+    for name in _code_of(db, package):
+        path = f"{package.prefix}/{name}"
+        try:
+            found = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            report.missing.append(name)
+            continue
+        except PermissionError:
+            continue
+        # Sizes are slow to read from a record, so they are read only for a file that is in doubt.
+        is_emptied = not found.st_size and not name.endswith("/__init__.py")
+        is_in_doubt = is_emptied or found.st_mtime_ns > package.installed_at
+        if is_in_doubt and is_truncated(path, found.st_size, package.files[name]):
+            report.truncated.append(name)
+    return report
+
+
+def _code_of(db: Database, package: InstalledPackage) -> Iterator[str]:
+    """Without the folders that images are slimmed by. Nothing that a job imports is in them."""
+    stripped = frozenset(STRIPPED)
+    for name in package.paths:
+        is_code = name.endswith(_CODE) or ".so." in name
+        if is_code and stays_inside(name) and stripped.isdisjoint(name.split("/")):
+            yield name
