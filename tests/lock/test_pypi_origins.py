@@ -13,9 +13,9 @@ from envfix.lock.model import Solution
 from envfix.lock.request import Request
 from envfix.lock.solve.hashes import hash_notes
 from envfix.lock.solve.translate import translate
-from envfix.project.files import read_project
 from support.channel import WheelIndex, serving, source_tree
 from support.cli import envfix
+from support.project_files import read_project
 
 WRONG = "0" * 64
 WHEEL = "public/tool/tool-1.0-py3-none-any.whl"

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement as Pep508
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
 from envfix.packages.stack import normalised
-from envfix.project.files import read_project
+from support.project_files import read_project
 
 HASH = "--hash=sha256:" + "0a" * 32
 SIGNS = ["_libgcc_mutex=0.1", "ca-certificates=2021.7.5", "ncurses=6.2", "readline=8.1"]

@@ -4,7 +4,7 @@ import pytest
 
 from envfix.base.errors import BadInput
 from envfix.project.files import find_files
-from support.project_files import write
+from support.project_files import read_options, write
 
 CONDA = "dependencies: [numpy]"
 PYPROJECT = '[project]\ndependencies = ["a"]\noptional-dependencies.x = ["b"]'
@@ -32,14 +32,14 @@ PYPROJECT = '[project]\ndependencies = ["a"]\noptional-dependencies.x = ["b"]'
 )
 def test_the_file_that_a_person_would_pick(tmp_path, files, taken):
     write(tmp_path, files)
-    found, [notice] = find_files([tmp_path], (), "linux-64")
+    found, [notice] = find_files([tmp_path], (), read_options())
     assert found == [tmp_path / taken]
     assert all(name in notice for name in files)
 
 
 def test_an_extra_leads_to_a_file_that_has_extras(tmp_path):
     write(tmp_path, {"requirements.txt": "a", "pyproject.toml": PYPROJECT})
-    assert find_files([tmp_path], ["x"], "linux-64")[0] == [tmp_path / "pyproject.toml"]
+    assert find_files([tmp_path], ["x"], read_options())[0] == [tmp_path / "pyproject.toml"]
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_an_extra_leads_to_a_file_that_has_extras(tmp_path):
 def test_nothing_is_guessed(tmp_path, files, message):
     write(tmp_path, files)
     with pytest.raises(BadInput, match=message):
-        find_files([tmp_path], (), "linux-64")
+        find_files([tmp_path], (), read_options())

@@ -10,9 +10,8 @@ from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
 from envfix.packages.accelerator import CPU, Cuda
-from envfix.project.files import read_project
 from support.channel import WheelIndex
-from support.project_files import read, texts, write
+from support.project_files import read, read_project, texts, write
 
 OLD = 'python_version >= "3.9" and python_version <= "3.9"'
 NEW = 'python_version >= "3.10" and python_version <= "3.19"'

@@ -8,9 +8,8 @@ from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
 from envfix.packages.accelerator import Cuda
-from envfix.project.files import read_project
 from envfix.project.poetry_versions import alternatives
-from support.project_files import read, texts, write
+from support.project_files import read, read_project, texts, write
 
 GROUPS = """[dependency-groups]
 Test = ["a", { include-group = "dev" }]

@@ -8,7 +8,7 @@ from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translate import translate
 from envfix.project.digest import digest
-from envfix.project.files import read_project
+from support.project_files import read_project
 
 
 def write(folder, files):

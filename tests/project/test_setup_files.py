@@ -3,9 +3,12 @@
 import psutil
 import pytest
 
+from envfix import api
+from envfix.api._events import Reporter
 from envfix.api._lock_options import LockOptions, request_of
 from envfix.base.errors import BadInput
 from envfix.project import build_backend
+from envfix.project.model import Local
 from support.channel import WheelIndex
 from support.project_files import read, texts, write
 
@@ -136,3 +139,73 @@ def test_a_script_that_takes_too_long_ends_with_its_children(tmp_path, monkeypat
         read(tmp_path, {"setup.py": script})
     child = int((tmp_path / "pid").read_text())
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == "zombie"
+
+
+BACK_END = """
+import os, pathlib
+
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    pathlib.Path("ran").touch()
+    info = pathlib.Path(folder, "tiny-1.dist-info")
+    info.mkdir()
+    requirement = os.environ.get("TINY_NEEDS", "einops")
+    text = f"Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\nRequires-Dist: {requirement}\\n"
+    (info / "METADATA").write_text(text)
+    return info.name
+"""
+OWN_BACK_END = {
+    "pyproject.toml": """
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+
+[project]
+name = "tiny"
+version = "1"
+dynamic = ["dependencies"]
+""",
+    "backend.py": BACK_END,
+}
+
+
+class AnnouncedError(Exception):
+    pass
+
+
+def stop_at_the_announcement(event):
+    if "build code" in event.text:
+        raise AnnouncedError(event.text)
+
+
+@pytest.mark.parametrize("file", ["tiny", "tiny/pyproject.toml", "editable.txt", "env.yml"])
+def test_build_code_is_announced_before_it_runs(tmp_path, monkeypatch, file):
+    write(tmp_path / "tiny", OWN_BACK_END)
+    conda = "dependencies:\n- pip:\n  - ./tiny\n"
+    write(tmp_path, {"editable.txt": "-e ./tiny\n", "env.yml": conda})
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(AnnouncedError, match="Running the build code of tiny"):
+        api.lock(file=file, gpus=0, offline=True, progress=stop_at_the_announcement)
+    assert not (tmp_path / "tiny/ran").exists()
+
+
+def test_only_what_has_to_be_built_is_announced(tmp_path, monkeypatch):
+    static = '[project]\nname = "static"\nversion = "1"\ndependencies = []\n'
+    write(tmp_path, {"static/pyproject.toml": static, "a-1.tar.gz": "", "b-1-py3-none-any.whl": ""})
+    monkeypatch.chdir(tmp_path)
+    local = [Local(path, editable=False) for path in sorted(tmp_path.iterdir())]
+    lines = ["numpy", "c @ https://example.org/c.whl#x", "d @ git+https://me:pw@example.org/d"]
+    events = []
+    build_backend.announce_builds(local, lines, Reporter(events.append))
+    places = [event.text.split()[5].rstrip(",") for event in events]
+    assert places == ["a-1.tar.gz", "git+https://example.org/d"]
+
+
+def test_an_answer_with_a_password_is_not_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("ENVFIX_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TINY_NEEDS", "lab @ https://me:SEKRET@example.org/lab.whl")
+    write(tmp_path / "tiny", OWN_BACK_END)
+    request = request_of([], LockOptions(file=tmp_path / "tiny", offline=True))
+    assert "SEKRET" in request.project.pypi[0].text
+    kept = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+    assert [path for path in kept if b"SEKRET" in path.read_bytes()] == []

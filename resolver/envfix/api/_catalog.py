@@ -97,7 +97,7 @@ def catalog_build(
         glibc=glibc,
         platform=platform,
     )
-    request, chosen = request_of(specs, options), arguments.texts("only", only)
+    request, chosen = request_of(specs, options, Reporter(progress)), arguments.texts("only", only)
     paths = {path.stem: path for path in store.paths_in(Path(folder))}
     if add is None:
         _check_rebuild(request, Path(folder), chosen, list(paths))

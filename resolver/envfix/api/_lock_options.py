@@ -7,6 +7,7 @@ from pathlib import Path
 
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import Hosts, PathLike, Paths, Texts
+from envfix.base.progress import QUIET, Progress
 from envfix.check.machines import named_platform
 from envfix.host import system
 from envfix.host.model import Host
@@ -58,11 +59,12 @@ def lock_command(
     )
 
 
-def request_of(specs: Sequence[str], options: LockOptions) -> Request:
+def request_of(specs: Sequence[str], options: LockOptions, progress: Progress = QUIET) -> Request:
     """A whole request from these options alone."""
     request = typed_request(list(map(without_conda_mark, arguments.specs(specs))), options)
-    platform = named_platform(database.current(), request.target) or system.platform()
-    return with_project(request, platform, offline=options.offline)
+    db = database.current()
+    platform = named_platform(db, request.target) or system.platform()
+    return with_project(db, request, platform, offline=options.offline, progress=progress)
 
 
 def typed_request(specs: Sequence[str], options: LockOptions) -> Request:

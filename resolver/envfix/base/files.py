@@ -1,6 +1,7 @@
 """Reading users' files, writing ours, and where the cache lives."""
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -33,6 +34,15 @@ def read_input(path: Path, what: str) -> str:
     if "\0" in text:
         raise BadInput(f"the {what} {path} is not UTF-8 text, nor UTF-16")
     return text.replace("\N{NO-BREAK SPACE}", " ")  # as in text copied from a web page
+
+
+def file_hash(path: Path | str, algorithm: str = "sha256") -> str:
+    """The hash of a file's content, in hexadecimal digits."""
+    content = hashlib.new(algorithm, usedforsecurity=False)
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            content.update(block)
+    return content.hexdigest()
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -16,8 +16,13 @@ from envfix.base.files import cache_dir
 T = TypeVar("T")
 
 
-def cached(name: str, inputs: object, make: Callable[[], T]) -> T:
-    """What `make` returns, which must depend on `inputs` alone. Only plain data is kept."""
+def cached(
+    name: str, inputs: object, make: Callable[[], T], may_keep: Callable[[str], bool] | None = None
+) -> T:
+    """What `make` returns, which must depend on `inputs` alone.
+
+    Only plain data is kept, and only if `may_keep` agrees to its JSON.
+    """
     key = hashlib.sha256(ascii(inputs).encode()).digest()
     path = cache_dir() / "memo" / f"{name}-{os.geteuid()}"
     if kept := _read(path, key):
@@ -25,7 +30,10 @@ def cached(name: str, inputs: object, make: Callable[[], T]) -> T:
     value = make()
     with contextlib.suppress(TypeError, ValueError):  # it is not plain data
         text = json.dumps(value).encode()
-        if json.loads(text) == value:
+        if may_keep and not may_keep(text.decode()):
+            with contextlib.suppress(OSError):
+                path.unlink()  # an earlier release kept whatever it was
+        elif json.loads(text) == value:
             _write(path, _checksum(key, text) + b"\n" + text)
     return value
 

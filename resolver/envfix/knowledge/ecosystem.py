@@ -39,6 +39,10 @@ class Ecosystem:
 
     conda_tools: tuple[str, ...]
     python_tools: tuple[str, ...]
+    under_every_package: tuple[str, ...]
+    must_not_be_older: tuple[str, ...]
+    stripped_folders: tuple[str, ...]
+    parts_of: dict[str, str]
 
     def __post_init__(self) -> None:
         for tools in (self.setup_py_tools, self.extension_build_tools, *self.older_build_tools):

@@ -116,7 +116,7 @@ def task_for(
             hosts = _with_this_machine(db, command.path, old, request, this_machine(), progress)
         machines = tuple(amended(host, request.target) for host in hosts)
     check_installable(command, machines[0].platform)
-    request = _with_project(command, before, request, machines[0].platform)
+    request = _with_project(db, command, before, request, machines[0].platform, progress)
     unwanted = [word for word in forget if word not in merge.PARTS]
     if old:
         named = replace(before, project=request.project)
@@ -158,10 +158,17 @@ def _recorded(db: Database, command: LockCommand, old: Lock, given: Request) -> 
 
 
 def _with_project(
-    command: LockCommand, before: Request, request: Request, platform: str
+    db: Database,
+    command: LockCommand,
+    before: Request,
+    request: Request,
+    platform: str,
+    progress: Progress,
 ) -> Request:
     try:
-        return recorded.with_project(request, platform, offline=command.options.offline)
+        return recorded.with_project(
+            db, request, platform, offline=command.options.offline, progress=progress
+        )
     except UnknownExtra as error:
         if not before.extras:
             raise

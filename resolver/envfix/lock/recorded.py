@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from envfix.base.errors import BadInput
+from envfix.base.progress import QUIET, Progress
 from envfix.check.assess import assess
 from envfix.check.machines import TargetOptions
 from envfix.host.model import Host
@@ -23,7 +24,7 @@ from envfix.lock.model import Lock
 from envfix.lock.previous import plain_name
 from envfix.lock.request import Request, name_in
 from envfix.packages.demand import Demand, demands_from_text
-from envfix.project.model import Local, Project
+from envfix.project.model import Local, Project, ReadOptions
 
 _MOST_GPUS = 1024
 
@@ -32,7 +33,7 @@ def recorded_request(db: Database, lock: Lock, base: Path) -> Request:
     """The request that made the lock. Its files are read again, from `base`, the lock's folder."""
     request = request_in_header(db, lock, base)
     check_files(lock, request.files)
-    return with_project(request, lock.platform)
+    return with_project(db, request, lock.platform)
 
 
 def request_in_header(db: Database, lock: Lock, base: Path) -> Request:
@@ -95,7 +96,14 @@ def check_files(lock: Lock, files: Sequence[Path]) -> None:
             raise BadInput(f"the lock was made from {path}, which is gone", hint=hint)
 
 
-def with_project(request: Request, platform: str, *, offline: bool = False) -> Request:
+def with_project(
+    db: Database,
+    request: Request,
+    platform: str,
+    *,
+    offline: bool = False,
+    progress: Progress = QUIET,
+) -> Request:
     """Reads the request's files, with their markers as they hold on `platform`."""
     if not request.files and not request.extras:
         return request
@@ -104,9 +112,18 @@ def with_project(request: Request, platform: str, *, offline: bool = False) -> R
         read_project,  # slow to import
     )
 
-    found, notices = find_files(request.files, request.extras, platform, offline=offline)
+    lists = db.ecosystem
+    options = ReadOptions(
+        platform,
+        lists.setup_py_tools,
+        lists.always_required,
+        lists.come_with_torch,
+        offline,
+        progress,
+    )
+    found, notices = find_files(request.files, request.extras, options)
     files = tuple({os.path.realpath(path): path for path in found}.values())
-    project = read_project(files, request.extras, platform, offline=offline)
+    project = read_project(files, request.extras, options)
     project.notices[:0] = notices
     return replace(request, files=files, project=project)
 

@@ -18,7 +18,7 @@ from envfix.project import (
     uv_lock,
 )
 from envfix.project.extras import Extras
-from envfix.project.model import Project
+from envfix.project.model import Project, ReadOptions
 from envfix.project.toml_file import TomlFile
 
 MOST_REQUIREMENTS = 2000
@@ -31,7 +31,7 @@ _NOT_READ = {
 
 
 def find_files(
-    paths: Sequence[Path], extras: Sequence[str], platform: str, *, offline: bool = False
+    paths: Sequence[Path], extras: Sequence[str], options: ReadOptions
 ) -> tuple[list[Path], list[str]]:
     """The paths, with each folder replaced by the project's file in it, and notices of that."""
 
@@ -41,7 +41,7 @@ def find_files(
             return False
         project = Project()
         try:
-            _read_file(path, project, Extras(extras), platform, offline)
+            _read_file(path, project, Extras(extras), options)
         except conda_file.NotAnEnvironment:
             return False
         conda = [pin for pin in project.conda if not re.match(r"(python|pip)(?![\w-])", pin.text)]
@@ -56,16 +56,14 @@ def find_files(
     return files, notices
 
 
-def read_project(
-    paths: Sequence[Path], extras: Sequence[str], platform: str, *, offline: bool = False
-) -> Project:
+def read_project(paths: Sequence[Path], extras: Sequence[str], options: ReadOptions) -> Project:
     project, chosen = Project(), Extras(extras)
     if extras and not paths:
         raise BadInput("--extra chooses from a project's file, and none was given with -f")
     empty = []
     for path in paths:
         before = _count_requirements(project)
-        _read_file(path, project, chosen, platform, offline)
+        _read_file(path, project, chosen, options)
         count = _count_requirements(project)
         if count == before:
             empty.append(path)
@@ -83,29 +81,29 @@ def read_project(
         raise BadInput(f"{empty[0]} names no package", hint=hint)
     if empty:
         raise BadInput(f"{empty[0]} names no package")
-    pyproject_file.add_sources_of_locals(project, platform)
+    pyproject_file.add_sources_of_locals(project, options.platform)
     return project
 
 
-def _read_file(path: Path, project: Project, extras: Extras, platform: str, offline: bool) -> None:
+def _read_file(path: Path, project: Project, extras: Extras, options: ReadOptions) -> None:
     """A file's name decides its type, as it does for conda and pip."""
     name = path.name.lower()
     if name.endswith((".yml", ".yaml")):
-        conda_file.read(path, project, platform)
+        conda_file.read(path, project, options.platform)
     elif name == "uv.lock":
-        uv_lock.read(TomlFile.read(path), project, extras, platform)
+        uv_lock.read(TomlFile.read(path), project, extras, options)
     elif name == "poetry.lock":
-        poetry_lock.read(TomlFile.read(path), project, extras, platform, offline=offline)
+        poetry_lock.read(TomlFile.read(path), project, extras, options)
     elif re.fullmatch(r"pylock\.(.*\.)?toml", name):
-        pylock_file.read(TomlFile.read(path), project, extras, platform, offline=offline)
+        pylock_file.read(TomlFile.read(path), project, extras, options)
     elif name == "pixi.toml":
-        pixi_file.read(TomlFile.read(path), project, extras, platform)
+        pixi_file.read(TomlFile.read(path), project, extras, options.platform)
     elif name in _NOT_READ:
         raise BadInput(f"envfix does not read {path}", hint=f"give {_NOT_READ[name]} with -f")
     elif name.endswith(".toml"):
-        pyproject_file.read(path, project, extras, platform, offline=offline)
+        pyproject_file.read(path, project, extras, options)
     elif name.endswith(".py") or name == "setup.cfg":
-        pyproject_file.read_setup(path, project, extras, platform, offline=offline)
+        pyproject_file.read_setup(path, project, extras, options)
     else:
         pip_file.read(path, project)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from envfix.base import toml
 from envfix.base.errors import BadInput
-from envfix.base.files import read_input
+from envfix.base.files import file_hash, read_input
 from envfix.base.text import redact
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -21,7 +21,10 @@ _REQUIREMENT_FILES = (".txt", ".in", ".pip")
 def local_digest(path: Path) -> str:
     """Of a wheel or an archive, its content."""
     if os.path.isfile(path):
-        return file_hash(path, "sha256")
+        try:
+            return file_hash(path)
+        except OSError as error:
+            raise BadInput(f"cannot read {path}: {error.strerror}") from None
     texts = {}
     files = [path / name for name in _BUILD_FILES if os.path.isfile(path / name)]
     seen = {os.path.realpath(file) for file in files}
@@ -33,17 +36,6 @@ def local_digest(path: Path) -> str:
                 seen.add(os.path.realpath(named))
                 files.append(named)
     return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()
-
-
-def file_hash(path: Path, algorithm: str) -> str:
-    content = hashlib.new(algorithm, usedforsecurity=False)
-    try:
-        with path.open("rb") as file:
-            while block := file.read(1 << 20):
-                content.update(block)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    return content.hexdigest()
 
 
 def _what_counts(file: Path) -> str:

@@ -13,14 +13,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from envfix.base.errors import BadInput
 from envfix.project import markers, requirement
 from envfix.project.markers import Pythons
-from envfix.project.model import Local, NamedIndex, Project
+from envfix.project.model import Local, NamedIndex, Project, ReadOptions
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile, lines_of_strings
-
-# They may come from conda, which a limit on PyPI packages would not reach.
-_TORCH = ("torch", "torchvision", "torchaudio")
-# These come with whichever build of torch is chosen.
-_WITH_TORCH = ("triton", "pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu")
 
 
 @dataclass(frozen=True)
@@ -31,14 +26,13 @@ class LockedRequirement:
     index: NamedIndex | None = None  # the only one that it may come from
     is_direct: bool = False
 
-    @property
-    def is_requirement(self) -> bool:
-        """A limit cannot say where a package comes from."""
-        return self.is_direct or self.name in _TORCH or bool(self.index) or self.entry.has_place
-
 
 def add(
-    packages: Iterable[LockedRequirement], python: str, lock: TomlFile, project: Project
+    packages: Iterable[LockedRequirement],
+    python: str,
+    lock: TomlFile,
+    project: Project,
+    options: ReadOptions,
 ) -> None:
     """`python` is the lock's requires-python."""
     try:
@@ -50,16 +44,17 @@ def add(
     lines = lines_of_strings(lock.text, after="name = ")
     for package in packages:
         pythons = package.pythons & possible
-        if not pythons or (package.name in _WITH_TORCH and not package.is_direct):
+        if not pythons or (package.name in options.come_with_torch and not package.is_direct):
             continue
         marker = "" if pythons == possible else markers.narrowed("", pythons)
         where = str(lock.path)
         if package.name in lines:
             where += f", line {lines[package.name]}"
         found = package.entry.as_requirement(package.name, marker, lock.path.parent, where, project)
+        is_wanted = package.is_direct or package.name in options.always_required
         if isinstance(found, Local):
             project.local.append(found)
-        elif package.is_requirement:
+        elif is_wanted or package.index or package.entry.has_place:  # a limit names no source
             project.pypi.append(replace(found, index=package.index, has_source=bool(package.index)))
         else:
             project.constraints.append(found)

@@ -10,12 +10,12 @@ from packaging.specifiers import SpecifierSet
 from envfix.base.errors import BadInput
 from envfix.base.text import redact
 from envfix.packages.stack import normalised
+from envfix.packages.versions import allows_series
 
 # A set of Pythons holds minor versions of Python 3.
 Pythons = frozenset[int]
 ALL_PYTHONS: Pythons = frozenset(range(6, 20))
 
-_PATCHES = 30
 _CHOICE = re.compile(
     r"""\bextra *(==|(?P<unequal>!=)) *["'](?P<extra>[^"']*)["']"""
     r"""|["'](?P<member>[\w.-]*)["'] *(?P<absent>not +)?in +(extras|dependency_groups)\b"""
@@ -58,11 +58,7 @@ _pythons_for_cached = functools.lru_cache(maxsize=1024)(pythons_for)
 
 def pythons_in(versions: SpecifierSet) -> Pythons:
     """Those of which some patch release is allowed."""
-    return frozenset(
-        minor
-        for minor in ALL_PYTHONS
-        if any(f"3.{minor}.{patch}" in versions for patch in range(_PATCHES))
-    )
+    return frozenset(minor for minor in ALL_PYTHONS if allows_series(versions, f"3.{minor}"))
 
 
 def holds(marker: str, python: str, platform: str) -> bool:

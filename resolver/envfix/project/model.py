@@ -2,8 +2,24 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from envfix.base.progress import QUIET, Progress
 from envfix.network.sites import Indexes
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How a project's files are to be read. compat/ecosystem.toml explains the three lists."""
+
+    platform: str
+    setup_py_tools: tuple[str, ...]
+    always_required: tuple[str, ...]
+    come_with_torch: tuple[str, ...]
+    offline: bool = False
+    progress: Progress = QUIET  # is told before any of the project's code runs
+    # What each build back end has answered, so that it runs once even where nothing is cached.
+    answers: dict[Path, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

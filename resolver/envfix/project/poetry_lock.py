@@ -9,7 +9,7 @@ from envfix.base.errors import BadInput
 from envfix.packages.stack import normalised
 from envfix.project import locked, markers, pyproject_file, requirement
 from envfix.project.extras import Extras
-from envfix.project.model import Project
+from envfix.project.model import Project, ReadOptions
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
 
@@ -37,12 +37,12 @@ class _Lock:
     package: tuple[_Package, ...]
 
 
-def read(toml: TomlFile, project: Project, extras: Extras, platform: str, *, offline: bool) -> None:
+def read(toml: TomlFile, project: Project, extras: Extras, options: ReadOptions) -> None:
     beside = toml.path.with_name("pyproject.toml")
     if not os.path.isfile(beside):
         raise BadInput(f"{toml.path} cannot be read without the pyproject.toml that belongs to it")
     declared = Project()
-    pyproject_file.read(beside, declared, extras, platform, offline=offline)
+    pyproject_file.read(beside, declared, extras, options)
     project.notices += declared.notices
     listed = toml.record(_Lock, toml.document, "not a lock of Poetry").package
     needed = _needed(listed, {requirement.name_of(pin.text) for pin in declared.pypi})
@@ -56,9 +56,17 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str, *, off
         is_ambiguous = counts[package.name] > 1 and not marker
         if name not in needed or is_ambiguous or package.source.type in ("directory", "file"):
             continue
-        if pythons := markers.pythons_choosing(marker, extras.asked, platform, str(toml.path)):
+        if pythons := markers.pythons_choosing(
+            marker, extras.asked, options.platform, str(toml.path)
+        ):
             packages.append(locked.LockedRequirement(name, _entry(package), pythons))
-    locked.add(locked.as_declared(packages, declared, platform, project), "", toml, project)
+    locked.add(
+        locked.as_declared(packages, declared, options.platform, project),
+        "",
+        toml,
+        project,
+        options,
+    )
 
 
 def _needed(packages: tuple[_Package, ...], direct: set[str]) -> set[str]:

@@ -8,7 +8,7 @@ from envfix.base.errors import BadInput
 from envfix.packages.stack import normalised
 from envfix.project import locked, markers, pyproject_file
 from envfix.project.extras import Extras
-from envfix.project.model import Project
+from envfix.project.model import Project, ReadOptions
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
 
@@ -42,7 +42,7 @@ class _Place:
     editable: bool = False
 
 
-def read(toml: TomlFile, project: Project, extras: Extras, platform: str, *, offline: bool) -> None:
+def read(toml: TomlFile, project: Project, extras: Extras, options: ReadOptions) -> None:
     lock = toml.record(_Lock, toml.document, "not a pylock file")
     if lock.lock_version.partition(".")[0] != "1":
         raise BadInput(f"{toml.path} has format {lock.lock_version}, which envfix does not know")
@@ -50,7 +50,7 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str, *, off
     packages = []
     for data in lock.packages:
         package = toml.record(_Package, data, "[[packages]]")
-        pythons = markers.pythons_choosing(package.marker, chosen, platform, str(toml.path))
+        pythons = markers.pythons_choosing(package.marker, chosen, options.platform, str(toml.path))
         entry = _entry(package, toml)
         # As with a pyproject.toml, the project itself is not installed.
         if pythons and not (entry.path and os.path.normpath(entry.path) == "."):
@@ -61,13 +61,13 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str, *, off
     declared = Project()
     beside = toml.path.with_name("pyproject.toml")
     if toml.path.name.lower() == "pylock.toml" and os.path.isfile(beside):
-        pyproject_file.read(beside, declared, extras, platform, offline=offline)
+        pyproject_file.read(beside, declared, extras, options)
     if declared.pypi:
-        packages = list(locked.as_declared(packages, declared, platform, project))
+        packages = list(locked.as_declared(packages, declared, options.platform, project))
     else:
         packages = [replace(package, is_direct=True) for package in packages]
     project.notices += declared.notices
-    locked.add(packages, lock.requires_python, toml, project)
+    locked.add(packages, lock.requires_python, toml, project, options)
 
 
 def _entry(package: _Package, toml: TomlFile) -> TableEntry:

@@ -15,7 +15,7 @@ from envfix.project import build_backend, pixi_file, poetry_file, requirement
 from envfix.project.build_backend import BuildSystem, Metadata
 from envfix.project.extras import Extras
 from envfix.project.markers import ALL_PYTHONS, Pythons, narrowed, pythons_for
-from envfix.project.model import Local, Pin, Project
+from envfix.project.model import Local, Pin, Project, ReadOptions
 from envfix.project.toml_file import TomlFile, lines_of_strings
 from envfix.project.uv_sources import UvSource, UvSources, Workspaces
 
@@ -34,9 +34,9 @@ class _Include:
     include_group: str
 
 
-def read(path: Path, project: Project, extras: Extras, platform: str, *, offline: bool) -> None:
+def read(path: Path, project: Project, extras: Extras, options: ReadOptions) -> None:
     """Adds to `project` the file's Python version, its dependencies and those of `extras`."""
-    toml = TomlFile.read(path)
+    toml, platform = TomlFile.read(path), options.platform
     file = _File(toml, project, platform, Workspaces())
     poetry = poetry_file.PoetryReader(toml, project, platform)
     pixi = pixi_file.PixiReader(toml, ("tool", "pixi"), project, platform)
@@ -47,7 +47,7 @@ def read(path: Path, project: Project, extras: Extras, platform: str, *, offline
     else:
         is_dynamic = leaves_it_to_setup(toml)
     if is_dynamic and not is_poetrys:
-        file.ask_backend(path, offline)
+        file.ask_backend(path, options)
 
     first_conda, first_pypi = len(project.conda), len(project.pypi)
     features = pixi.choose(extras)
@@ -67,16 +67,14 @@ def read(path: Path, project: Project, extras: Extras, platform: str, *, offline
     ]
 
 
-def read_setup(
-    path: Path, project: Project, extras: Extras, platform: str, *, offline: bool
-) -> None:
+def read_setup(path: Path, project: Project, extras: Extras, options: ReadOptions) -> None:
     """The same for setup.py or setup.cfg. A pyproject.toml beside them has a say too."""
     read_input(path, "project file")  # for its errors
     beside = path.with_name("pyproject.toml")
     toml = TomlFile.read(beside) if os.path.isfile(beside) else TomlFile(beside, "")
-    file = _File(toml, project, platform, Workspaces())
+    file = _File(toml, project, options.platform, Workspaces())
     if path.suffix.lower() == ".py" or _has_setup(path.parent):
-        file.ask_backend(path, offline)
+        file.ask_backend(path, options)
     file.add(extras)
 
 
@@ -140,10 +138,10 @@ class _File:
             return f"{self._path}, line {self._lines[string]}"
         return str(self._path)
 
-    def ask_backend(self, path: Path, offline: bool) -> None:
+    def ask_backend(self, path: Path, options: ReadOptions) -> None:
         """Puts what the build back end says of `path` in the place of the [project] table."""
         system = self._toml.record(BuildSystem, self._toml.table("build-system"), "[build-system]")
-        metadata = build_backend.metadata_of(path, system, offline=offline)
+        metadata = build_backend.metadata_of(path, system, options)
         self._path, self._lines = path, lines_of_strings(read_input(path, "project file"))
         dependencies, self.optional = _by_extra(metadata, self._platform, str(path))
         self.table = _Table(metadata.name, metadata.requires_python, dependencies)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import re
 import tarfile
@@ -13,12 +14,17 @@ from pathlib import Path, PurePosixPath
 from envfix.base import toml
 from envfix.packages.stack import normalised
 
+NATIVE_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".inl")
+
 _BUILD_FILES = ("setup.py", "pyproject.toml", "CMakeLists.txt", "build.py")
 _LARGEST = 1 << 20
 _TORCH = re.compile(r"^[^#\n]*(?:torch\.utils.*cpp_extension|find_package\(\s*Torch\b)", re.M)
 _CUDA = re.compile(r"^[^#\n]*(?:CUDAExtension|\.cu\b|LANGUAGES[^)]*\bCUDA\b)", re.MULTILINE)
 _IMPORTED = re.compile(r"^(?:import|from) (numpy|Cython|pybind11|packaging|psutil)\b", re.MULTILINE)
 _NAME = re.compile(r"\s*([A-Za-z0-9][\w.-]*)\s*(?:[^;]*)$")  # not those with a marker
+# A path that leads out of the project, up to any wildcard.
+_OUTSIDE = re.compile(r"(?<![\w.])(?:\.\./)+\w[\w./+-]*")
+_MOST_ELSEWHERE = 20_000  # names looked at in one place, since a link may lead to a data set
 _NOT_SOURCE = ("build", "dist", "__pycache__")
 _NOT_TOOLS = ("torch", "torchvision", "torchaudio", "oldest-supported-numpy", "ninja")
 
@@ -31,11 +37,15 @@ class SourceBuild:
 
 
 def of_folder(folder: Path) -> SourceBuild:
+    return _of_texts(_build_files(folder))
+
+
+def _build_files(folder: Path) -> dict[str, str]:
     texts = {}
     for name in _BUILD_FILES:
         with contextlib.suppress(OSError), (folder / name).open(errors="replace") as file:
             texts[name] = file.read(_LARGEST)
-    return _of_texts(texts)
+    return texts
 
 
 def of_archive(content: bytes) -> SourceBuild:
@@ -74,11 +84,34 @@ def _of_texts(texts: Mapping[str, str]) -> SourceBuild:
 
 
 def source_files(folder: Path) -> Iterator[Path]:
-    """A project's files, without what builds make and without environments."""
+    """A project's files, without what builds make and without environments.
+
+    With them come the C, C++ and CUDA sources that it reaches through a link, or that its build
+    files name outside it.
+    """
+    elsewhere = []
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if _holds_source(Path(parent, name)))
+        elsewhere += [Path(parent, name) for name in folders if Path(parent, name).is_symlink()]
         paths = (Path(parent, name) for name in sorted(names) if ".lock" not in name)
         yield from filter(Path.is_file, paths)
+    for text in _build_files(folder).values():
+        elsewhere += [folder / name for name in _OUTSIDE.findall(text)]
+    seen = {folder.resolve()}
+    for place in dict.fromkeys(elsewhere):
+        for path in itertools.islice(_paths_at(place, seen), _MOST_ELSEWHERE):
+            if path.name.endswith(NATIVE_SOURCES) and os.path.isfile(path):
+                yield path
+
+
+def _paths_at(place: Path, seen: set[Path]) -> Iterator[Path]:
+    """The place and all below it, through links. Each folder is entered once."""
+    yield place
+    if os.path.isdir(place) and place.resolve() not in seen and _holds_source(place):
+        seen.add(place.resolve())
+        with contextlib.suppress(OSError):
+            for name in sorted(os.listdir(place)):
+                yield from _paths_at(place / name, seen)
 
 
 def _holds_source(folder: Path) -> bool:

@@ -10,7 +10,7 @@ from envfix.base.errors import BadInput
 from envfix.project import locked, markers, requirement
 from envfix.project.extras import Extras
 from envfix.project.markers import ALL_PYTHONS, Pythons
-from envfix.project.model import Project
+from envfix.project.model import Project, ReadOptions
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
 from envfix.project.uv_sources import UvSources, Workspaces
@@ -60,7 +60,7 @@ class _Lock:
     package: tuple[dict[str, Any], ...] = ()
 
 
-def read(toml: TomlFile, project: Project, extras: Extras, platform: str) -> None:
+def read(toml: TomlFile, project: Project, extras: Extras, options: ReadOptions) -> None:
     lock = toml.record(_Lock, toml.document, "not a lock of uv")
     if lock.version != 1:
         raise BadInput(
@@ -77,7 +77,7 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str) -> Non
         for entry in lock.package
         for declared in toml.record(_Metadata, entry.get("metadata", {}), "metadata").requires_dist
     }
-    walk = _Walk(toml, packages, extras, platform)
+    walk = _Walk(toml, packages, extras, options.platform)
     found = []
     for package, pythons in walk.pythons.items():
         if "virtual" in package.source:
@@ -90,7 +90,7 @@ def read(toml: TomlFile, project: Project, extras: Extras, platform: str) -> Non
         found.append(
             locked.LockedRequirement(package.name, entry, pythons, index, package in walk.direct)
         )
-    locked.add(found, lock.requires_python, toml, project)
+    locked.add(found, lock.requires_python, toml, project, options)
 
 
 class _Walk:

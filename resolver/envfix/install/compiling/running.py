@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from envfix.base.build_keeper import build_keeper
 from envfix.base.progress import Progress
 from envfix.base.text import redact
 
@@ -21,10 +22,11 @@ def run_build(
 ) -> bool:
     """Whether it succeeded. However this ends, no compiler is left running."""
     with (
+        build_keeper() as mark,
         log.open("w", buffering=1) as file,
         subprocess.Popen(
             command,
-            env=variables,
+            env={**variables, **mark},
             cwd=log.parent,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

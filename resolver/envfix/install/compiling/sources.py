@@ -15,9 +15,8 @@ from envfix.base.errors import Unavailable
 from envfix.install.cache import archive_of
 from envfix.lock.model import PypiPackage
 from envfix.network import sites
-from envfix.project.source_build import source_files
+from envfix.project.source_build import NATIVE_SOURCES, source_files
 
-_NATIVE = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".inl")
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"\0]+)"', re.MULTILINE)
 _READ_WHOLE = 1 << 20
 
@@ -114,7 +113,12 @@ def _unpack(archive: Path, folder: Path) -> None:
 def native_digest(source: SourcePackage) -> str:
     """Of what goes into a local project's binaries. An editable one's lie among its files."""
     folder = source.folder(Path(), offline=True)
-    endings = (*_NATIVE, "setup.py", "CMakeLists.txt", *([".so"] if source.is_editable else []))
+    endings = (
+        *NATIVE_SOURCES,
+        "setup.py",
+        "CMakeLists.txt",
+        *([".so"] if source.is_editable else []),
+    )
     return _digest(folder, [path for path in _files_of(folder) if path.name.endswith(endings)])
 
 
@@ -123,10 +127,10 @@ def _files_of(folder: Path) -> list[Path]:
     files = list(source_files(folder))
     seen = set(files)
     for path in files:  # grows as headers include further ones
-        if not path.name.endswith(_NATIVE) or not os.access(path, os.R_OK):
+        if not path.name.endswith(NATIVE_SOURCES) or not os.access(path, os.R_OK):
             continue
         for name in _INCLUDE.findall(path.read_text(errors="replace")):
-            header = Path(os.path.normpath(path.parent / name))
+            header = Path(os.path.normpath(path.parent.resolve() / name))
             if header not in seen and os.path.isfile(header):
                 seen.add(header)
                 files.append(header)

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from envfix.base import cache_folders
 from envfix.base.errors import Unavailable
-from envfix.base.files import write_atomically
+from envfix.base.files import file_hash, write_atomically
 from envfix.knowledge.builds import TorchBuild
 from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.releases import PypiReleases
@@ -19,7 +19,6 @@ from envfix.lock.model import PypiPackage
 from envfix.packages.stack import normalised
 from envfix.packages.versions import major_minor
 from envfix.project import markers
-from envfix.project.local_digest import file_hash
 
 MIRROR_VARIABLE = "ENVFIX_EXTENSION_WHEELS"
 

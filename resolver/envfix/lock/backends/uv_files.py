@@ -4,9 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from envfix.base.files import file_hash
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.model import PypiPackage
-from envfix.project.local_digest import file_hash
 
 
 def locked_file(entry: dict[str, Any], pinned: Collection[str]) -> PypiPackage:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from envfix.base.errors import BadInput, Unfit
+from envfix.base.files import file_hash
 from envfix.base.text import join_names, redact
 from envfix.lock.model import PypiPackage, Solution
 from envfix.lock.solve.requirements import HashPin, Requirements
 from envfix.packages.stack import normalised
 from envfix.project import markers
-from envfix.project.local_digest import file_hash
 from envfix.project.model import Local
 
 

@@ -43,6 +43,7 @@ from envfix.lock.solve.translate import translate
 from envfix.lock.target import Target, reduce_target
 from envfix.packages.accelerator import CPU, Unsupported
 from envfix.packages.stack import Package, Stack
+from envfix.project.build_backend import announce_builds
 
 _OLDEST_GLIBC = "2.17"
 _NO_UPLOAD_TIMES = "No upload times could be read, so PyPI's packages are solved as of today."
@@ -78,6 +79,8 @@ def make_lock(
     target = reduce_target(db, hosts, 0 if is_cpu_project else request.gpus)
     _refuse_hopeless(db, request, requirements, target)
 
+    pip_lines = (package.text for package in requirements.packages if not package.conda)
+    announce_builds(requirements.local, pip_lines, progress)
     sources = git_sources(requirements)
     if kept:
         requirements = with_kept_commits(requirements, kept, request.as_text())
