@@ -5,8 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from envfix.lock.backends.conda import Index, Unsolvable
-from envfix.lock.backends.dead_ends import DeadEnds
+from envfix.lock.backends.conda import DeadEnds, Index, Unsolvable
 from envfix.packages.stack import Package
 from support.channel import Channel
 

@@ -12,7 +12,7 @@ from envfix.lock.backends.uv_request import PypiUnsolvable, UvRequest
 from envfix.lock.model import Solution
 from envfix.lock.request import Request
 from envfix.lock.solve.hashes import hash_notes
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.translation import translate
 from support.channel import WheelIndex, serving, source_tree
 from support.cli import envfix
 from support.project_files import read_project
@@ -58,7 +58,7 @@ def prepare(db, tmp_path):
         project = read_project([tmp_path / name], (), "linux-64")
         wanted = translate(db, Request(project=project), "linux-64")
         return wanted, Pypi(
-            "linux-64", "2.28", wanted.indexes, offline=offline, hashes=wanted.hashes
+            db.ecosystem, "linux-64", "2.28", wanted.indexes, offline=offline, hashes=wanted.hashes
         )
 
     return run

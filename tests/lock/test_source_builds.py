@@ -13,7 +13,7 @@ NEEDS_OLD_TOOLS = "import setuptools; assert setuptools.VERSION == '57.0', setup
 @pytest.mark.parametrize("cache", ["plain-cache", "pytorch-cache", "torch"])
 @pytest.mark.slow
 def test_an_old_archive_gets_old_tools_wherever_the_cache_is(
-    isolated, tmp_path, monkeypatch, cache
+    db, isolated, tmp_path, monkeypatch, cache
 ):
     monkeypatch.setenv("ENVFIX_CACHE_DIR", str(tmp_path / cache))
     index = WheelIndex(tmp_path / "pypi")
@@ -22,5 +22,5 @@ def test_an_old_archive_gets_old_tools_wherever_the_cache_is(
     index.add_source(
         "old", "1.0", source_tree(tmp_path / "old", "old", NEEDS_OLD_TOOLS, ["setuptools"])
     )
-    pypi = Pypi("linux-64", "2.28", Indexes(), offline=False, hashes={})
+    pypi = Pypi(db.ecosystem, "linux-64", "2.28", Indexes(), offline=False, hashes={})
     assert pypi.resolve(UvRequest("3.11", ("old",))).versions == {"old": "1.0"}

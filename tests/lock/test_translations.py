@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from packaging.requirements import Requirement as Pep508
 
 from envfix.lock.request import Request
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.translation import translate
 from envfix.packages.stack import normalised
 from support.project_files import read_project
 

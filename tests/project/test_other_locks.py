@@ -8,7 +8,7 @@ from uv import find_uv_bin
 
 from envfix.base.errors import BadInput
 from envfix.lock.request import Request
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.translation import translate
 from envfix.packages.accelerator import CPU, Cuda
 from support.channel import WheelIndex
 from support.project_files import read, read_project, texts, write

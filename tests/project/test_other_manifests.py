@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from envfix.base.errors import BadInput
 from envfix.lock.request import Request
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.translation import translate
 from envfix.packages.accelerator import Cuda
 from envfix.project.poetry_versions import alternatives
 from support.project_files import read, read_project, texts, write

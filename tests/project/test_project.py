@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from envfix.base.errors import BadInput
 from envfix.lock.request import Request
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.translation import translate
 from support.project_files import read_project
 
 

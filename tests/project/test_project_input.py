@@ -6,7 +6,7 @@ import pytest
 
 from envfix.base.errors import BadInput
 from envfix.lock.request import Request
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.translation import translate
 from envfix.project.digest import digest
 from support.project_files import read_project
 

@@ -27,8 +27,7 @@ from envfix.host.model import Host, Limits
 from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, ranked
-from envfix.lock.model import Lock
-from envfix.lock.needs import needs_of
+from envfix.lock.model import Lock, needs_of
 from envfix.packages.stack import Stack
 from envfix.pasted.nvidia_smi import PastedHost, parse_host
 

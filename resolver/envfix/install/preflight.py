@@ -15,8 +15,7 @@ from envfix.check.needs import glibc_lacking
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, errors_among, ranked
-from envfix.lock.model import Lock
-from envfix.lock.needs import needs_of
+from envfix.lock.model import Lock, needs_of
 
 # Unpacked size over download size. CUDA stacks come to about 2 and CPU stacks to about 5, so this
 # is a floor.

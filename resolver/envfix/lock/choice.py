@@ -56,24 +56,24 @@ class Choice:
 
 
 class NoBuild(Unfit):
-    """No build of torch serves the request. `losers` are all the candidates, best first."""
+    """No build of torch serves the request. `rejections` are all the candidates, best first."""
 
     def __init__(
         self,
         message: str,
         details: Sequence[object],
         hint: str,
-        losers: Sequence[Rejection] = (),
+        rejections: Sequence[Rejection] = (),
     ) -> None:
         super().__init__(message, details=details, hint=hint)
-        self.losers = tuple(losers)
+        self.rejections = tuple(rejections)
         self.shown = tuple(detail for detail in details if isinstance(detail, Rejection))
 
     @property
     def untried(self) -> bool:
         """Whether a release that fits the target could not be tried, for want of its index."""
         missed, tried = set(), set()
-        for rejection in self.losers:
+        for rejection in self.rejections:
             if rejection.reason is Reason.INDEX_UNREACHABLE:
                 missed.add(rejection.candidate.build.version)
             elif rejection.candidate.is_wheel and rejection.reason is not Reason.MISFIT:
@@ -82,4 +82,4 @@ class NoBuild(Unfit):
 
     def __reduce__(self) -> tuple[object, ...]:
         """So that it can leave a worker process, as the other errors can."""
-        return NoBuild, (self.message, self.details, self.hint, self.losers)
+        return NoBuild, (self.message, self.details, self.hint, self.rejections)

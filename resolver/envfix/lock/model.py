@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
+from envfix.check.needs import Needs
 from envfix.lock.meta import LockMeta
 from envfix.packages.stack import PYPI, Package, Stack, channel_name, normalised
 
@@ -179,3 +180,7 @@ def package_named(file_name: str, channel: str | None) -> Package:
     if not found:
         raise ValueError("not the address of a conda package")
     return Package(found["name"], found["version"], found["build"], channel)
+
+
+def needs_of(lock: Lock) -> Needs:
+    return Needs(lock.platform, glibc=lock.meta.needs_glibc)

@@ -153,7 +153,7 @@ def _solve(
             )
     except NoBuild as failure:
         if options.explain:
-            for rejection in failure.losers:
+            for rejection in failure.rejections:
                 progress.notice(f"passed over: {rejection}")
         raise
 

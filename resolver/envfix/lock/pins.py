@@ -21,7 +21,7 @@ class Pins:
     """All names are PyPI's."""
 
     def __init__(self, db: Database, request: Request, platform: str) -> None:
-        from envfix.lock.solve.translate import translate  # the catalog does without py-rattler
+        from envfix.lock.solve.translation import translate  # the catalog does without py-rattler
 
         self._db = db
         requirements = translate(db, request, platform)

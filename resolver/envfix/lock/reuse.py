@@ -10,8 +10,7 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.lock import formats, on_disk
 from envfix.lock.meta import CpuReason
-from envfix.lock.model import Lock
-from envfix.lock.needs import needs_of
+from envfix.lock.model import Lock, needs_of
 from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
 from envfix.packages.stack import Package

@@ -74,7 +74,14 @@ class Case:
 
     @cached_property
     def pypi(self) -> Pypi:
-        return Pypi(self.target.platform, self.glibc, Indexes(), offline=self.offline, hashes={})
+        return Pypi(
+            self.db.ecosystem,
+            self.target.platform,
+            self.glibc,
+            Indexes(),
+            offline=self.offline,
+            hashes={},
+        )
 
     @property
     def glibc(self) -> str:

@@ -19,7 +19,7 @@ from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog
 from envfix.lock.catalog.entry import parse, render
 from envfix.lock.catalog.match import judged
-from envfix.lock.needs import needs_of
+from envfix.lock.model import needs_of
 from envfix.lock.request import Request
 from envfix.lock.target import reduce_target
 from support.cli import ENVFIX, envfix, environment

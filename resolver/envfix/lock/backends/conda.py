@@ -8,10 +8,10 @@ import rattler
 from rattler import exceptions
 from rattler.package import BuildString
 
-from envfix.base.errors import Unavailable
+from envfix.base.errors import BadInput, Unavailable
 from envfix.base.progress import QUIET, Progress
 from envfix.lock.backends.gateway import ChannelReader
-from envfix.lock.backends.matchspec import match_spec
+from envfix.lock.backends.matchspec import allows, match_spec, spec_name
 from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
 from envfix.network.rattler_report import RattlerReport
 from envfix.packages.stack import Package, Stack, channel_name
@@ -174,3 +174,39 @@ def _virtual_package(name: str, value: str) -> rattler.GenericVirtualPackage:
     return rattler.GenericVirtualPackage(
         rattler.PackageName(name), rattler.Version(number), BuildString(build or "0")
     )
+
+
+class DeadEnds:
+    """Finds builds that need something which does not exist, for far less than a solve costs.
+
+    It never rules out a build that could work: conflicts and doubts are left to the solver.
+    """
+
+    def __init__(self, index: Index, glibc: str) -> None:
+        self._index, self._glibc = index, glibc
+        self._records: dict[str, list[rattler.RepoDataRecord]] = {}
+        self._available: dict[str, bool] = {}
+
+    def holds_for_all(self, packages: Iterable[Package]) -> bool:
+        return not any(
+            self._is_available(f"{package.name} =={package.version} {package.build}")
+            for package in packages
+        )
+
+    def _is_available(self, spec: str) -> bool:
+        if spec not in self._available:
+            self._available[spec] = True  # what a cycle finds
+            try:
+                self._available[spec] = "[" in spec or self._search(spec)
+            except (BadInput, RecursionError):
+                return True
+        return self._available[spec]
+
+    def _search(self, spec: str) -> bool:
+        name, wanted = spec_name(spec), match_spec(spec)
+        if name.startswith("__"):
+            return name != "__glibc" or allows(str(wanted.version or "*"), self._glibc)
+        if name not in self._records:
+            self._records[name] = self._index.records(name)
+        matching = filter(wanted.matches, reversed(self._records[name]))
+        return any(all(map(self._is_available, record.depends)) for record in matching)

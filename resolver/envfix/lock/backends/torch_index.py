@@ -17,6 +17,7 @@ from packaging.requirements import Requirement as Pep508
 
 from envfix.base.addresses import with_escaped_login
 from envfix.base.errors import Unavailable
+from envfix.knowledge.ecosystem import Ecosystem
 from envfix.lock.backends.releases import PypiRelease, PypiReleases, below
 from envfix.lock.backends.uv_project import ProjectIndexes, binding_project
 from envfix.lock.backends.uv_request import PypiUnsolvable, Resolution, UvRequest
@@ -26,15 +27,6 @@ from envfix.project.model import NamedIndex
 
 MIRROR_VARIABLE = "ENVFIX_TORCH_INDEX"
 INDEX_UNREACHABLE = "PyTorch's index cannot be reached"
-
-# PyPI's files of these do not load beside another variant of torch.
-_ONLY_FROM_IT = frozenset({"torch", "torchvision", "torchaudio"})
-# These have CUDA code too, but it lacks many of their releases.
-_BETTER_FROM_IT = frozenset(
-    {"xformers", "torchao", "torchcodec", "fbgemm-gpu", "fbgemm-gpu-genai", "torch-tensorrt"}
-)
-# These serve any variant, but PyPI lacks some of their files, such as triton 3.3 for Arm.
-_ALSO_ON_IT = frozenset({"triton", "pytorch-triton", "torchtext", "torchrec"})
 
 _NAME = "envfix-pytorch"
 _ALL_VARIANTS = "*"
@@ -47,6 +39,7 @@ class TorchIndex:
     def __init__(
         self,
         solve: Callable[[UvRequest], Resolution],
+        ecosystem: Ecosystem,
         releases: PypiReleases,
         indexes: ProjectIndexes,
         hashed: Collection[str],
@@ -54,6 +47,9 @@ class TorchIndex:
         offline: bool,
     ) -> None:
         self._solve_as_is, self._releases = solve, releases
+        self._only = frozenset(ecosystem.only_from_torch_index)
+        self._better = frozenset(ecosystem.better_from_torch_index)
+        self._all = self._only.union(self._better, ecosystem.also_on_torch_index)
         self._indexes, self._hashed, self._offline = indexes, hashed, offline
         self._torches: dict[str, list[PypiRelease] | None] = {}  # under each variant that answers
         self._failures: dict[str, Unavailable] = {}  # under a variant, or _ALL_VARIANTS
@@ -76,7 +72,7 @@ class TorchIndex:
         others = {key: index for key, index in request.bound.items() if index.name != _NAME}
         request = replace(request, bound=others)
         named = {each.name for each in _unconditional(request.requirements)}
-        for name in self._untied(request, named & _ONLY_FROM_IT):
+        for name in self._untied(request, named & self._only):
             request = self._tying(request, name)
         return request
 
@@ -84,12 +80,12 @@ class TorchIndex:
         """uv can tie only what is asked for, so a first solve has to show what else is needed."""
         variant = str(request.torch_backend)
         resolution = self._first_solution(self.tied(request))
-        for name in self._untied(resolution.request, _ONLY_FROM_IT):
+        for name in self._untied(resolution.request, self._only):
             if name in resolution.versions and not resolution.versions[name].endswith(
                 f"+{variant}"
             ):
                 resolution = self._again(resolution, name)
-        for name in self._untied(resolution.request, _BETTER_FROM_IT.difference(self._hashed)):
+        for name in self._untied(resolution.request, self._better.difference(self._hashed)):
             if name in resolution.versions and self._may_have(name, variant):
                 with contextlib.suppress(PypiUnsolvable):
                     other = self._again(resolution, name)
@@ -103,7 +99,7 @@ class TorchIndex:
             return self._solve(request)
         except PypiUnsolvable as error:
             problem = error
-        untried = {*_ONLY_FROM_IT, *_BETTER_FROM_IT, *_ALSO_ON_IT}
+        untried = set(self._all)
         while names := self._untied(request, untried.intersection(problem.names)):
             problem.whatever_the_torch = False  # another variant has other files
             untried.remove(names[0])

@@ -4,28 +4,32 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
+from typing import Any
 
 from envfix.base import toml
 from envfix.base.errors import Unavailable
-from envfix.lock.backends.cutoff import Cutoff
-from envfix.lock.backends.failed_builds import FailedBuilds
+from envfix.knowledge.ecosystem import Ecosystem
 from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.makers_wheels import MakersWheels
 from envfix.lock.backends.releases import PypiReleases
-from envfix.lock.backends.sizes import Sizes
 from envfix.lock.backends.source_builds import SourceBuilds
 from envfix.lock.backends.torch_index import TorchIndex
+from envfix.lock.backends.uv_as_of import Cutoff
 from envfix.lock.backends.uv_compile import Compiler
-from envfix.lock.backends.uv_files import locked_file
 from envfix.lock.backends.uv_project import ProjectIndexes
 from envfix.lock.backends.uv_request import NeedsTorch, PypiUnsolvable, Resolution, UvRequest
+from envfix.lock.backends.web import Sizes
 from envfix.lock.model import PypiPackage
 from envfix.network import uv
 from envfix.network.sites import Indexes
 from envfix.packages.stack import normalised
 from envfix.project import markers
+from envfix.base.files import file_hash
 
 _MOST_RETRIES = 60
+# Before only a package's wheels are left. One fault in a setup.py may last for several releases.
+_VERSIONS_TRIED = 6
 
 
 class Pypi:
@@ -33,6 +37,7 @@ class Pypi:
 
     def __init__(
         self,
+        ecosystem: Ecosystem,
         platform: str,
         glibc: str,
         indexes: Indexes,
@@ -40,7 +45,7 @@ class Pypi:
         offline: bool,
         hashes: Mapping[str, frozenset[str]],
     ) -> None:
-        self._hashes = hashes
+        self._ecosystem, self._hashes = ecosystem, hashes
         self._platform = platform
         if not isinstance(indexes, ProjectIndexes):
             indexes = ProjectIndexes(**vars(indexes))
@@ -52,12 +57,12 @@ class Pypi:
         self.makers = MakersWheels(self.releases, platform, offline=offline)
         self._lends_torch = False
         self.torch_index = TorchIndex(
-            self._resolve, self.releases, indexes, hashes.keys(), offline=offline
+            self._resolve, ecosystem, self.releases, indexes, hashes.keys(), offline=offline
         )
         self.as_of: date | None = None
         self.left_out: set[str] = set()  # whoever needs them
         self._needed_today: dict[Hashable, list[str]] = {}
-        self._failed_builds = FailedBuilds()
+        self._failed_builds = _FailedBuilds()
         self._asked_for: set[Hashable] = set()
         self._cutoffs: dict[tuple[tuple[int, int], str], Cutoff] = {}
 
@@ -93,7 +98,7 @@ class Pypi:
 
     def needed_today(self, request: UvRequest) -> list[str]:
         """The names in its solution if there were no date. Empty if it has none."""
-        key = (request.foundation, request.requirements)
+        key = (request.python_and_torch, request.requirements)
         if key not in self._needed_today:
             try:
                 output = self._compile(self.torch_index.tied(request), is_dated=False)
@@ -110,7 +115,9 @@ class Pypi:
     def _cutoff(self, request: UvRequest) -> Cutoff | None:
         if self.as_of is None:
             return None
-        cutoff = self._cutoffs.get(request.foundation) or Cutoff.on(self.as_of)
+        cutoff = self._cutoffs.get(request.python_and_torch) or Cutoff.on(
+            self.as_of, self._ecosystem
+        )
         for name, day in request.later.items():
             cutoff = cutoff.admitting(name, day)
         return cutoff.without(request.undated)
@@ -118,7 +125,7 @@ class Pypi:
     def _move_cutoff(self, request: UvRequest, cutoff: Cutoff) -> bool:
         """Whether that is a change."""
         is_change = cutoff != self._cutoff(request)
-        self._cutoffs[request.foundation] = cutoff
+        self._cutoffs[request.python_and_torch] = cutoff
         return is_change
 
     def _admit_overlooked(self, resolution: Resolution) -> bool:
@@ -146,9 +153,9 @@ class Pypi:
         if cutoff is None:
             return False
         for pin in cutoff.passed_over(request, resolution.versions, self.releases):
-            if (request.foundation, pin) in self._asked_for:
+            if (request.python_and_torch, pin) in self._asked_for:
                 continue
-            self._asked_for.add((request.foundation, pin))
+            self._asked_for.add((request.python_and_torch, pin))
             try:
                 self._compile(request.constrained(pin))
             except uv.UvError as refusal:
@@ -156,7 +163,7 @@ class Pypi:
                 if self._move_cutoff(
                     request, cutoff.past(refusal, names, self.releases, request.python)
                 ):
-                    self._asked_for.remove((request.foundation, pin))
+                    self._asked_for.remove((request.python_and_torch, pin))
                     return True
         return False
 
@@ -229,7 +236,7 @@ class Pypi:
             if again is None:
                 return None
             refusal = again
-        limits = () if refusal.mentions_torch() else uv.OLDER_BUILD_TOOLS[-1]
+        limits = () if refusal.mentions_torch() else self._ecosystem.older_build_tools[-1]
         again = self._build(request, name, limits, with_pip=with_pip)
         if again and again.lacks_module("pip") and not with_pip:
             return self._build(request, name, limits, with_pip=True)
@@ -271,7 +278,7 @@ class Pypi:
         except uv.UvError as refusal:
             raise PypiUnsolvable.of(refusal) from None
         packages = [
-            locked_file(entry, self._hashes.get(entry["name"], ()))
+            _locked_file(entry, self._hashes.get(entry["name"], ()))
             for entry in toml.loads(text).get("packages", ())
             if entry["name"] in wanted
         ]
@@ -314,3 +321,71 @@ class Pypi:
             # What an index had on a past day does not change, so its pages can be kept.
             page_seconds=FRESH_SECONDS if self.as_of else None,
         )
+
+
+class _FailedBuilds:
+    """The source archives that could not be built, so that no later solve tries them again."""
+
+    def __init__(self) -> None:
+        self.tried: set[tuple[str, str | None]] = set()  # those that were given a second try
+        self._errors: dict[str, dict[str, str]] = {}  # under name and version
+
+    def add(self, name: str, number: str, error: str) -> bool:
+        """Whether that is news."""
+        errors = self._errors.setdefault(name, {})
+        is_new = number not in errors
+        errors[number] = error
+        return is_new
+
+    def constraints(self) -> list[str]:
+        return [f"{name}!={number}" for name, errors in self._errors.items() for number in errors]
+
+    def hopeless(self) -> list[str]:
+        return [name for name, errors in self._errors.items() if len(errors) >= _VERSIONS_TRIED]
+
+    def reason(self, names: Sequence[str]) -> str | None:
+        """uv would only say that the version is ruled out."""
+        for name in names:
+            for number, error in self._errors.get(name, {}).items():
+                return f"{name} {number} has no wheel, and its build fails: {error}"
+        return None
+
+
+def _locked_file(entry: dict[str, Any], pinned: Collection[str]) -> PypiPackage:
+    """The file to lock, from an entry of uv's pylock.toml. `hash_notes` refuses a wrong hash."""
+    name, number = entry["name"], entry.get("version", "0")
+    if repository := entry.get("vcs"):
+        url = f"git+{repository['url']}@{repository['commit-id']}"
+        if "subdirectory" in repository:
+            url += f"#subdirectory={repository['subdirectory']}"
+        return PypiPackage(name, number, url, sha256=None)
+    files = sorted(entry.get("wheels", ()), key=_generality)
+    files += [entry[kind] for kind in ("sdist", "archive") if kind in entry]
+    file = (_among(files, pinned) or files)[0]
+    digest = _sha256(file)
+    if digest is None:
+        raise PypiUnsolvable(f"its index gives no SHA-256 for {name}")
+    return PypiPackage(name, number, _address(file), digest, size=file.get("size"))
+
+
+def _among(files: list[dict[str, Any]], pinned: Collection[str]) -> list[dict[str, Any]]:
+    if not pinned:
+        return []
+    return [file for file in files if _sha256(file) in pinned]
+
+
+def _sha256(file: dict[str, Any]) -> str | None:
+    digest: str | None = file.get("hashes", {}).get("sha256")
+    if digest is None and "path" in file:
+        return file_hash(Path(file["path"]), "sha256")
+    return digest
+
+
+def _generality(wheel: dict[str, Any]) -> tuple[bool, bool, str]:
+    """All listed wheels fit the target. One compiled for this very Python is the best of them."""
+    address = _address(wheel)
+    return "-none-any" in address, "-abi3-" in address, address
+
+
+def _address(file: dict[str, Any]) -> str:
+    return str(file.get("url") or Path(file["path"]).absolute().as_uri())

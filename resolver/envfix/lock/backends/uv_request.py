@@ -52,7 +52,7 @@ class UvRequest:
     bound: Mapping[tuple[str, str], NamedIndex] = field(default_factory=dict)
 
     @property
-    def foundation(self) -> tuple[tuple[int, int], str]:
+    def python_and_torch(self) -> tuple[tuple[int, int], str]:
         return major_minor(self.python), self.torch
 
     def constrained(self, constraint: str) -> "UvRequest":

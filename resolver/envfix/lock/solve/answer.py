@@ -1,19 +1,18 @@
 """Solves the requirements as they are, or relaxed, or says why neither works."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envfix.base.errors import Unfit
+from envfix.base.text import join_names
 from envfix.lock.candidates import end_of_the_tables
-from envfix.lock.choice import Choice, NoBuild, Rejection
+from envfix.lock.choice import Choice, NoBuild
 from envfix.lock.recorded_hosts import target_as_text
-from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.explain import explained
-from envfix.lock.solve.moves import MovedPin
-from envfix.lock.solve.plain_faults import missing_release
-from envfix.lock.solve.relax import Relaxer
+from envfix.lock.solve.explain import all_explained
+from envfix.lock.solve.relax.pins import MovedPin
+from envfix.lock.solve.relax.relaxer import Relaxer
 from envfix.lock.solve.requirements import Requirements
+from envfix.lock.solve.search import Attempts
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def find_answer(
     except Unfit as failure:
         if context.pypi.torch_index_failure and isinstance(failure, NoBuild) and failure.untried:
             raise context.pypi.torch_index_failure from None
-        error = missing_release(context, requirements)
+        error = _missing_release(context, requirements)
         error = error or _explained_failure(context, requirements, failure, explain_all=explain)
         if _may_move(requirements) and not context.is_repairing:
             _announce(context, error)
@@ -70,7 +69,7 @@ def _relaxed_answer(
         try:
             return Answer(attempts.attempt(requirements, is_picky=True), requirements)
         except Unfit as failure:
-            _announce(context, missing_release(context, requirements) or failure)
+            _announce(context, _missing_release(context, requirements) or failure)
     if relaxed := relaxer.relax():
         notes = (f"Relaxed: {move.pin.text} becomes {move.outcome}" for move in relaxed.moves)
         return Answer(relaxed.choice, relaxed.requirements, tuple(dict.fromkeys(notes)))
@@ -113,11 +112,29 @@ def _explained_failure(
     if not isinstance(failure, NoBuild):
         return failure
     details = all_explained(context, requirements, failure.shown) or failure.details
-    losers = all_explained(context, requirements, failure.losers) if explain_all else failure.losers
-    return NoBuild(failure.message, details, failure.hint or "", losers)
+    rejections = (
+        all_explained(context, requirements, failure.rejections)
+        if explain_all
+        else failure.rejections
+    )
+    return NoBuild(failure.message, details, failure.hint or "", rejections)
 
 
-def all_explained(
-    context: SolveContext, requirements: Requirements, rejections: Sequence[Rejection]
-) -> tuple[Rejection, ...]:
-    return tuple(explained(context, requirements, rejection) for rejection in rejections)
+def _missing_release(context: SolveContext, requirements: Requirements) -> Unfit | None:
+    """Only for a request that has failed: uv may see an index that envfix cannot read."""
+    releases = context.pypi.releases
+    for pin in requirements.packages:
+        if pin.conda or pin.is_address or pin.marker or pin.name in context.db.torch_family:
+            continue
+        if problem := releases.platform_problem(pin.name):
+            hint = "leave it out, or ask for conda-forge's build or its repository instead"
+            return Unfit(f"{problem} ({pin.where})", hint=hint)
+        if not pin.is_pinned:
+            continue
+        known = [str(each.version) for each in releases.of(pin.name) if each.is_regular]
+        if known and not releases.matching(pin.name, pin.specifiers):
+            return Unfit(
+                f"no release for {context.target.platform} matches {pin.text} ({pin.where})",
+                hint=f"its newest versions are {join_names(reversed(known))}",
+            )
+    return None

@@ -1,28 +1,35 @@
-"""The date that a project was written at, which its unpinned packages are solved for."""
+"""The day that a project was written, for which its unpinned packages and its torch are solved.
 
+backends/conda_as_of.py and backends/uv_as_of.py hold each solver to that day.
+"""
+
+import contextlib
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
+from envfix.knowledge.translations import among
+from envfix.lock.backends.conda import Unsolvable
+from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.matchspec import allows
+from envfix.lock.backends.uv_request import NeedsTorch, UvRequest
 from envfix.lock.candidates import Candidate
 from envfix.lock.request import TODAY
 from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.pythons import Pythons
 from envfix.lock.solve.requirements import Requirement, Requirements
+from envfix.packages.versions import version
 
 # People pin what is current, so a file without a commit is taken to be a little later than that.
 _AFTER_THE_PINS = timedelta(days=90)
 _AS_GOOD_AS_TODAY = timedelta(days=30)
-_SAY_NOTHING_OF_AGE = ("python", "pip", "setuptools", "wheel")  # they are pinned out of habit
-# torch uses what is new in these, and most of its releases do not say so.
-_FOLLOW_TORCH = ("typing-extensions", "sympy", "mpmath", "filelock")
 _GIT_TIMEOUT = 20  # seconds
 
 
 @dataclass(frozen=True)
-class Period:
+class _Period:
     day: date | None = None  # None for today
     notice: str | None = None
     is_unknown: bool = False  # the pins would have told, but their index does not
@@ -34,16 +41,30 @@ class _Clue:
     reason: str
 
 
-def find_period(context: SolveContext, requirements: Requirements) -> Period:
+def dated(context: SolveContext, requirements: Requirements) -> SolveContext:
+    """The context with the day to solve for, which the user is told of."""
+    period = _find_period(context, requirements)
+    if period.notice:
+        context.progress.notice(period.notice)
+    if period.day is None:
+        return replace(context, lacks_upload_times=period.is_unknown)
+    context.index.accept_recent(FRESH_SECONDS)  # what came out minutes ago does not matter then
+    if not _has_upload_times(context, requirements):
+        return replace(context, as_of=period.day, lacks_upload_times=True)
+    context.pypi.as_of = period.day
+    return replace(context, as_of=period.day)
+
+
+def _find_period(context: SolveContext, requirements: Requirements) -> _Period:
     """--as-of decides, then an earlier lock, and then the project's files."""
     request = context.request
     if request.as_of == TODAY:
-        return Period()
+        return _Period()
     if request.as_of:
         return _period(_Clue(date.fromisoformat(request.as_of), "as --as-of asks"))
     kept_day = context.kept.as_of if context.kept else None
     if context.latest or not request.project or (context.kept and not kept_day):
-        return Period()
+        return _Period()
     clues = list(_clues(context, requirements))
     if kept_day:
         clues.insert(0, _Clue(kept_day, "like the earlier lock"))
@@ -51,21 +72,21 @@ def find_period(context: SolveContext, requirements: Requirements) -> Period:
     if latest is None and any(
         each.names_a_release for each in requirements.packages if not each.conda
     ):
-        return Period(is_unknown=not has_upload_times(context, requirements))
+        return _Period(is_unknown=not _has_upload_times(context, requirements))
     if latest is None or latest.day > date.today() - _AS_GOOD_AS_TODAY:
-        return Period()
+        return _Period()
     return _period(latest)
 
 
-def _period(clue: _Clue) -> Period:
+def _period(clue: _Clue) -> _Period:
     notice = (
         f"Packages without a pin are solved as of {clue.day}, {clue.reason}."
         " --as-of DATE or --as-of today changes that."
     )
-    return Period(clue.day, notice)
+    return _Period(clue.day, notice)
 
 
-def has_upload_times(context: SolveContext, requirements: Requirements) -> bool:
+def _has_upload_times(context: SolveContext, requirements: Requirements) -> bool:
     """Also False for an index that only uv has the credentials for."""
     releases = context.pypi.releases
     names = [each.name for each in requirements.packages if each.name and not each.conda]
@@ -75,11 +96,12 @@ def has_upload_times(context: SolveContext, requirements: Requirements) -> bool:
 
 def _clues(context: SolveContext, requirements: Requirements) -> Iterator[_Clue]:
     """Days on which the project cannot yet have been older. There are none if it may be new."""
+    habitual = context.db.ecosystem.pinned_by_habit  # these say nothing of a project's age
     commit = _last_commit(context.request.files)
     packages = [*requirements.packages, *requirements.constraints_as_pins()]
     packages = [each for each in packages if each.is_from_a_file and not each.is_address]
     pins = [each for each in packages if each.names_a_release]
-    if commit is None and all(pin.name in _SAY_NOTHING_OF_AGE for pin in pins):
+    if commit is None and all(pin.name in habitual for pin in pins):
         return
     context.pypi.releases.read_ahead(filter(None, map(context.pypi_name, packages)))
     days = {
@@ -89,7 +111,7 @@ def _clues(context: SolveContext, requirements: Requirements) -> Iterator[_Clue]
     }
     if commit:
         yield commit
-    elif not any(pin in days and pin.name not in _SAY_NOTHING_OF_AGE for pin in pins):
+    elif not any(pin in days and pin.name not in habitual for pin in pins):
         return
     if days:
         newest = max(days, key=days.__getitem__)
@@ -140,4 +162,48 @@ def following_torch(context: SolveContext, candidate: Candidate) -> dict[str, da
     if not context.as_of or not release or not release.released:
         return {}
     day = date.fromisoformat(release.released)
-    return dict.fromkeys(_FOLLOW_TORCH, day) if day > context.as_of else {}
+    return dict.fromkeys(context.db.ecosystem.follow_torch, day) if day > context.as_of else {}
+
+
+def torch_of_its_time(context: SolveContext, requirements: Requirements) -> str | None:
+    """The torch that a project's authors had, where its file names none. None for today's.
+
+    That is the one that its other packages ask for, or else the newest by its date.
+    """
+    if context.as_of is None:
+        has_tied = bool(_tied_to_torch(context, requirements))
+        return _asked_for_by_others(context, requirements) if has_tied else None
+    by_then = [
+        release.series
+        for release in context.db.releases.releases
+        if release.released and release.released <= context.as_of.isoformat()
+    ]
+    return _asked_for_by_others(context, requirements) or max(by_then, key=version, default="1.0")
+
+
+def _asked_for_by_others(context: SolveContext, requirements: Requirements) -> str | None:
+    """Given a torch, uv would take ever older versions of vllm or xformers to suit it."""
+    family, packages = context.db.torch_family, requirements.packages
+    if requirements.names_a_torch:
+        return None
+    others = requirements.with_packages(each for each in packages if each.name not in family)
+    python = Pythons(context, others).of_its_time()
+    if not others.pip_lines() or python is None:
+        return None
+    tied = context.db.translations.need_official_torch
+    if deciding := _tied_to_torch(context, others):
+        others = replace(others, packages=deciding, local=())
+    compiled = frozenset({*context.db.translations.compiled, *tied})
+    request = UvRequest(
+        python, tuple(others.pip_lines()), others.pip_constraints, wheels_only=compiled
+    )
+    with contextlib.suppress(Unsolvable, NeedsTorch):  # the real solves will meet it again
+        return context.pypi.resolve(request).versions.get("torch")
+    return None
+
+
+def _tied_to_torch(context: SolveContext, requirements: Requirements) -> tuple[Requirement, ...]:
+    tied = context.db.translations.need_official_torch
+    return tuple(
+        each for each in requirements.packages if among(each.name, tied) and not each.conda
+    )

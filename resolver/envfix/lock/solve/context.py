@@ -7,12 +7,11 @@ from functools import cached_property
 from envfix.base.progress import QUIET, Progress
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
-from envfix.lock.backends.conda_releases import CondaReleases
+from envfix.lock.backends.conda_as_of import CondaDates, CondaReleases
 from envfix.lock.backends.uv import Pypi
 from envfix.lock.previous import PreviousLock, plain_name
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
-from envfix.lock.solve.conda_dates import CondaDates
 from envfix.lock.solve.constraints import Constraints, excluding
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.target import Target
@@ -33,6 +32,7 @@ class SolveContext:
     near_is_the_sites: bool = False
     kept: PreviousLock | None = None  # an earlier lock, of which as little as possible is to move
     as_of: date | None = None  # what unpinned packages are solved for; None for today
+    lacks_upload_times: bool = False  # so PyPI's packages are today's, whatever `as_of` says
     latest: bool = False  # the newest torch is wanted, from any source
     progress: Progress = QUIET
 
@@ -42,7 +42,9 @@ class SolveContext:
 
     @cached_property
     def conda_dates(self) -> CondaDates | None:
-        return CondaDates(self.conda_releases, self.as_of) if self.as_of else None
+        if self.as_of is None:
+            return None
+        return CondaDates(self.conda_releases, self.as_of, self.db.ecosystem.never_dated_conda)
 
     @cached_property
     def constraints(self) -> Constraints:

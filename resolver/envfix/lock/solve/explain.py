@@ -42,6 +42,12 @@ def explained(context: SolveContext, requirements: Requirements, rejection: Reje
     return replace(rejection, detail=detail or f"does not solve: {rejection.detail}")
 
 
+def all_explained(
+    context: SolveContext, requirements: Requirements, rejections: Sequence[Rejection]
+) -> tuple[Rejection, ...]:
+    return tuple(explained(context, requirements, rejection) for rejection in rejections)
+
+
 def _lacking_kernels(db: Database, candidate: Candidate) -> str:
     """Names the first GPU that only PTX would serve."""
     build = candidate.build

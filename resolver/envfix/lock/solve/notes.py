@@ -1,6 +1,7 @@
 """What a solved lock says of its own making."""
 
 import shlex
+from collections.abc import Sequence
 from urllib.parse import unquote
 
 from envfix.base.text import join_names, plural
@@ -10,16 +11,40 @@ from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Choice, Reason, Rejection
 from envfix.lock.request import Request
 from envfix.lock.solve.answer import Answer
-from envfix.lock.solve.beside_wheel import beside_a_wheel
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import explained
+from envfix.lock.solve.hashes import hash_notes
+from envfix.lock.solve.reconcile import beside_a_wheel
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.packages.accelerator import UNKNOWN, Cuda, Unsupported
 from envfix.packages.stack import normalised
 from envfix.packages.versions import major_minor
 
+_NO_UPLOAD_TIMES = "No upload times could be read, so PyPI's packages are solved as of today."
 
-def left_out_note(package: Requirement) -> str:
+
+def notes_on(
+    context: SolveContext, answer: Answer, left_out: Sequence[Requirement], entry: Entry | None
+) -> tuple[str, ...]:
+    """All the notes, in the order of the header. Raises for a file that breaks a hash pin."""
+    choice = answer.choice
+    notes = [
+        *map(_left_out_note, left_out),
+        *answer.notes,
+        *_accelerator_notes(context, answer),
+        *_source_notes(context, answer),
+        *_database_notes(context, choice),
+        *hash_notes(answer.requirements, choice.solution),
+        *_pypi_notes(answer.requirements, choice),
+        *_compiling_notes(context.db, choice),
+        *_catalog_notes(entry, choice),
+    ]
+    if context.lacks_upload_times and choice.solution.pypi:
+        notes.append(_NO_UPLOAD_TIMES)
+    return tuple(notes)
+
+
+def _left_out_note(package: Requirement) -> str:
     return (
         f"{package.name} is not in the lock: it imports torch to build. Once the environment is"
         " active, build it against the locked torch with:"
@@ -27,7 +52,7 @@ def left_out_note(package: Requirement) -> str:
     )
 
 
-def accelerator_notes(context: SolveContext, answer: Answer) -> list[str]:
+def _accelerator_notes(context: SolveContext, answer: Answer) -> list[str]:
     """Says why the build is not the one that the project asks for, or that would have been best."""
     wanted, choice = answer.requirements.accelerator, answer.choice
     build = choice.candidate.build
@@ -57,7 +82,7 @@ def _regretted(context: SolveContext, answer: Answer) -> list[Rejection]:
     return [each for each in choice.rejections if each.reason is Reason.INDEX_UNREACHABLE]
 
 
-def database_notes(context: SolveContext, choice: Choice) -> list[str]:
+def _database_notes(context: SolveContext, choice: Choice) -> list[str]:
     """Wheels are chosen from the tables, which may end before the newest release."""
     candidate, last = choice.candidate, context.db.releases.newest.series
     wants_newest = context.latest or (candidate.is_wheel and not (context.as_of or context.kept))
@@ -73,7 +98,7 @@ def asker(request: Request) -> str:
     return "project" if request.project else "request"
 
 
-def source_notes(context: SolveContext, answer: Answer) -> list[str]:
+def _source_notes(context: SolveContext, answer: Answer) -> list[str]:
     """Says which bare names have followed a wheel of torch to PyPI."""
     if not answer.choice.candidate.is_wheel:
         return []
@@ -84,7 +109,7 @@ def source_notes(context: SolveContext, answer: Answer) -> list[str]:
     return [f"From PyPI: {names}, since {why}. conda:NAME insists on conda's."] if names else []
 
 
-def pypi_notes(requirements: Requirements, choice: Choice) -> list[str]:
+def _pypi_notes(requirements: Requirements, choice: Choice) -> list[str]:
     notes, files = [], choice.solution.pypi
     if count := len(files) + len(requirements.local):
         notes.append(
@@ -101,7 +126,7 @@ def pypi_notes(requirements: Requirements, choice: Choice) -> list[str]:
     return notes
 
 
-def compiling_notes(db: Database, choice: Choice) -> list[str]:
+def _compiling_notes(db: Database, choice: Choice) -> list[str]:
     compiling, notes = choice.solution.compiling, []
     gpus = f"compute capability {' '.join(compiling.architectures)}"
     target = gpus if compiling.architectures else "the CPU"
@@ -123,7 +148,7 @@ def compiling_notes(db: Database, choice: Choice) -> list[str]:
     return notes
 
 
-def catalog_notes(near: Entry | None, choice: Choice) -> list[str]:
+def _catalog_notes(near: Entry | None, choice: Choice) -> list[str]:
     if near is None or not choice.candidate.is_near:
         return []
     if near.is_solved_by(choice.solution):

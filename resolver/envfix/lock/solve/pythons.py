@@ -1,18 +1,15 @@
 """Which Python to solve a candidate with."""
 
 import re
+from collections.abc import Collection
 from datetime import date, timedelta
 from typing import NamedTuple
 
 from envfix.lock.candidates import Candidate
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.pin_versions import is_ready
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.packages.versions import major_minor
-
-_PYTHONS_OF_A_RELEASE = 5  # how many minor versions torch publishes wheels for
-_TIME_TO_CATCH_ON = timedelta(days=450)  # until most packages have wheels for a new Python
-_OLDEST_USUAL_MINOR = 7
+from envfix.project import markers
 
 
 class PythonOption(NamedTuple):
@@ -50,7 +47,8 @@ class Pythons:
     def of_its_time(self) -> str | None:
         """The best for a dated project, whatever the torch."""
         minors = self._context.index.python_minors(_python_specs(self._context, self._requirements))
-        usual = [minor for minor in minors if minor >= _OLDEST_USUAL_MINOR]
+        oldest = self._context.db.ecosystem.oldest_usual_python_minor
+        usual = [minor for minor in minors if minor >= oldest]
         by_date = [f"3.{minor}" for minor in sorted(usual, key=self._from_date)]
         return min(by_date, key=lambda series: len(self.without_wheels(series)), default=None)
 
@@ -75,10 +73,12 @@ class Pythons:
         return 0, -minor
 
     def _from_date(self, minor: int) -> tuple[int, int]:
-        by_then = ((self._context.as_of or date.today()) - _TIME_TO_CATCH_ON).isoformat()
+        ecosystem = self._context.db.ecosystem
+        lag = timedelta(days=ecosystem.days_until_python_has_wheels)
+        by_then = ((self._context.as_of or date.today()) - lag).isoformat()
         released = self._context.db.releases.python_released
         minors = [major_minor(series)[1] for series, day in released.items() if day <= by_then]
-        return abs(minor - max([*minors, _OLDEST_USUAL_MINOR])), -minor
+        return abs(minor - max([*minors, ecosystem.oldest_usual_python_minor])), -minor
 
 
 def possible_minors(
@@ -102,7 +102,7 @@ def _minors_of(context: SolveContext, candidate: Candidate) -> set[int]:
     series = major_minor(candidate.build.version)
     release = context.db.releases.of(candidate.build.version)
     oldest = major_minor(release.oldest_python)[1] if release else 0
-    likely = set(range(oldest, oldest + _PYTHONS_OF_A_RELEASE))
+    likely = set(range(oldest, oldest + context.db.ecosystem.pythons_per_torch))
     if not context.request.project:  # then nothing else would make it read PyPI's pages
         return likely
     releases = context.pypi.releases
@@ -111,3 +111,21 @@ def _minors_of(context: SolveContext, candidate: Candidate) -> set[int]:
         minor for minor in likely if any(releases.wheels(each, f"3.{minor}") for each in listed)
     }
     return published or likely
+
+
+def is_ready(
+    context: SolveContext, pin: Requirement, python: str, hashes: Collection[str] = ()
+) -> bool:
+    """Whether this series of Python can install it without a compiler. In doubt, it can."""
+    if pin.conda:
+        releases = context.conda_releases.for_python(pin.name, python)
+        return any(pin.allows(release.version) for release in releases)
+    if pin.is_address or not markers.holds(pin.marker, python, context.target.platform):
+        return True
+    known = context.pypi.releases
+    matching = known.matching(pin.name, pin.specifiers)
+    if hashes and any(release.has_wheels for release in matching):
+        return any(known.wheels(release, python, hashes) for release in matching)
+    if not known.of(pin.name):
+        return True
+    return any(known.ready_files(pin.name, release, python) for release in matching)

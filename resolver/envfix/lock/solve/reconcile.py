@@ -1,32 +1,34 @@
 """Solves a stack's conda packages and its PyPI packages so that they agree on those they share."""
 
 import contextlib
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from envfix.knowledge.database import CONDA_TORCH, Database
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
+from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.backends.uv_request import PypiUnsolvable, Resolution, UvRequest
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage, Solution
+from envfix.lock.previous import plain_name
 from envfix.lock.solve.as_of import following_torch
-from envfix.lock.solve.beside_wheel import beside_a_wheel, system_libraries
-from envfix.lock.solve.conda_request import CondaRequest
 from envfix.lock.solve.constraints import Constraints, torch_spec, virtual_packages
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.extensions import Additions, ToolchainPlanner
-from envfix.lock.solve.keep_pypi import resolve_keeping
-from envfix.lock.solve.pin_versions import is_ready
-from envfix.lock.solve.prebuilt import Prebuilt
-from envfix.lock.solve.pythons import Pythons
-from envfix.lock.solve.requirements import Requirement, Requirements
+from envfix.lock.solve.extensions.prebuilt import Prebuilt
+from envfix.lock.solve.extensions.toolchain import Additions, ToolchainPlanner
+from envfix.lock.solve.keeping import solve_conda_keeping, solve_pypi_keeping
+from envfix.lock.solve.pythons import Pythons, is_ready
+from envfix.lock.solve.requirements import COMMAND_LINE, Requirement, Requirements
 from envfix.lock.solve.torches import companions_in_time
 from envfix.packages.accelerator import CPU, UNKNOWN, Cpu, Cuda, accelerator_in, wheel_tag
-from envfix.packages.stack import Package, normalised
-from envfix.packages.versions import major_minor
+from envfix.packages.stack import Package, Stack, normalised
+from envfix.packages.versions import major_minor, pep440
 
 _MOST_ROUNDS = 12
 _PYTHONS_TRIED = 3
@@ -34,10 +36,54 @@ _Case = tuple[str, tuple[str, ...]]  # a series of Python, and the constraints f
 
 
 @dataclass(frozen=True)
+class _CondaRequest:
+    """What conda's solver is asked for one candidate."""
+
+    context: SolveContext
+    specs: tuple[str, ...]
+    constraints: tuple[str, ...]
+    virtual: dict[str, str]
+    near: Stack | None
+    torch: str  # the candidate, in words
+    later: Mapping[str, date]  # the packages that are solved for a later day
+    python: str | None = None  # its series, once that is chosen
+    follows_uv: tuple[tuple[str, str], ...] = ()  # names, and the versions that uv needs of them
+
+    def solve(self) -> Solution:
+        dates, kept = self.context.conda_dates, self.context.kept
+        if dates is None or self.python is None:
+            return self._solve(())
+        exempt = {*self.context.db.torch_family, *(name for name, _ in self.follows_uv)}
+        exempt |= {spec_name(spec) for spec in self.specs if re.search(r"^[\w.-]+ ?=+[0-9]", spec)}
+        if kept:
+            exempt |= {package.name for package in kept.stack.packages}
+        return dates.solve(self._solve, self.python, self.torch, exempt, self.later)
+
+    def _solve(self, caps: Sequence[str]) -> Solution:
+        held = [f"{name} {versions}" for name, versions in self.follows_uv]
+        constraints = [*self.constraints, *held, *caps]
+        db, index, kept = self.context.db, self.context.index, self.context.kept
+        if kept:
+            python = self.context.kept_python
+            return solve_conda_keeping(
+                db, index, kept, self.specs, constraints, self.virtual, python
+            )
+        return index.solve(self.specs, constraints, self.virtual, self.near)
+
+    def adding(self, *specs: str) -> "_CondaRequest":
+        return replace(self, specs=(*self.specs, *specs))
+
+    def holding(self, name: str, versions: str) -> "_CondaRequest":
+        """`versions` take the place of any earlier ones of this package."""
+        held = dict(self.follows_uv) | {name: versions}
+        return replace(self, follows_uv=tuple(held.items()))
+
+
+@dataclass(frozen=True)
 class _Round:
     """Where the two solvers stand."""
 
-    conda: CondaRequest
+    conda: _CondaRequest
     solution: Solution  # conda's answer
     uv: UvRequest
 
@@ -117,7 +163,7 @@ class Reconciler:
         raise max(problems, key=lambda problem: isinstance(problem, PypiUnsolvable))
 
     def _equipped(
-        self, candidate: Candidate, conda: CondaRequest, constraints: Constraints, found: Solution
+        self, candidate: Candidate, conda: _CondaRequest, constraints: Constraints, found: Solution
     ) -> Solution:
         pythons = found.stack.named("python")
         if not pythons:
@@ -130,21 +176,21 @@ class Reconciler:
             uv = replace(uv, requirements=(*uv.requirements, *more.pip))
             return self._reconcile(candidate, _Round(with_more, with_more.solve(), uv))
 
-        equipper = ToolchainPlanner(
+        planner = ToolchainPlanner(
             self.context, self.requirements, self.prebuilt, candidate, solve_with
         )
-        return equipper.equipped(found)
+        return planner.equipped(found)
 
-    def _conda_request(self, candidate: Candidate, constraints: Constraints) -> CondaRequest:
+    def _conda_request(self, candidate: Candidate, constraints: Constraints) -> _CondaRequest:
         if candidate.is_wheel:
             specs = self.conda_specs(with_companions=False)
-            specs += system_libraries(self.context, self.requirements)
+            specs += _system_libraries(self.context, self.requirements)
             virtual = virtual_packages(candidate.target, CPU)
         else:
             specs = [*self.conda_specs(with_companions=True), torch_spec(candidate.packages)]
             virtual = virtual_packages(candidate.target, candidate.build.accelerator)
         near = self.context.near if candidate.is_near else None
-        return CondaRequest(
+        return _CondaRequest(
             self.context,
             tuple(specs),
             constraints.conda,
@@ -256,7 +302,7 @@ class Reconciler:
             preferred=versions,
         )
         if kept := self.context.kept:
-            return resolve_keeping(self.context, kept, candidate, request, shared)
+            return solve_pypi_keeping(self.context, kept, candidate, request, shared)
         return self.context.pypi.resolve(request)
 
     def _settle_all(
@@ -355,14 +401,36 @@ def _python_packages(db: Database, solution: Solution) -> dict[str, Package]:
     found = {}
     for locked in solution.packages:
         package = locked.package
-        if locked.needs_python and _is_pep440(package.version):
+        if locked.needs_python and pep440(package.version):
             found[db.names.pypi_names.get(package.name, normalised(package.name))] = package
     return found
 
 
-def _is_pep440(text: str) -> bool:
-    try:
-        Version(text)
-    except InvalidVersion:
-        return False
-    return True
+def beside_a_wheel(context: SolveContext, requirements: Requirements) -> Requirements:
+    """A bare name, such as timm, comes from PyPI if conda's build needs conda's torch.
+
+    Otherwise it would hold torch at what conda has for it. A project's file, `conda:` and a channel
+    or build in the spec all say where a package is from, and so stay as they are.
+    """
+    return requirements.with_packages(
+        package.from_pypi(name) if (name := _name_on_pypi(context, package)) else package
+        for package in requirements.packages
+    )
+
+
+def _name_on_pypi(context: SolveContext, package: Requirement) -> str | None:
+    is_bare = package.conda and package.where == COMMAND_LINE and "::" not in package.text
+    if not is_bare or package.build or package.name in context.db.torch_family:
+        return None
+    if plain_name(package.name) in context.request.only_conda:
+        return None
+    name = context.pypi_name(package)
+    return name if name and context.needs_condas_torch(package) else None
+
+
+def _system_libraries(context: SolveContext, requirements: Requirements) -> list[str]:
+    """The conda specs of what conda's build of a companion brings, and its wheel does not."""
+    lacking = context.db.translations.lacking_in_wheel
+    return [
+        lacking[each.name] for each in requirements.packages if each.conda and each.name in lacking
+    ]

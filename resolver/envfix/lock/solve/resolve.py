@@ -1,4 +1,4 @@
-"""A lock from the solvers."""
+"""A lock from the solvers. `make_lock` is the list of steps; the other modules each serve one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,6 @@ from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock.assemble import NewLock, assemble_lock
 from envfix.lock.backends.conda import Index
-from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.uv import Pypi
 from envfix.lock.catalog import match
 from envfix.lock.catalog.entry import Entry
@@ -20,33 +19,21 @@ from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.previous import PreviousLock, plain_name
 from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
-from envfix.lock.solve.answer import all_explained, find_answer
-from envfix.lock.solve.as_of import find_period, has_upload_times
-from envfix.lock.solve.attempt import Attempts
+from envfix.lock.solve.answer import find_answer
+from envfix.lock.solve.as_of import dated
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.gone_channels import without_gone_channels
-from envfix.lock.solve.hashes import hash_notes
-from envfix.lock.solve.keep_commits import git_sources, with_kept_commits
-from envfix.lock.solve.named import NamedPackages
-from envfix.lock.solve.notes import (
-    accelerator_notes,
-    asker,
-    catalog_notes,
-    compiling_notes,
-    database_notes,
-    left_out_note,
-    pypi_notes,
-    source_notes,
-)
+from envfix.lock.solve.downgrades import NamedPackages
+from envfix.lock.solve.explain import all_explained
+from envfix.lock.solve.keeping import git_sources, with_kept_commits
+from envfix.lock.solve.notes import asker, notes_on
 from envfix.lock.solve.requirements import REPAIR, Requirement, Requirements, local_text
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.search import Attempts
+from envfix.lock.solve.translation import translate, without_gone_channels
 from envfix.lock.target import Target, reduce_target
 from envfix.packages.accelerator import CPU, Unsupported
 from envfix.packages.stack import Package, Stack
+from envfix.packages.versions import OLDEST_GLIBC
 from envfix.project.build_backend import announce_builds
-
-_OLDEST_GLIBC = "2.17"
-_NO_UPLOAD_TIMES = "No upload times could be read, so PyPI's packages are solved as of today."
 
 
 def make_lock(
@@ -70,97 +57,79 @@ def make_lock(
     true reason for each rejected build. With `kept`, it stays close to that lock instead.
     `earlier` is the stack that it replaces, kept or not.
     """
-    requirements = translate(db, request, hosts[0].platform, for_cpu=_is_for_cpu(request, hosts))
-    if request.relax and not offline:
-        requirements = without_gone_channels(requirements, request, hosts[0].platform)
-    for change in requirements.changes:
-        progress.notice(f"Translated: {change}")
-    is_cpu_project = request.gpus is None and requirements.accelerator == CPU
+    # 1. What is wanted, in the solvers' terms, and for which machines.
+    asked = _translated(db, request, hosts, progress, offline=offline)
+    is_cpu_project = request.gpus is None and asked.accelerator == CPU
     target = reduce_target(db, hosts, 0 if is_cpu_project else request.gpus)
-    _refuse_hopeless(db, request, requirements, target)
-
-    pip_lines = (package.text for package in requirements.packages if not package.conda)
-    announce_builds(requirements.local, pip_lines, progress)
-    sources = git_sources(requirements)
-    if kept:
-        requirements = with_kept_commits(requirements, kept, request.as_text())
-    named = tuple(package.name for package in requirements.packages)
+    _refuse_hopeless(db, request, asked, target)
+    announce_builds(asked.local, (each.text for each in asked.packages if not each.conda), progress)
+    requirements = with_kept_commits(asked, kept, request.as_text()) if kept else asked
     requirements = _with_repairs(requirements, request)
-    glibc = target.oldest("glibc") or _OLDEST_GLIBC
-    context = SolveContext(
-        db=db,
-        index=Index(target.platform, requirements.channels, offline=offline, progress=progress),
-        pypi=Pypi(
-            target.platform,
-            glibc,
-            requirements.indexes,
-            offline=offline,
-            hashes=requirements.hashes,
-        ),
-        request=request,
-        target=target,
-        failed=tuple(failed),
-        kept=kept,
-        latest=latest,
-        progress=progress,
+
+    # 2. The two solvers, and what they stay close to: the earlier lock, a day, or the catalog.
+    index = Index(target.platform, asked.channels, offline=offline, progress=progress)
+    glibc = target.oldest("glibc") or OLDEST_GLIBC
+    pypi = Pypi(
+        db.ecosystem, target.platform, glibc, asked.indexes, offline=offline, hashes=asked.hashes
     )
-    context, lacks_times = _dated(context, requirements)
-    near = None
-    if not kept and not context.as_of:
-        near = _nearest_entry(db, catalog, request, requirements, target)
-    if near:
-        context = replace(context, near=near.stack, near_is_the_sites=not near.is_bundled)
+    context = SolveContext(
+        db, index, pypi, request, target, tuple(failed), kept=kept, latest=latest, progress=progress
+    )
+    context = dated(context, requirements)
+    entry = _nearest_entry(context, catalog, requirements)
+    if entry:
+        context = replace(context, near=entry.stack, near_is_the_sites=not entry.is_bundled)
+
+    # 3. The search for a torch beside which it all solves. With --relax, pins may move.
     attempts = Attempts(context)
     answer = find_answer(context, attempts, requirements, explain=explain)
-    named_packages = NamedPackages(
-        context, requirements, kept.stack if kept else earlier or Stack()
-    )
+
+    # 4. Keeping the earlier lock must not hold back a package that the user named.
+    named = NamedPackages(context, requirements, kept.stack if kept else earlier or Stack())
     if kept:
-        answer = named_packages.brought_forward(answer)
+        answer = named.brought_forward(answer)
+
+    # 5. The header: what the lock says of its making.
     choice = answer.choice
-    notes = [
-        *map(left_out_note, attempts.left_out),
-        *answer.notes,
-        *accelerator_notes(context, answer),
-        *source_notes(context, answer),
-        *database_notes(context, choice),
-        *hash_notes(answer.requirements, choice.solution),
-        *pypi_notes(requirements, choice),
-        *compiling_notes(db, choice),
-        *catalog_notes(near, choice),
-    ]
-    if lacks_times and choice.solution.pypi:
-        notes.append(_NO_UPLOAD_TIMES)
+    origin = LockMeta(
+        cpu_reason=CpuReason.PROJECT if asked.accelerator == CPU and not target.gpus else None,
+        failed_burn_in=", ".join(map(str, failed)),
+        local=tuple(local_text(local, base) for local in asked.local),
+        compiled=_compiled(asked, choice),
+        compiled_for=choice.solution.compiling.architectures,
+        notes=notes_on(context, answer, attempts.left_out, entry),
+        named=(
+            *(each.name for each in asked.packages),
+            *_renamed(answer.requirements, requirements),
+        ),
+        as_of=context.as_of.isoformat() if context.as_of else None,
+        left_out=_left_out(asked, attempts, choice),
+        git_sources=git_sources(asked),
+    )
+    if entry and entry.is_solved_by(choice.solution):
+        origin = replace(origin, catalog=entry.name, verified=entry.verified)
+    origin = with_files(origin, request, base)
     if explain:
         rejections = all_explained(context, answer.requirements, choice.rejections)
         choice = replace(choice, rejections=rejections)
-    origin = LockMeta(
-        cpu_reason=CpuReason.PROJECT
-        if requirements.accelerator == CPU and not target.gpus
-        else None,
-        failed_burn_in=", ".join(map(str, failed)),
-        local=tuple(local_text(local, base) for local in requirements.local),
-        compiled=_compiled(requirements, choice),
-        compiled_for=choice.solution.compiling.architectures,
-        notes=tuple(notes),
-        named=(*named, *_renamed(answer.requirements, requirements)),
-        as_of=context.as_of.isoformat() if context.as_of else None,
-        left_out=_left_out(requirements, attempts, choice),
-        git_sources=sources,
+
+    # 6. The lock.
+    new = assemble_lock(
+        db, request, target, choice, index.channels, origin, named.downgrades(answer)
     )
-    if near and near.is_solved_by(choice.solution):
-        origin = replace(origin, catalog=near.name, verified=near.verified)
-    origin = with_files(origin, request, base)
-    locked = assemble_lock(
-        db,
-        request,
-        target,
-        choice,
-        context.index.channels,
-        origin,
-        named_packages.downgrades(answer),
-    )
-    return replace(locked, lock=kept.carried_into(locked.lock)) if kept else locked
+    return replace(new, lock=kept.carried_into(new.lock)) if kept else new
+
+
+def _translated(
+    db: Database, request: Request, hosts: Sequence[Host], progress: Progress, *, offline: bool
+) -> Requirements:
+    platform = hosts[0].platform
+    requirements = translate(db, request, platform, for_cpu=_is_for_cpu(request, hosts))
+    if request.relax and not offline:
+        requirements = without_gone_channels(requirements, request, platform)
+    for change in requirements.changes:
+        progress.notice(f"Translated: {change}")
+    return requirements
 
 
 def _compiled(requirements: Requirements, choice: Choice) -> tuple[str, ...]:
@@ -184,21 +153,6 @@ def _with_repairs(requirements: Requirements, request: Request) -> Requirements:
             text, is_conda = repair.name + repair.versions, repair.is_conda
             added.append(Requirement(repair.name, text, is_conda, REPAIR, repair.versions))
     return requirements.with_packages([*requirements.packages, *added])
-
-
-def _dated(context: SolveContext, requirements: Requirements) -> tuple[SolveContext, bool]:
-    """The context with its date, and whether PyPI's packages cannot be solved for one."""
-    period = find_period(context, requirements)
-    if period.notice:
-        context.progress.notice(period.notice)
-    if period.day:  # what was published in the last minutes does not matter then
-        context.index.accept_recent(FRESH_SECONDS)
-    lacks_times = period.is_unknown
-    if period.day:
-        lacks_times = not has_upload_times(context, requirements)
-    if not lacks_times:
-        context.pypi.as_of = period.day
-    return replace(context, as_of=period.day), lacks_times
 
 
 def _renamed(answered: Requirements, asked: Requirements) -> list[str]:
@@ -239,13 +193,11 @@ def _refuse_hopeless(
 
 
 def _nearest_entry(
-    db: Database,
-    catalog: Sequence[Entry],
-    request: Request,
-    requirements: Requirements,
-    target: Target,
+    context: SolveContext, catalog: Sequence[Entry], requirements: Requirements
 ) -> Entry | None:
-    if request.torch_from == "wheels":
+    """The verified stack to start from, unless an earlier lock or a day says what to stay near."""
+    db, request, target = context.db, context.request, context.target
+    if context.kept or context.as_of or request.torch_from == "wheels":
         return None
     specs = [
         package.for_conda()

@@ -1,36 +1,148 @@
-"""Tries the candidates in turn until one solves."""
+"""Searches for the best build of torch beside which the requirements solve.
 
-from collections.abc import Sequence
+An attempt checks the requirements against the index, and lists the builds that the pins allow.
+They are then tried in the order of `ranking`, each through `avoid`. A loser becomes a Rejection.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
+from itertools import combinations
 
-from envfix.base.errors import Unavailable
+from envfix.base.errors import Unavailable, Unfit
 from envfix.base.text import join_names
 from envfix.knowledge.database import CONDA_TORCH
-from envfix.lock.backends.conda import Unsolvable
-from envfix.lock.backends.dead_ends import DeadEnds
+from envfix.lock.backends.conda import DeadEnds, Unsolvable
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
-from envfix.lock.backends.uv_request import PypiUnsolvable
-from envfix.lock.candidates import Candidate, Preference, candidates
+from envfix.lock.backends.uv_request import NeedsTorch, PypiUnsolvable
+from envfix.lock.candidates import Candidate, Preference, candidates, end_of_the_tables
 from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
 from envfix.lock.model import AvailableBuild
 from envfix.lock.previous import plain_name
 from envfix.lock.solve import explain
 from envfix.lock.solve.avoid import Inescapable, solve_avoiding
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.extensions import objection_to_torch
+from envfix.lock.solve.explain import pypi_hint
+from envfix.lock.solve.extensions.prebuilt import objection_to_torch
 from envfix.lock.solve.ranking import Ranking
 from envfix.lock.solve.reconcile import Reconciler, needing_official_torch
-from envfix.lock.solve.requirements import Requirements
-from envfix.lock.solve.torches import out_of_reach, suits_companion
+from envfix.lock.solve.requirements import Requirement, Requirements
+from envfix.lock.solve.torches import (
+    available_torches,
+    is_beyond_the_tables,
+    out_of_reach,
+    suits_companion,
+)
 from envfix.lock.target import Target
-from envfix.packages.versions import major_minor, version
+from envfix.packages.versions import is_version, major_minor, version
 
 # How many releases of torch may fail before pins are moved instead.
 _PATIENCE = 2
 _PATIENCE_FOR_A_PIN = 8  # where the failures are about torch, and torch is free to move
 
 
-class Search:
+class Attempts:
+    """Makes attempts, and remembers the packages that none of them can lock."""
+
+    def __init__(self, context: SolveContext) -> None:
+        self._context = context
+        self._left_out: dict[str, Requirement] = {}
+
+    @property
+    def left_out(self) -> list[Requirement]:
+        """Those that import torch before they state their own requirements."""
+        return list(self._left_out.values())
+
+    def attempt(self, requirements: Requirements, *, is_picky: bool = False) -> Choice:
+        return self.solve(requirements, lambda rest: _attempt(self._context, rest, is_picky))
+
+    def solve(self, requirements: Requirements, solve: Callable[[Requirements], Choice]) -> Choice:
+        """Calls `solve` with those of the requirements that can be locked."""
+        while True:
+            packages = [
+                package for package in requirements.packages if package.name not in self._left_out
+            ]
+            try:
+                return solve(requirements.with_packages(packages))
+            except NeedsTorch as needy:
+                self._leave_out(needy.name, packages)
+
+    def _leave_out(self, name: str, packages: Sequence[Requirement]) -> None:
+        if name in self._left_out or name in self._context.db.torch_family:
+            message = f"{name} imports torch to build, so it cannot be locked"
+            hint = "leave out what needs it, and pip install that afterwards"
+            raise Unfit(message, hint=hint) from None
+        from_pypi = {package.name: package for package in packages if not package.conda}
+        self._left_out[name] = from_pypi.get(name) or Requirement(name, name, False, where="")
+        self._context.pypi.left_out.add(name)
+
+
+def _attempt(context: SolveContext, requirements: Requirements, is_picky: bool) -> Choice:
+    _refuse_contradictions(requirements)
+    index = context.index
+    for package in requirements.packages:
+        may_be_a_wheel = package.name in context.db.torch_family and not package.build
+        if (
+            package.conda
+            and not may_be_a_wheel
+            and not index.available(package.name, [package.text])
+        ):
+            message = f"nothing in {join_names(index.channels)} matches {package.text}"
+            raise Unfit(message, hint=_versions_hint(context, package.name))
+    available = available_torches(context, requirements)
+    if not candidates(context.db, available, context.target):
+        pins = [package for package in requirements.packages if package.conda_name == CONDA_TORCH]
+        raise _no_such_torch(context, pins)
+    return _Search(
+        context, requirements, available, is_picky=is_picky, gives_up=context.request.relax
+    ).choose()
+
+
+def _no_such_torch(context: SolveContext, pins: Sequence[Requirement]) -> Unfit:
+    index, target = context.index, context.target
+    kind = "CUDA" if target.gpus else "CPU"
+    wanted = " and ".join(pin.text for pin in pins) or CONDA_TORCH
+    others = candidates(context.db, index.available(CONDA_TORCH), target)
+    versions = sorted((other.build.version for other in others), key=version, reverse=True)
+    hint = f"{join_names(index.channels)} has {kind} builds of {join_names(versions, 12)}"
+    message = f"there is no {kind} build of {wanted} for {target.platform}"
+    if pins and is_beyond_the_tables(context.db, pins):
+        return Unfit(f"no {kind} build of {wanted} is known", hint=end_of_the_tables(context.db))
+    return Unfit(message, hint=hint if versions else None)
+
+
+def _versions_hint(context: SolveContext, name: str) -> str:
+    versions = {build.package.version for build in context.index.available(name)}
+    if numbered := sorted(filter(is_version, versions), key=version, reverse=True):
+        return f"its newest versions are {join_names(numbered)}"
+    known = sorted({*context.db.torch_family, *context.db.translations.same_on_pypi})
+    close = get_close_matches(name, known, n=1, cutoff=0.85)
+    if close and name not in known:  # on PyPI, a misspelt name may be a stranger's trap
+        return f"did you mean {close[0]}?"
+    return f"check the name: conda's can differ from PyPI's. {pypi_hint(name)}"
+
+
+def _refuse_contradictions(requirements: Requirements) -> None:
+    exact = [each for each in requirements.packages if _exact_version(each)]
+    for first, second in combinations(exact, 2):
+        if first.name != second.name:
+            continue
+        if not (first.allows(_exact_version(second)) or second.allows(_exact_version(first))):
+            raise Unfit(
+                f"{first.text} ({first.where}) contradicts {second.text} ({second.where})",
+                hint="take one of them out",
+            )
+
+
+def _exact_version(pin: Requirement) -> str:
+    """Empty for a range, and for a pin that holds for some Pythons only."""
+    if pin.conda or pin.marker:
+        return ""
+    exact = (each for each in pin.specifiers if each.operator == "==" and "*" not in each.version)
+    return next((each.version for each in exact), "")
+
+
+class _Search:
     def __init__(
         self,
         context: SolveContext,

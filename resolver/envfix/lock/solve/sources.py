@@ -17,7 +17,7 @@ from envfix.lock.model import Lock
 from envfix.lock.previous import plain_name
 from envfix.lock.request import PYPI_MARK, Request, name_in
 from envfix.lock.solve.requirements import Requirement
-from envfix.lock.solve.translate import translate
+from envfix.lock.solve.translation import translate
 
 
 class PackageSources:

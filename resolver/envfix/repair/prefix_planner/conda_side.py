@@ -10,7 +10,7 @@ from envfix.lock.backends.matchspec import spec_allows
 from envfix.lock.candidates import Candidate, judge
 from envfix.lock.model import LockedPackage, Solution
 from envfix.lock.solve.constraints import constraint_sets, torch_spec, virtual_packages
-from envfix.lock.solve.holds import Holds
+from envfix.lock.solve.keeping import Holds
 from envfix.packages.accelerator import CPU
 from envfix.packages.stack import Package
 from envfix.repair.case import Case

@@ -12,17 +12,15 @@ from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import Compiling, PypiPackage, Solution
-from envfix.lock.solve import toolchain
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.prebuilt import Prebuilt, only_from_makers
-from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.packages.versions import major_minor
+from envfix.lock.solve.extensions.prebuilt import Prebuilt
+from envfix.lock.solve.requirements import Requirements
+from envfix.packages.versions import major_minor, version
 from envfix.project import source_build
 from envfix.project.source_build import SourceBuild
 
 _BUILDS_TRIED = 2
 _OLDER_RELEASES_TRIED = 4
-_ALWAYS_NEEDED = ("setuptools", "wheel")
 
 
 @dataclass(frozen=True)
@@ -147,16 +145,19 @@ class ToolchainPlanner:
         needs_cuda = bool(context.target.gpus) and any(need.build.uses_cuda for need in needs)
         nvcc, archs, lacks = None, tuple[str, ...](), []
         if needs_cuda and cuda:
-            nvcc = toolchain.nvcc_for(
-                context, cuda, [need.extension for need in needs if need.extension]
-            )
-            archs = toolchain.architectures(
+            nvcc = _nvcc_for(context, cuda, [need.extension for need in needs if need.extension])
+            archs = _architectures(
                 context, self._candidate, nvcc or cuda, self._capabilities(needs)
             )
             if nvcc is None:
                 lacks.append(f"an nvcc of CUDA {cuda}, which conda-forge does not have")
 
-        tools = sorted({*_ALWAYS_NEEDED, *(tool for need in needs for tool in need.build.tools)})
+        tools = sorted(
+            {
+                *context.db.ecosystem.extension_build_tools,
+                *(tool for need in needs for tool in need.build.tools),
+            }
+        )
         try:
             solution = self._adding(pip=tools)
         except Unsolvable as problem:
@@ -164,7 +165,7 @@ class ToolchainPlanner:
         # The nvcc of the user's own module will want the gcc that goes with it.
         if nvcc or not needs_cuda:
             try:
-                solution = self._adding(conda=toolchain.conda_specs(context, nvcc))
+                solution = self._adding(conda=_compiler_specs(context, nvcc))
             except Unsolvable as problem:
                 lacks.append(f"{'nvcc and g++' if nvcc else 'g++'} ({problem})")
         compiling = Compiling(
@@ -182,20 +183,59 @@ class ToolchainPlanner:
         return [each for each in capabilities if all(each in limit for limit in limits)]
 
 
-def objection_to_torch(context: SolveContext, candidate: Candidate, pin: Requirement) -> str | None:
-    """Known without a solve, for a pin of one release and for an extension that no index has."""
-    if not pin.marker and (absent := only_from_makers(context, pin)):
-        if not candidate.is_wheel:
-            return f"{pin.name} is not on PyPI, and its makers build only for PyTorch's own wheels"
-        if not context.pypi.makers.page(absent, candidate.build):
-            return f"{pin.name} is not on PyPI, and no wheel of its makers was found for this torch"
-    extension = None if pin.conda else context.db.extensions.named(pin.name)
-    exact = [each.version for each in pin.specifiers if each.operator == "=="] if extension else []
-    if not extension or len(exact) != 1 or "*" in exact[0] or pin.marker:
-        return None
-    torches = extension.release(exact[0]).torch
-    return None if candidate.build.version in torches else f"{pin.text} needs torch {torches}"
-
-
 def _sources(solution: Solution) -> list[PypiPackage]:
     return [file for file in solution.pypi if not file.is_wheel]
+
+
+def _compiler_specs(context: SolveContext, nvcc: str | None) -> list[str]:
+    """The compilers and headers to ask of conda. Without `nvcc`, for C++ alone."""
+    toolchain, platform = context.db.extensions.toolchain, context.target.platform
+    gcc = toolchain.newest_gcc(nvcc) if nvcc else context.db.ecosystem.newest_gcc_for_cpu
+    limit = f" <{int(gcc) + 1}" if gcc else ""
+    # The first sets CXX on activation. Triton and some build scripts call `gcc` by that name.
+    specs = [f"gxx_{platform}{limit}", "gxx", "ninja"]
+    # What is built needs the glibc of its sysroot.
+    usual = context.db.ecosystem.usual_glibc
+    glibc = min(context.target.oldest("glibc") or usual, usual, key=version)
+    specs.append(f"sysroot_{platform} <={glibc}")
+    if nvcc:
+        specs += [f"cuda-version {nvcc}.*", *toolchain.cuda_packages]
+    return specs
+
+
+def _nvcc_for(context: SolveContext, cuda: str, extensions: Sequence[Extension]) -> str | None:
+    """torch's own release, or the nearest of its major version, which torch accepts."""
+    builds = context.index.available("cuda-nvcc")
+    releases = {major_minor(build.package.version) for build in builds}
+    major, minor = major_minor(cuda)
+    if any(extension.needs_same_minor_cuda for extension in extensions):
+        releases &= {(major, minor)}
+    minors = [other for each, other in releases if each == major]
+    nearest = min(minors, key=lambda other: (abs(other - minor), other), default=None)
+    return None if nearest is None else f"{major}.{nearest}"
+
+
+def _architectures(
+    context: SolveContext, candidate: Candidate, nvcc: str, capabilities: Sequence[str]
+) -> tuple[str, ...]:
+    """What to compile for. A GPU that nvcc predates runs the code of a lower minor version."""
+    possible = [
+        each.compute_capability
+        for each in context.db.gpus.architectures
+        if each.in_toolkit(nvcc) and (not each.embedded or each.compute_capability in capabilities)
+    ]
+    chosen, unserved = set(), []
+    for capability in capabilities:
+        lower = [
+            each
+            for each in possible
+            if major_minor(each)[0] == major_minor(capability)[0]
+            and version(each) <= version(capability)
+        ]
+        if lower:
+            chosen.add(max(lower, key=version))
+        else:
+            unserved.append(capability)
+    if unserved and not context.target.gpus_unknown:
+        raise Unsolvable(f"the nvcc of {candidate} cannot compile for {join_names(unserved)}")
+    return tuple(sorted(chosen, key=version))

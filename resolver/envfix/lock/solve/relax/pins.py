@@ -9,14 +9,15 @@ from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.choice import Choice
 from envfix.lock.previous import plain_name
-from envfix.lock.solve import pin_versions
-from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.context import SolveContext
-from envfix.lock.solve.foundations import TorchAndPython, meets
+from envfix.lock.solve.pythons import is_ready
 from envfix.lock.solve.reconcile import Reconciler
+from envfix.lock.solve.relax.torch_and_python import TorchAndPython, meets
 from envfix.lock.solve.requirements import Requirement, Requirements, python_series
+from envfix.lock.solve.search import Attempts
 from envfix.packages.stack import PYPI, Stack
+from envfix.packages.versions import Version, is_version, major_minor, version
 from envfix.project import markers
 
 _MOST_TRIES = 120
@@ -65,10 +66,10 @@ class PinMover:
         context: SolveContext,
         attempts: Attempts,
         requirements: Requirements,
-        foundation: TorchAndPython,
+        pair: TorchAndPython,
     ) -> None:
         self._context, self._attempts, self._requirements = context, attempts, requirements
-        self._candidate, self._python = foundation.candidate, foundation.python
+        self._candidate, self._python = pair.candidate, pair.python
         self._lines = [_Line(each, each) for each in requirements.packages]
         self._lines += [_Line(each, each, True) for each in requirements.constraints_as_pins()]
         self._loosened: list[_Line] = []
@@ -103,7 +104,7 @@ class PinMover:
         )
 
     def _move_if_missing(self, line: _Line) -> None:
-        """The indexes show without a solve that a version is not to be had for this foundation."""
+        """The indexes show without a solve that a version is not to be had for this pair."""
         context, pin = self._context, line.now
         if pin.name in context.db.torch_family:
             if not meets(context, self._candidate, pin):
@@ -115,7 +116,7 @@ class PinMover:
             line.now, line.reason = earlier, "the earlier lock has that"
         elif pin.conda and self._brings_condas_torch(pin) and self._take_from_pypi(line):
             line.reason = "conda's build needs conda's torch"
-        elif (pin.is_pinned or pin.conda) and not pin_versions.is_ready(context, pin, self._python):
+        elif (pin.is_pinned or pin.conda) and not is_ready(context, pin, self._python):
             kind = "conda build" if pin.conda else "wheel"
             line.reason = f"it has no {kind} for Python {self._python}"
             self._move_to_nearest(line)
@@ -140,10 +141,10 @@ class PinMover:
     def _move_to_nearest(self, line: _Line) -> None:
         """A patch release of conda's is nearer than the same version from PyPI."""
         context, pin = self._context, line.now
-        nearest = pin_versions.nearest_version(context, pin, self._python)
-        if pin.conda and not (nearest and pin_versions.is_in_series(pin, nearest)):
+        nearest = _nearest_version(context, pin, self._python)
+        if pin.conda and not (nearest and _is_in_series(pin, nearest)):
             name = context.pypi_name(pin)
-            is_exact = name and pin_versions.is_ready(context, pin.from_pypi(name), self._python)
+            is_exact = name and is_ready(context, pin.from_pypi(name), self._python)
             if (is_exact or not nearest) and self._take_from_pypi(line):
                 return
         if nearest:
@@ -159,7 +160,7 @@ class PinMover:
         if not self._context.pypi.releases.of(name):
             return False
         line.now, line.held_at = line.original.from_pypi(name), None
-        if not pin_versions.is_ready(self._context, line.now, self._python):
+        if not is_ready(self._context, line.now, self._python):
             self._move_to_nearest(line)
         return True
 
@@ -227,7 +228,7 @@ class PinMover:
         if line is not self._loosened[-1]:  # a later move may have made room for it
             steps.append(pin)
         if pin.name not in self._context.db.torch_family:
-            numbers = pin_versions.versions_towards(self._context, pin, self._python, found.version)
+            numbers = _versions_towards(self._context, pin, self._python, found.version)
             steps += map(pin.at, numbers)
         best, low, high = line.now, 0, len(steps)
         for number in range(_TRIES_TO_COME_BACK + 2):
@@ -273,3 +274,51 @@ class PinMover:
         if not to_pypi and pin.allows(package.version.partition("+")[0]):
             return None
         return MovedPin(pin, package.version, line.reason, to_pypi, line.conflicts_with_torch)
+
+
+def _usable_versions(context: SolveContext, pin: Requirement, python: str) -> list[str]:
+    """Of the pin's package, whatever the pin says. The lowest comes first."""
+    if pin.conda:
+        numbers = [each.version for each in context.conda_releases.for_python(pin.name, python)]
+        return [each for each in numbers if is_version(each) and not re.search("rc|dev", each)]
+    known = context.pypi.releases
+    return [
+        str(release.version)
+        for release in known.of(pin.name)
+        if release.is_regular and not release.version.local and not release.version.epoch
+        if known.ready_files(pin.name, release, python)
+    ]
+
+
+def _nearest_version(context: SolveContext, pin: Requirement, python: str) -> str | None:
+    """Within the pin's series if possible. Otherwise a later one, which is likelier to serve."""
+    below, above = _around(context, pin, python)
+    neighbours = [*above[:1], *below[:1]]
+    in_series = [each for each in neighbours if _is_in_series(pin, each)]
+    return next(iter(in_series or neighbours), None)
+
+
+def _versions_towards(context: SolveContext, pin: Requirement, python: str, far: str) -> list[str]:
+    """Those between the pin and `far`, the nearest to the pin first."""
+    if not is_version(far):
+        return []
+    below, above = _around(context, pin, python)
+    if version(far) >= _number_in(pin):
+        return [each for each in above if version(each) < version(far)]
+    return [each for each in below if version(each) > version(far)]
+
+
+def _is_in_series(pin: Requirement, number: str) -> bool:
+    return major_minor(number) == (*_number_in(pin), 0)[:2]
+
+
+def _around(context: SolveContext, pin: Requirement, python: str) -> tuple[list[str], list[str]]:
+    """The usable versions below and above the pin, each with the nearest first."""
+    outside = [each for each in _usable_versions(context, pin, python) if not pin.allows(each)]
+    below = [each for each in outside if version(each) < _number_in(pin)]
+    return below[::-1], [each for each in outside if each not in below]
+
+
+def _number_in(pin: Requirement) -> Version:
+    found = re.search(r"[0-9][\w.]*", pin.versions or str(pin.specifiers))
+    return version(found[0]) if found else (0,)

@@ -53,12 +53,12 @@ class _Nearness(NamedTuple):
     usual: Preference
 
 
-def foundations(context: SolveContext, requirements: Requirements) -> list[TorchAndPython]:
+def nearest_pairs(context: SolveContext, requirements: Requirements) -> list[TorchAndPython]:
     """The nearest first. All have kernels for the target's GPUs."""
-    return _Foundations(context, requirements).best_first()
+    return _Pairs(context, requirements).best_first()
 
 
-class _Foundations:
+class _Pairs:
     def __init__(self, context: SolveContext, requirements: Requirements) -> None:
         self._context, self._requirements = context, requirements
         family, packages = context.db.torch_family, requirements.packages
@@ -97,7 +97,7 @@ class _Foundations:
         return sorted(ranked, key=ranked.__getitem__, reverse=True)
 
     def _python_order(self, option: PythonOption) -> tuple[int, bool, int, bool]:
-        """A foundation's Python is given, so no later solve could escape an advisory about it."""
+        """A pair's Python is given, so no later solve could escape an advisory about it."""
         context = self._context
         python = Stack((Package("python", f"{option.series}.99"),))
         has_bug = any(

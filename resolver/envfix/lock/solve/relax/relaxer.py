@@ -7,16 +7,16 @@ from envfix.base.errors import Unavailable, Unfit
 from envfix.base.text import redact
 from envfix.lock.candidates import releases_between
 from envfix.lock.choice import Choice, Rejection
-from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import warned_of
-from envfix.lock.solve.foundations import TorchAndPython, foundations
-from envfix.lock.solve.moves import Blocked, MovedPin, PinMover
+from envfix.lock.solve.relax.pins import Blocked, MovedPin, PinMover
+from envfix.lock.solve.relax.torch_and_python import TorchAndPython, nearest_pairs
 from envfix.lock.solve.requirements import Requirement, Requirements
+from envfix.lock.solve.search import Attempts
 from envfix.lock.solve.torches import out_of_reach
 from envfix.packages.versions import major_minor
 
-_FOUNDATIONS_TRIED = 6
+_PAIRS_TRIED = 6
 _SAME_FAILURES = 3
 
 
@@ -52,30 +52,30 @@ class Relaxer:
     def _all_that_solve(self) -> Iterator[Relaxed]:
         context = self._context
         passed_over: list[Rejection] = []
-        waiting = [(each, False) for each in foundations(context, self._requirements)]
-        most = 1 if context.is_repairing else _FOUNDATIONS_TRIED
+        waiting = [(each, False) for each in nearest_pairs(context, self._requirements)]
+        most = 1 if context.is_repairing else _PAIRS_TRIED
         while waiting and len(self._failures) < most and not self._is_always_the_same():
-            foundation, is_second_try = waiting.pop(0)
-            candidate = foundation.candidate
+            pair, is_second_try = waiting.pop(0)
+            candidate = pair.candidate
             if major_minor(candidate.build.version) in self._shunned:
                 continue
             if rejection := out_of_reach(context, candidate):
                 if rejection not in passed_over:
                     passed_over.append(rejection)
                 continue
-            wheel = None if is_second_try else self._place_of_wheel(foundation, waiting)
+            wheel = None if is_second_try else self._place_of_wheel(pair, waiting)
             try:
-                relaxed = self._try(foundation, may_loosen=wheel is None)
+                relaxed = self._try(pair, may_loosen=wheel is None)
             except Unavailable:
                 if not candidate.needs_torch_index or candidate.is_kept:
                     raise
-                waiting.insert(0, (foundation, is_second_try))  # to be passed over
+                waiting.insert(0, (pair, is_second_try))  # to be passed over
                 continue
             if relaxed:
                 choice = replace(relaxed.choice, rejections=tuple(passed_over))
                 yield replace(relaxed, choice=choice)
             elif wheel is not None:
-                waiting.insert(wheel + 1, (foundation, True))
+                waiting.insert(wheel + 1, (pair, True))
 
     def _with_torch_moved_instead(self, relaxed: Relaxed) -> Relaxed:
         """Puts back the pins that moved for a torch which nobody pinned, if another torch will do.
@@ -102,13 +102,13 @@ class Relaxer:
             return relaxed
 
     def _place_of_wheel(
-        self, foundation: TorchAndPython, waiting: list[tuple[TorchAndPython, bool]]
+        self, pair: TorchAndPython, waiting: list[tuple[TorchAndPython, bool]]
     ) -> int | None:
         """Of the same release as a conda build, if a wheel is to be tried before a pin is loosened.
 
         Beside conda's torch, NumPy and the like are conda's too, which lacks many pinned versions.
         """
-        ours = foundation.candidate
+        ours = pair.candidate
         has_pip_pins = any(
             each.is_pinned and not each.conda for each in self._requirements.packages
         )
@@ -127,10 +127,10 @@ class Relaxer:
         """After a search in vain: the error that names what was in the way of most tries."""
         family = self._context.db.torch_family
         blamed: dict[Requirement, list[str]] = {}
-        for foundation, blocked in self._failures:
+        for pair, blocked in self._failures:
             for line in blocked.lines:
                 if line.name not in (*family, "python"):
-                    blamed.setdefault(line, []).append(f"beside {foundation}: {blocked}")
+                    blamed.setdefault(line, []).append(f"beside {pair}: {blocked}")
         if not blamed:
             return None
         line = max(blamed, key=lambda line: len(blamed[line]))
@@ -148,8 +148,8 @@ class Relaxer:
     def later_obstacle(self) -> Unfit | None:
         """What stopped the tries that got past conda's solver, where no line is to blame."""
         reasons = [
-            f"beside {foundation}: {blocked}"
-            for foundation, blocked in self._failures
+            f"beside {pair}: {blocked}"
+            for pair, blocked in self._failures
             if blocked.is_of_pypi and not blocked.lines
         ]
         if not reasons:
@@ -159,20 +159,20 @@ class Relaxer:
         )
 
     def _is_always_the_same(self) -> bool:
-        """Whether one package alone has failed in the same way on different foundations."""
+        """Whether one package alone has failed in the same way on different pairs."""
         reasons = {str(blocked) for _, blocked in self._failures}
         is_alone = all(len(blocked.lines) == 1 for _, blocked in self._failures)
         return len(self._failures) >= _SAME_FAILURES and len(reasons) == 1 and is_alone
 
-    def _try(self, foundation: TorchAndPython, *, may_loosen: bool) -> Relaxed | None:
+    def _try(self, pair: TorchAndPython, *, may_loosen: bool) -> Relaxed | None:
         progress = self._context.progress
-        progress.notice(f"Trying {foundation}, and moving the pins that must.")
-        mover = PinMover(self._context, self._attempts, self._requirements, foundation)
+        progress.notice(f"Trying {pair}, and moving the pins that must.")
+        mover = PinMover(self._context, self._attempts, self._requirements, pair)
         try:
             choice, moves = mover.run(may_loosen=may_loosen)
         except Blocked as blocked:
             progress.notice(f"  {'no move helps' if may_loosen else 'it conflicts'}: {blocked}")
             if may_loosen:
-                self._failures.append((foundation, blocked))
+                self._failures.append((pair, blocked))
             return None
         return Relaxed(choice, mover.requirements(), tuple(moves))

@@ -9,17 +9,13 @@ from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
+from envfix.knowledge.ecosystem import Ecosystem
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.backends.uv_request import UvRequest
 from envfix.network import uv
 
 _FAR_OLDER = timedelta(days=90)
 _FIRST_STEP = timedelta(days=120)
-# Source archives are built to read their metadata. Earlier tools do not run on today's Python, and
-# later ones refuse many old archives.
-_BUILD_TOOLS = ("setuptools", "wheel", "pip")
-_BUILD_TOOLS_DATE = date(2023, 10, 1)
-_NEVER_DATED = ("certifi",)  # an old list of certificate authorities helps nobody
 
 
 @dataclass(frozen=True)
@@ -28,9 +24,9 @@ class Cutoff:
     later: Mapping[str, date | None] = field(default_factory=dict)  # None for no limit at all
 
     @classmethod
-    def on(cls, day: date) -> "Cutoff":
-        tools = dict.fromkeys(_BUILD_TOOLS, max(day, _BUILD_TOOLS_DATE))
-        return cls(day, tools).without(_NEVER_DATED)
+    def on(cls, day: date, ecosystem: Ecosystem) -> "Cutoff":
+        tools = dict.fromkeys(ecosystem.dated_build_tools, max(day, ecosystem.build_tools_day))
+        return cls(day, tools).without(ecosystem.never_dated_pypi)
 
     def of(self, name: str) -> date | None:
         return self.later.get(name, self.day)

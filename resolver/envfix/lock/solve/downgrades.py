@@ -16,11 +16,11 @@ from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import NeedsTorch
 from envfix.lock.previous import plain_name
 from envfix.lock.solve.answer import Answer, find_answer
-from envfix.lock.solve.attempt import Attempts
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import REPAIR, Requirement, Requirements, python_series
+from envfix.lock.solve.search import Attempts
 from envfix.packages.stack import Stack
 from envfix.packages.versions import is_version, major_minor, version
 

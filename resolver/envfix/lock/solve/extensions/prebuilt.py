@@ -190,3 +190,18 @@ def _is_for(record: rattler.RepoDataRecord, candidate: Candidate) -> bool:
 def _python_of(depends: Sequence[str]) -> str | None:
     found = (re.match(r"python(?:_abi)? (?:>=)?(3\.[0-9]+)", spec) for spec in depends)
     return next((each[1] for each in found if each), None)
+
+
+def objection_to_torch(context: SolveContext, candidate: Candidate, pin: Requirement) -> str | None:
+    """Known without a solve, for a pin of one release and for an extension that no index has."""
+    if not pin.marker and (absent := only_from_makers(context, pin)):
+        if not candidate.is_wheel:
+            return f"{pin.name} is not on PyPI, and its makers build only for PyTorch's own wheels"
+        if not context.pypi.makers.page(absent, candidate.build):
+            return f"{pin.name} is not on PyPI, and no wheel of its makers was found for this torch"
+    extension = None if pin.conda else context.db.extensions.named(pin.name)
+    exact = [each.version for each in pin.specifiers if each.operator == "=="] if extension else []
+    if not extension or len(exact) != 1 or "*" in exact[0] or pin.marker:
+        return None
+    torches = extension.release(exact[0]).torch
+    return None if candidate.build.version in torches else f"{pin.text} needs torch {torches}"

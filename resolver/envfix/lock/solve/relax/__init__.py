@@ -1,0 +1,1 @@
+"""--relax: the smallest change of the pins that solves."""
