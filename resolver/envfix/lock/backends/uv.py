@@ -9,6 +9,7 @@ from typing import Any
 
 from envfix.base import toml
 from envfix.base.errors import Unavailable
+from envfix.base.files import file_hash
 from envfix.knowledge.ecosystem import Ecosystem
 from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.makers_wheels import MakersWheels
@@ -25,7 +26,6 @@ from envfix.network import uv
 from envfix.network.sites import Indexes
 from envfix.packages.stack import normalised
 from envfix.project import markers
-from envfix.base.files import file_hash
 
 _MOST_RETRIES = 60
 # Before only a package's wheels are left. One fault in a setup.py may last for several releases.
