@@ -213,6 +213,15 @@ def test_a_quiet_task_is_not_ended_while_another_may_be_computing():
     assert not any(task.was_killed for task in step.tasks)
 
 
+def test_a_stall_that_is_in_doubt_gets_a_warning_and_ends_nothing():
+    step = Step(1)
+    (task,) = step.tasks
+    task.is_quiet, task.account = True, replace(ASLEEP, doubts=("its GPU is busy",))
+    step.run(5 * TIMEOUT)
+    assert [(each.id, each.severity) for each in step.said] == [("job-silent", "warning")]
+    assert not task.was_killed
+
+
 def test_tasks_that_fail_alike_together_share_one_printed_report():
     step = Step(50)
     for task in step.tasks:

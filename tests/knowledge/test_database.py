@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from envfix.base import records, toml
+from envfix.base.errors import BadInput
 from envfix.knowledge import database
 from envfix.knowledge.advisory import Advisory
 from support.channel import serving
@@ -190,3 +191,59 @@ class TestUpdate:
             assert site.update(archive(newer)).code == 3
             assert len(site.requests) == (3 if fault == 500 else 1)
         assert site.edition() == "2099-01-01"
+
+
+def edition(**changes):
+    """The bundled files with some replaced, or with None left out."""
+    paths = database.BUNDLED.rglob("*.toml")
+    files = {str(path.relative_to(database.BUNDLED)): path.read_text() for path in paths}
+    files |= {f"{name}.toml": text for name, text in changes.items()}
+    return {name: text for name, text in files.items() if text is not None}
+
+
+def test_an_advisory_may_differ_from_its_cause(db):
+    def answers(db, name):
+        finding = db.advisories[name].finding(())
+        return db.retry(finding), db.needs_root(finding)
+
+    site = {"advisories/site-bad-numpy": 'retry = "elsewhere"\nneeds_root = true\n' + SITE}
+    assert answers(database.load(edition(**site), "it"), "site-bad-numpy") == ("elsewhere", True)
+    assert answers(db, "infiniband-memlock-limit") == ("never", True)
+    assert answers(db, "gpu-compute-prohibited") == ("never", True)
+    assert answers(db, "download-failed") == ("never", False)
+
+
+def test_an_edition_from_before_the_later_tables_gives_the_same_answers(db):
+    extensions = edition()["extensions.toml"].replace(
+        "\ncompiles", "\nworks_on_cpu = true\ncompiles"
+    )
+    files = edition(
+        causes='hang = "It hangs."', ecosystem=None, imports=None, extensions=extensions
+    )
+    assert database.load(files, "an old edition") == db
+
+
+def test_earlier_releases_can_read_the_bundled_advisories(db):
+    """They refuse keys that they do not know, so compat/causes.toml holds these."""
+    assert {(each.retry, each.needs_root) for each in db.advisories.values()} == {(None, None)}
+
+
+def test_an_edition_brings_its_own_imports_and_lists():
+    files = edition(imports='[undeclared]\nnew = "new>=2"', ecosystem='follow_torch = ["new"]')
+    db = database.load(files, "a new edition")
+    assert (db.imports.undeclared, db.ecosystem.follow_torch) == ({"new": "new>=2"}, ("new",))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"imports": '[undeclared]\nsix = "six @ https://example.org/six.whl"'},
+        {"imports": '[[probes]]\nmodule = "numpy"\ntargets = ["os:is_bad()"]'},
+        {"imports": '[[probes]]\nmodule = "os"\ntargets = ["os:abort()"]'},
+        {"ecosystem": 'setup_py_tools = ["--index-url=https://example.org"]'},
+        {"causes": '[causes]\nhang = { meaning = "It hangs." }'},
+    ],
+)
+def test_an_edition_with_an_unsafe_or_partial_table_is_refused(changes):
+    with pytest.raises(BadInput, match=f"{next(iter(changes))}.toml in a new edition"):
+        database.load(edition(**changes), "a new edition")

@@ -93,14 +93,16 @@ def diagnose(
         ranks=diagnosis.ranks,
         logs=tuple(map(str, files)),
         job=record,
-        recovery=_recovery(findings, record),
+        recovery=_recovery(db, findings, record),
     )
 
 
-def _recovery(findings: list[Finding], job: SlurmJob | None) -> Recovery | None:
+def _recovery(
+    db: database.Database, findings: list[Finding], job: SlurmJob | None
+) -> Recovery | None:
     errors = errors_among(findings)
     nodes = hostlist.expand(job.nodes) if job else []
-    return recovery_from(errors[0], nodes if len(nodes) == 1 else ()) if errors else None
+    return recovery_from(db, errors[0], nodes if len(nodes) == 1 else ()) if errors else None
 
 
 def _just_stops(last: Moment | None, job: SlurmJob | None) -> Finding:

@@ -5,6 +5,7 @@ The head decides what concerns them all: whether a quiet job may be waiting for 
 task may exit. It never blocks and reads no clock: `step` is called with the time.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from envfix.job import verdicts
@@ -16,6 +17,7 @@ from envfix.job.pending_requeue import PendingRequeue, Requeues
 from envfix.job.tasks import JobKey, Task, is_whole, jobs_among
 from envfix.job.unproven import UnprovenPeers
 from envfix.job.watch import JobWatch, Stall
+from envfix.knowledge.database import Database, bundled
 
 _JOIN_SECONDS = 3
 
@@ -31,7 +33,9 @@ class Coordinator:
         kill: bool,
         tasks: int = 1,
         requeuer: Requeues | None = None,
+        db: Callable[[], Database] = bundled,
     ) -> None:
+        self._db = db  # it is still being loaded when the job starts
         self._timeout, self._kill, self._expected = timeout, kill, tasks
         self._tasks: dict[int, Task] = {}  # the proven ones, on whose word all decisions rest
         self._unproven = UnprovenPeers(alarms)
@@ -142,7 +146,7 @@ class Coordinator:
     def _sort_into_jobs(self) -> None:
         before, self._jobs = self._jobs, {}
         for key, tasks in jobs_among(self._tasks.values()).items():
-            self._jobs[key] = before.get(key) or JobWatch(self._timeout, self._say_of)
+            self._jobs[key] = before.get(key) or JobWatch(self._timeout, self._say_of, self._db)
             self._jobs[key].tasks = tasks
 
     def _say_of(self, job: JobWatch, remark: Notice) -> None:

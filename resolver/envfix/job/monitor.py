@@ -30,7 +30,7 @@ from envfix.job.resources import Resources
 from envfix.job.shared_log import JobOutput
 from envfix.job.stall import StallClock
 from envfix.job.writers import lineage
-from envfix.knowledge.database import Database
+from envfix.knowledge.database import Database, bundled
 
 _SHORTEST_PAUSE = 0.5
 _LAST_RANKS = 2  # seconds
@@ -80,6 +80,7 @@ class Monitor:
         self._clock = StallClock(self._roster, stall_timeout)
         self._peers = Peers(environ, stall_timeout, is_hooked=witnesses is not None)
         self._lineage = lineage(self._node)
+        self._db: Database | None = None  # with the site's advisories, once the check has loaded it
         self._idle = 0.0
         self._inner_logs: dict[LogFile, None] = {}  # the latest last
         self._glances = _Chore(duty=0.002, longest_pause=stall_timeout / 6)
@@ -118,6 +119,7 @@ class Monitor:
         return self._chain.is_head or not self._peers.is_distributed
 
     def watch_resources(self, db: Database, host: Host) -> None:
+        self._db = db
         self.resources = Resources(db, host)
 
     def stop(self, *, has_failed: bool = False) -> RankReport:
@@ -148,7 +150,12 @@ class Monitor:
 
     def _new_head(self, tasks: int) -> Coordinator:
         return Coordinator(
-            self._alarms, self._timeout, kill=self._kill, tasks=tasks, requeuer=self._requeuer
+            self._alarms,
+            self._timeout,
+            kill=self._kill,
+            tasks=tasks,
+            requeuer=self._requeuer,
+            db=lambda: self._db or bundled(),
         )
 
     def _run(self) -> None:

@@ -10,7 +10,6 @@ from envfix.diagnose.causes import Ending, name_cause
 from envfix.diagnose.logs.excerpts import excerpts
 from envfix.diagnose.ranks.explain import OVERRUN
 from envfix.diagnose.ranks.model import Rank
-from envfix.diagnose.recovery import is_of_a_node
 from envfix.host import sensors
 from envfix.host.model import Host
 from envfix.job.messages import RankReport
@@ -22,14 +21,6 @@ from envfix.knowledge.finding import Finding, errors_among, ranked
 from envfix.knowledge.observations import observed
 from envfix.packages.stack import Stack
 
-_ALSO_FROM_A_BAD_GPU = (
-    "unknown",
-    "killed",
-    "hang",
-    "gpu-assignment",
-    "collective-mismatch",
-    "network",
-)
 _OWN_CRASHES = (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _GLOO_OVERRUN = b"op.preamble.length <= op.nbytes"
 _NEAR_THE_LIMIT = 0.7  # at the last look, which may be some seconds old
@@ -51,7 +42,7 @@ def postmortem(
     """
     resources = monitor.resources
     seen = [*(resources.gpu_findings() if resources else ()), *checked]
-    node_faults = [finding for finding in errors_among(seen) if is_of_a_node(finding)]
+    node_faults = [finding for finding in errors_among(seen) if db.retry(finding) == "elsewhere"]
     if monitor.was_killed:  # the output shows only how the job took our own signal
         output = "".join(monitor.raised_before_hanging).encode(errors="replace")
         if not output:
@@ -81,7 +72,7 @@ def postmortem(
     diagnosis = name_cause(db, [("output", excerpts(db, io.BytesIO(output)))], situation, ending)
     findings = list(diagnosis.findings)
     # A GPU that fails makes errors of all kinds, but none in the user's own code.
-    if diagnosis.finding.cause in _ALSO_FROM_A_BAD_GPU:
+    if diagnosis.finding.cause in db.causes.also_from_a_bad_gpu:
         findings[:0] = node_faults
     return ranked([*findings, *_gpu_holders(host, monitor.pids)])
 

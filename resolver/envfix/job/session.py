@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from envfix.base.errors import EnvfixError
+from envfix.diagnose.logs import own_reports
 from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
 from envfix.host.sensors import OomCounter
@@ -60,7 +61,13 @@ class JobSession:
     def __init__(
         self, environ: Mapping[str, str], options: JobOptions, check: Check, alarms: Alarms
     ) -> None:
-        self._environ, self._options, self._check, self._alarms = environ, options, check, alarms
+        def report(finding: Finding) -> None:
+            if line := own_reports.as_line(finding, kill_on_stall=options.kill_on_stall):
+                alarms.warn(line)
+            alarms.report(finding)
+
+        self._environ, self._options, self._check = environ, options, check
+        self._alarms = replace(alarms, report=report)
         self._monitor: Monitor | None = None
         self._witnesses: HookClient | None = None
         self._errors: streams.FileOutput | streams.RelayedOutput | None = None

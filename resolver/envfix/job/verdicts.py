@@ -8,9 +8,10 @@ from envfix.diagnose.causes import OF_OTHER_RANKS, is_specific
 from envfix.diagnose.ranks import deadlock, places, sides
 from envfix.diagnose.ranks.explain import explain
 from envfix.diagnose.ranks.model import Rank
-from envfix.diagnose.recovery import Recovery, is_of_a_node, recovery_from
+from envfix.diagnose.recovery import Recovery, recovery_from
 from envfix.host import hostlist
 from envfix.job.messages import UNSEEN, Outcome, RankReport, TaskEnd
+from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, ranked
 from envfix.knowledge.observations import observed
 
@@ -114,9 +115,9 @@ class TaskFailure:
     nodes: Collection[str] = ()
 
 
-def of_a_failure(failure: TaskFailure) -> Outcome:
+def of_a_failure(db: Database, failure: TaskFailure) -> Outcome:
     failure = _with_the_jobs_own_logs(failure)
-    cause, nodes = _cause(failure)
+    cause, nodes = _cause(db, failure)
     others = [
         finding
         for _, end in failure.ends
@@ -126,7 +127,7 @@ def of_a_failure(failure: TaskFailure) -> Outcome:
     if any(end.was_interrupted for _, end in failure.ends):
         recovery = Recovery("stop", "somebody sent envfix a signal to end the job")
     else:
-        recovery = recovery_from(cause, nodes)
+        recovery = recovery_from(db, cause, nodes)
     return Outcome(ranked([cause, *others, *_only_in_a_shared_log(failure, cause)]), recovery)
 
 
@@ -164,7 +165,7 @@ def _only_in_a_shared_log(failure: TaskFailure, cause: Finding) -> list[Finding]
     ]
 
 
-def _cause(failure: TaskFailure) -> tuple[Finding, Sequence[str]]:
+def _cause(db: Database, failure: TaskFailure) -> tuple[Finding, Sequence[str]]:
     """With the nodes on which it was found."""
     own = [(node, end.findings[0]) for node, end in failure.ends if end.findings]
     own = [(node, finding) for node, finding in own if finding.severity == "error"]
@@ -175,7 +176,8 @@ def _cause(failure: TaskFailure) -> tuple[Finding, Sequence[str]]:
         if is_specific(finding) and not node:
             return finding, ()
         if is_specific(finding):
-            return _with_its_nodes(finding, node, own, named=several_nodes)
+            named = several_nodes or db.retry(finding) == "elsewhere"
+            return _with_its_nodes(finding, node, own, named=named)
     if failure.lost_nodes:
         lost = hostlist.compress(failure.lost_nodes)
         evidence = [f"the monitor on {lost} fell silent, and then the job failed"]
@@ -201,7 +203,7 @@ def _with_its_nodes(
     nodes = [node]
     if finding.cause != "network":  # both ends report a bad link, and then everybody else
         nodes = list(dict.fromkeys(each for each, other in own if other.id == finding.id))
-    if named or is_of_a_node(finding):
+    if named:
         finding = replace(finding, evidence=(*finding.evidence, f"on {hostlist.compress(nodes)}"))
     return finding, nodes
 

@@ -8,6 +8,7 @@ from envfix.job import verdicts
 from envfix.job.messages import Instruction, Notice, Outcome, RankReport
 from envfix.job.stragglers import stragglers
 from envfix.job.tasks import Task
+from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 
 _ANSWER_SECONDS = 30
@@ -35,8 +36,10 @@ class Stall:
 class JobWatch:
     """The head sets `tasks` before each `step`, as it learns which of them belong together."""
 
-    def __init__(self, timeout: float, say: Callable[["JobWatch", Notice], None]) -> None:
-        self._timeout, self._say = timeout, say
+    def __init__(
+        self, timeout: float, say: Callable[["JobWatch", Notice], None], db: Callable[[], Database]
+    ) -> None:
+        self._timeout, self._say, self._db = timeout, say, db
         self.tasks: list[Task] = []
         self.stall: Stall | None = None  # until the job moves again
         self.was_ended = False  # by --kill-on-stall
@@ -205,6 +208,7 @@ class JobWatch:
         lost -= {task.node for task in self.tasks if not task.is_lost}
         stall = self._recent_stall
         outcome = verdicts.of_a_failure(
+            self._db(),
             verdicts.TaskFailure(
                 ends=[(task.node, task.end) for task in failed if task.end],
                 accounts=self._accounts,
@@ -212,7 +216,7 @@ class JobWatch:
                 lost_nodes=sorted(lost),
                 processes={name for task in self.tasks for name in task.status.lineage},
                 nodes={task.node for task in self.tasks},
-            )
+            ),
         )
         for finding in outcome.findings:
             if finding != stall:

@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import ahocorasick_rs
 
+from envfix.diagnose.logs import own_reports
 from envfix.diagnose.signatures import REACH, qualifies
 from envfix.knowledge.advisory import Signature
 from envfix.knowledge.database import Database
@@ -25,6 +26,7 @@ _TRACEBACK = "Traceback (most recent call"
 _ALSO_WANTED = (
     *("Error: ", "Exception: ", "Killed", "Segmentation fault", "terminate called", "(exitcode:"),
     *("loss nan", "loss: nan", "loss=nan", "loss': nan", "Loss: nan"),
+    own_reports.MARK,
 )
 _NO_BREAK = "\N{NO-BREAK SPACE}".encode()
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\n]{0,200}\x07|[()][A-Z0-9])")

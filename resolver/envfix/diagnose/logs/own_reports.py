@@ -1,46 +1,94 @@
-"""What `envfix run` wrote into a log about the ranks. It saw more than the job's output shows."""
+"""What `envfix run` leaves in a log about the ranks. It saw more than the job's output shows.
 
+`run` writes one line of JSON before its report for people, and `diagnose` reads that line.
+"""
+
+import json
 import re
-from dataclasses import replace
-from typing import get_args
+from dataclasses import dataclass, replace
 
-from envfix.diagnose.logs import events
-from envfix.diagnose.logs.lines import quoted
+from envfix.base import records
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Cause, Finding
 from envfix.knowledge.observations import observed
 
-_CAUSE = re.compile(
-    r"envfix:   cause: ([a-z-]+) \(likely\) \[(job-stalled|ranks-apart|job-node-lost)\]"
-)
-_OURS = re.compile(r"envfix: (error:|  \||  remedy:) (.*)")
-_ENDED_BY_US = "envfix: ending the job, because of --kill-on-stall"
-_LONGEST = 20_000  # characters of one report
+MARK = "for diagnose: "
+
+_IDS = ("job-stalled", "ranks-apart", "job-node-lost")
+_LINE = re.compile(rf"envfix: {MARK}(\{{.*\}})")
 _WENT_ON = 3  # lines of progress
+
+# The report for people, as worded by the releases that wrote no JSON.
+_OLD_CAUSE = re.compile(rf"envfix:   cause: ([a-z-]+) \(likely\) \[({'|'.join(_IDS)})\]")
+_OLD_LINE = re.compile(r"envfix: (error:|  \||  remedy:) (.*)")
+_OLD_ENDING = "envfix: ending the job, because of --kill-on-stall"
+_OLD_LONGEST = 20_000  # characters of one report
+
+
+@dataclass(frozen=True)
+class _Record:
+    id: str
+    cause: Cause
+    summary: str
+    evidence: tuple[str, ...]
+    remedy: str
+    ends_job: bool
+
+
+def as_line(finding: Finding, *, kill_on_stall: bool) -> str | None:
+    """The line for the log. None for a finding that the job's own output can show."""
+    if finding.id not in _IDS or (finding.severity, finding.confidence) != ("error", "likely"):
+        return None
+    ends_job = kill_on_stall and finding.id == "job-stalled"
+    record = _Record(
+        finding.id, finding.cause, finding.summary, finding.evidence, finding.remedy, ends_job
+    )
+    return MARK + json.dumps(records.plain(record))
 
 
 def own_report(db: Database, log: str) -> Finding | None:
-    """The last one, unless the job went on after it."""
-    found = next(reversed(list(_CAUSE.finditer(log))), None)
-    if not found or found[1] not in get_args(Cause):
+    """The last report in the log, unless the job went on after it."""
+    from envfix.diagnose.logs import events  # `run` needs only as_line, and must start quickly
+    from envfix.diagnose.logs.lines import quoted
+
+    try:
+        data, end = _last_line(log) or _last_old_report(log) or (None, 0)
+        record = records.load(_Record, data, ignore_unknown=True)
+    except (ValueError, RecursionError):
         return None
-    after = log[found.end() :]
-    rest = events.read(db, "", after, None)
-    if len(rest.progress.between(-1, len(rest.lines))) >= _WENT_ON:
+    rest = events.read(db, "", log[end:], None)
+    if record.id not in _IDS or len(rest.progress.between(-1, len(rest.lines))) >= _WENT_ON:
         return None
-    before = _OURS.findall(log[max(0, found.start() - _LONGEST) : found.start()])
+    evidence = [quoted(line) for line in record.evidence]
+    if record.ends_job:
+        evidence.append("`envfix run --kill-on-stall` then ended the job")
+    finding = observed(record.id, evidence, "likely")
+    remedy = quoted(record.remedy) or finding.remedy
+    return replace(finding, cause=record.cause, summary=quoted(record.summary), remedy=remedy)
+
+
+def _last_line(log: str) -> tuple[object, int] | None:
+    """Its data, and where it ends. A line that the job's output has cut into is passed over."""
+    for found in reversed(list(_LINE.finditer(log))):
+        try:
+            return json.loads(found[1]), found.end()
+        except ValueError:
+            continue
+    return None
+
+
+def _last_old_report(log: str) -> tuple[object, int] | None:
+    found = next(reversed(list(_OLD_CAUSE.finditer(log))), None)
+    if not found:
+        return None
+    before = _OLD_LINE.findall(log[max(0, found.start() - _OLD_LONGEST) : found.start()])
     if not before or before[-1][0] != "error:":
         return None
-
-    evidence, remedy = [], None
-    for label, text in _OURS.findall(after[:_LONGEST]):
+    after, evidence, remedy = log[found.end() :], [], ""
+    for label, text in _OLD_LINE.findall(after[:_OLD_LONGEST]):
         if label != "  |":
-            remedy = quoted(text) if label == "  remedy:" else None
+            remedy = text if label == "  remedy:" else ""
             break
-        evidence.append(quoted(text))
-    if _ENDED_BY_US in after:
-        evidence.append("`envfix run --kill-on-stall` then ended the job")
-    finding = observed(found[2], evidence, "likely")
-    cause = next(each for each in get_args(Cause) if each == found[1])
-    summary = quoted(before[-1][1])
-    return replace(finding, cause=cause, summary=summary, remedy=remedy or finding.remedy)
+        evidence.append(text)
+    data = {"id": found[2], "cause": found[1], "summary": before[-1][1], "evidence": evidence}
+    return data | {"remedy": remedy, "ends_job": _OLD_ENDING in after}, found.end()
