@@ -15,7 +15,7 @@ from envfix.host.profile import parse_profiles
 from envfix.knowledge import database
 from envfix.lock.catalog import store
 from envfix.lock.formats import read_lock
-from envfix.lock.meta import CpuReason, LockMeta
+from envfix.lock.meta import LockMeta
 from support.cli import envfix
 
 RELEASED = Path(__file__).with_name("released")
@@ -68,20 +68,10 @@ def test_the_commands_take_them(name):
 @pytest.mark.parametrize("name", ["explicit-1.txt", "conda-lock-1.yml"])
 def test_a_header_is_read_whole(name):
     lock = read_lock(RELEASED / name)
-    assert (lock.meta.to_header(), lock.meta.cpu_reason) == (lock.header, None)
-
-
-@pytest.mark.parametrize(
-    ("target", "request_text", "reason"),
-    [
-        ("CPU, as the project asks; glibc 2.36", "{}", CpuReason.PROJECT),
-        ("CPU; glibc 2.36", '{"gpus": 0}', CpuReason.ASKED),
-        ("CPU; glibc 2.36", "{}", CpuReason.NO_GPU),
-    ],
-)
-def test_a_cpu_lock_without_its_reason(target, request_text, reason):
-    header = {"envfix-lock": "1", "target": target, "request": request_text}
-    assert LockMeta.from_header(header).cpu_reason is reason
+    assert (LockMeta.from_header(lock.header).to_header(), lock.meta.cpu_reason) == (
+        lock.header,
+        None,
+    )
 
 
 def test_a_stored_database_that_has_only_the_first_releases_files(tmp_path, monkeypatch):

@@ -77,7 +77,7 @@ def record_in(
     if old or not text or "envfix-lock" not in text or "all" in command.forget:
         return old
     header = on_disk.header_in(text)
-    if header.meta.request is None or header.meta.made_for is None:
+    if header.meta.request is None or "made-for" not in header.header:
         progress.ask(
             f"{command.path} is damaged and its request is lost; only what you typed counts"
         )

@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import Enum
+from typing import Any
 
 from envfix.base.text import one_line
 
 FORMAT_VERSION = 1
 
+# A field's key is its name with hyphens, but for these.
+_KEYS = {
+    "format_version": "envfix-lock",
+    "needs_capabilities": "needs-compute-capability",
+    "notes": "note",
+}
+_NUMBERED = ("left_out", "local", "notes")  # a key for each item: note-1, note-2
 _CAPABILITY = re.compile(r"\b[0-9]{1,2}\.[0-9]\b")
 
 
@@ -22,22 +30,22 @@ class CpuReason(Enum):
 
 @dataclass(frozen=True)
 class LockMeta:
-    """All fields are empty for a lock that another tool wrote."""
+    """Each field is a key of the header, in this order. All are empty in another tool's lock."""
 
     format_version: int | None = None
     request: str | None = None  # see Request.as_text
-    # These four are JSON, which is left as text here: lock/recorded.py reads and checks it.
+    # These three are JSON, which is left as text here: lock/recorded.py reads and checks it.
     project_files: str | None = None  # relative to the lock's folder
     project_extras: str | None = None
     profiles: str | None = None  # those given with --host
-    made_for: str | None = None  # the target's hosts
     relax: bool = False
     from_environment: bool = False  # made with --from, so that no file names its local projects
     as_of: str | None = None  # the date that unpinned packages were solved for; None for its own
-    repairs: str | None = None  # JSON: see lock/repairs.py
+    repairs: str | None = None  # JSON: see packages/demand.py
     left_out: tuple[str, ...] = ()  # requirements that the lock lacks, each as "NAME: why"
     named: tuple[str, ...] = ()  # the packages that the user asked for by name
     git_sources: tuple[str, ...] = ()  # fingerprints of the repositories and refs asked for
+    made_for: str | None = None  # JSON: the target's hosts
     target: str = ""  # in words, for people only
     cpu_reason: CpuReason | None = None  # None in a lock for GPUs
     stack: str = ""  # in words, for people only
@@ -59,91 +67,51 @@ class LockMeta:
     pypi_download_bytes: int | None = None  # of those PyPI files whose size is known
 
     def to_header(self) -> dict[str, str]:
-        values = {
-            "envfix-lock": self.format_version,
-            "request": self.request,
-            "project-files": self.project_files,
-            "project-extras": self.project_extras,
-            "profiles": self.profiles,
-            "relax": "true" if self.relax else None,
-            "from-environment": "true" if self.from_environment else None,
-            "as-of": self.as_of,
-            "repairs": self.repairs,
-            **{f"left-out-{number}": text for number, text in enumerate(self.left_out, 1)},
-            "named": " ".join(self.named),
-            "git-sources": " ".join(self.git_sources),
-            "made-for": self.made_for,
-            "target": self.target,
-            "cpu-reason": self.cpu_reason and self.cpu_reason.value,
-            "stack": self.stack,
-            "needs-glibc": self.needs_glibc,
-            "needs-driver": self.needs_driver,
-            "needs-compute-capability": " ".join(self.needs_capabilities),
-            "advisories-avoided": " ".join(self.advisories_avoided),
-            "advisories-met": " ".join(self.advisories_met),
-            "catalog": self.catalog,
-            "verified": self.verified,
-            "failed-burn-in": self.failed_burn_in,
-            **{f"local-{number}": text for number, text in enumerate(self.local, 1)},
-            "compiled": " ".join(self.compiled),
-            "compiled-for": " ".join(self.compiled_for),
-            **{f"note-{number}": note for number, note in enumerate(self.notes, 1)},
-            "packages": self.packages,
-            "download-bytes": self.download_bytes,
-            "pypi-download-bytes": self.pypi_download_bytes,
-        }
-        return {
-            key: one_line(str(value)) for key, value in values.items() if value not in (None, "")
-        }
+        header: dict[str, str] = {}
+        for each in fields(self):
+            key, value = _key_of(each.name), getattr(self, each.name)
+            if each.name in _NUMBERED:
+                header |= {f"{key}-{number}": text for number, text in enumerate(value, 1)}
+            else:
+                header[key] = _as_text(value)
+        return {key: one_line(text) for key, text in header.items() if text}
 
     @classmethod
     def from_header(cls, header: Mapping[str, str]) -> "LockMeta":
-        return cls(
-            format_version=_number(header.get("envfix-lock")),
-            request=header.get("request"),
-            project_files=header.get("project-files"),
-            project_extras=header.get("project-extras"),
-            profiles=header.get("profiles"),
-            made_for=header.get("made-for"),
-            relax=header.get("relax") == "true",
-            from_environment=header.get("from-environment") == "true",
-            as_of=header.get("as-of"),
-            repairs=header.get("repairs"),
-            left_out=tuple(text for key, text in header.items() if key.startswith("left-out-")),
-            named=tuple(header.get("named", "").split()),
-            git_sources=tuple(header.get("git-sources", "").split()),
-            target=header.get("target", ""),
-            cpu_reason=_cpu_reason(header),
-            stack=header.get("stack", ""),
-            needs_glibc=header.get("needs-glibc"),
-            needs_driver=header.get("needs-driver"),
-            needs_capabilities=tuple(header.get("needs-compute-capability", "").split()),
-            advisories_avoided=tuple(header.get("advisories-avoided", "").split()),
-            advisories_met=tuple(header.get("advisories-met", "").split()),
-            catalog=header.get("catalog"),
-            verified=header.get("verified"),
-            failed_burn_in=header.get("failed-burn-in"),
-            local=tuple(text for key, text in header.items() if key.startswith("local-")),
-            compiled=tuple(header.get("compiled", "").split()),
-            compiled_for=tuple(_CAPABILITY.findall(header.get("compiled-for", ""))),
-            notes=tuple(text for key, text in header.items() if key.startswith("note-")),
-            packages=_number(header.get("packages")),
-            download_bytes=_number(header.get("download-bytes")),
-            pypi_download_bytes=_number(header.get("pypi-download-bytes")),
-        )
+        """A value that cannot be read counts as missing."""
+        values: dict[str, Any] = {}
+        for each in fields(cls):
+            key = _key_of(each.name)
+            if each.name in _NUMBERED:
+                values[each.name] = tuple(header[k] for k in header if k.startswith(f"{key}-"))
+            elif key in header:
+                values[each.name] = _from_text(header[key], each.type)
+        # These reach a compiler's command line.
+        values["compiled_for"] = tuple(_CAPABILITY.findall(header.get("compiled-for", "")))
+        return cls(**values)
 
 
-def _number(text: str | None) -> int | None:
-    return int(text) if text and re.fullmatch("[0-9]{1,18}", text) else None
+def _key_of(field_name: str) -> str:
+    return _KEYS.get(field_name) or field_name.replace("_", "-")
 
 
-def _cpu_reason(header: Mapping[str, str]) -> CpuReason | None:
-    if not header or "needs-driver" in header:
-        return None
-    for reason in CpuReason:
-        if header.get("cpu-reason") == reason.value:
-            return reason
-    # Format 1 allows a lock without the key. These words were then the only record of the reason.
-    if header.get("target", "").startswith("CPU, as the project asks"):
-        return CpuReason.PROJECT
-    return CpuReason.ASKED if '"gpus": 0' in header.get("request", "") else CpuReason.NO_GPU
+def _as_text(value: object) -> str:
+    if value is None or value is False:
+        return ""
+    if value is True:
+        return "true"
+    if isinstance(value, tuple):
+        return " ".join(value)
+    return str(value.value if isinstance(value, CpuReason) else value)
+
+
+def _from_text(text: str, kind: object) -> object:
+    if kind is bool:
+        return text == "true"
+    if kind == tuple[str, ...]:
+        return tuple(text.split())
+    if kind == int | None:
+        return int(text) if re.fullmatch("[0-9]{1,18}", text) else None
+    if kind == CpuReason | None:
+        return next((each for each in CpuReason if each.value == text), CpuReason.NO_GPU)
+    return text

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
+from envfix.base.migrations_lock import upgraded_header
 from envfix.check.needs import Needs
 from envfix.lock.meta import LockMeta
 from envfix.packages.stack import PYPI, Package, Stack, channel_name, normalised
@@ -111,7 +112,7 @@ class Lock:
 
     @cached_property
     def meta(self) -> LockMeta:
-        return LockMeta.from_header(self.header)
+        return LockMeta.from_header(upgraded_header(self.header, self.platform))
 
     @property
     def local(self) -> list[str]:

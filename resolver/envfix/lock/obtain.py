@@ -14,6 +14,7 @@ from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import NoBuild
+from envfix.lock.meta import LockMeta
 from envfix.lock.model import CONDA_FORGE, Lock
 from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import named_packages
@@ -96,7 +97,7 @@ def _check_channel_answers() -> None:
 
 def _tell_findings(locked: NewLock, earlier: Lock | None, progress: Progress) -> None:
     """A flaw of security is told once for each target. For a dated project, in one line."""
-    is_for_same = earlier and earlier.meta.made_for in (None, locked.lock.meta.made_for)
+    is_for_same = earlier and _is_for_same_target(earlier.meta, locked.lock.meta)
     told = earlier.meta.advisories_met if earlier and is_for_same else ()
     news = [each for each in locked.findings if each.cause != "security" or each.id not in told]
     if risks := [each for each in news if each.severity == "info"]:
@@ -113,6 +114,10 @@ def _tell_findings(locked: NewLock, earlier: Lock | None, progress: Progress) ->
     for finding in news:
         if finding not in risks:
             progress.finding(finding)
+
+
+def _is_for_same_target(old: LockMeta, new: LockMeta) -> bool:
+    return old.made_for == new.made_for or old.target == new.target
 
 
 def _disturbs_nothing(new: Lock, kept: PreviousLock) -> bool:

@@ -87,7 +87,7 @@ class PreviousLock:
         old, meta = self.lock.meta, new.meta
         has_same_files = new.digest == self.lock.digest
         if has_same_files and (old.request, old.target) == (meta.request, meta.target):
-            # It is the same lock. An earlier release did not write these keys, and files can move.
+            # It is the same lock, so its header stays, but for what can change without a solve.
             meta = replace(
                 old,
                 project_files=meta.project_files,

@@ -7,10 +7,11 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
+from envfix.base import records
 from envfix.base.errors import BadInput
 from envfix.base.progress import QUIET, Progress
 from envfix.check.assess import assess
@@ -18,15 +19,39 @@ from envfix.check.machines import TargetOptions
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import errors_among
-from envfix.lock import recorded_hosts
 from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.model import Lock
 from envfix.lock.previous import plain_name
+from envfix.lock.recorded_hosts import hosts_from_text, least_host, with_capabilities
 from envfix.lock.request import Request, name_in
 from envfix.packages.demand import Demand, demands_from_text
+from envfix.packages.versions import MOST_GPUS
 from envfix.project.model import Local, Project, ReadOptions
 
-_MOST_GPUS = 1024
+
+@dataclass(frozen=True)
+class _RequestRecord:
+    """The key `request`, as Request.as_text writes it."""
+
+    specs: tuple[str, ...] = ()
+    only_conda: tuple[str, ...] = ()
+    python: str | None = None
+    torch: str | None = None
+    gpus: int | None = None
+    channels: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    project: str | None = None  # a digest
+    torch_from: Literal["conda-forge", "wheels"] | None = None
+    as_of: str | None = None
+    profiles: tuple[str, ...] = ()  # in words; the key `profiles` has them whole
+    gpu_models: tuple[str, ...] = ()
+    driver: str | None = None
+    glibc: str | None = None
+    platform: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= (self.gpus or 0) <= MOST_GPUS:
+            raise ValueError(f"{self.gpus} is not a number of GPUs")
 
 
 def recorded_request(db: Database, lock: Lock, base: Path) -> Request:
@@ -43,34 +68,34 @@ def request_in_header(db: Database, lock: Lock, base: Path) -> Request:
         hint = "install it with `envfix install`, or make a new lock with `envfix up PACKAGE...`"
         raise BadInput("the lock records no request, so envfix did not write it", hint=hint)
     with _reading("project-files"):
-        files = tuple(base / name for name in _texts(json.loads(meta.project_files or "[]")))
+        files = tuple(base / name for name in _texts(meta.project_files))
     with _reading("project-extras"):
-        extras = _texts(json.loads(meta.project_extras or "[]"))
+        extras = _texts(meta.project_extras)
     with _reading("profiles"):
-        profiles = recorded_hosts.hosts_from_text(meta.profiles) if meta.profiles else ()
+        profiles = _hosts(db, lock, meta.profiles) if meta.profiles else ()
     with _reading("request"):
         parts = _parts(meta)
-        in_words = _texts(parts.get("profiles", []))
+        if parts.profiles and not profiles:
+            raise ValueError("its hosts are not in the key `profiles`")
         request = Request(
-            specs=_texts(parts.get("specs", [])),
-            only_conda=_texts(parts.get("only_conda", [])),
-            python=_text(parts.get("python")),
-            torch=_text(parts.get("torch")),
-            gpus=_gpus(parts.get("gpus")),
-            channels=_texts(parts.get("channels", [])),
-            allow=_texts(parts.get("allow", [])),
+            specs=parts.specs,
+            only_conda=parts.only_conda,
+            python=parts.python,
+            torch=parts.torch,
+            gpus=parts.gpus,
+            channels=parts.channels,
+            allow=parts.allow,
             target=TargetOptions(
-                profiles=profiles
-                or tuple(recorded_hosts.profile_from_words(db, lock, each) for each in in_words),
-                gpu_models=_texts(parts.get("gpu_models", [])),
-                driver=_text(parts.get("driver")),
-                glibc=_text(parts.get("glibc")),
-                platform=_text(parts.get("platform")),
+                profiles=profiles,
+                gpu_models=parts.gpu_models,
+                driver=parts.driver,
+                glibc=parts.glibc,
+                platform=parts.platform,
             ),
-            torch_from=_torch_from(parts.get("torch_from")),
-            relax=meta.relax or any(note.startswith("Relaxed: ") for note in meta.notes),
+            torch_from=parts.torch_from,
+            relax=meta.relax,
             files=files,
-            as_of=_text(parts.get("as_of")),
+            as_of=parts.as_of,
             extras=extras,
         )
     request = replace(request, repairs=recorded_repairs(lock))
@@ -87,7 +112,7 @@ def check_files(lock: Lock, files: Sequence[Path]) -> None:
     """Raises unless `files`, which stand for those that the lock was made from, can be read."""
     hint = "give the project's files to `lock` or `up` with -f, or drop them with --forget file"
     with _reading("request"):
-        had_files = _parts(lock.meta).get("project") and not lock.meta.from_environment
+        had_files = _parts(lock.meta).project and not lock.meta.from_environment
     if had_files and not files:
         message = "the lock was made from a project's files, but does not say which"
         raise BadInput(message, hint=hint)
@@ -107,10 +132,7 @@ def with_project(
     """Reads the request's files, with their markers as they hold on `platform`."""
     if not request.files and not request.extras:
         return request
-    from envfix.project.files import (
-        find_files,
-        read_project,  # slow to import
-    )
+    from envfix.project.files import find_files, read_project  # slow to import
 
     lists = db.ecosystem
     options = ReadOptions(
@@ -149,18 +171,17 @@ def with_files(meta: LockMeta, request: Request, base: Path) -> LockMeta:
 
 def made_for(db: Database, lock: Lock) -> tuple[Host, ...]:
     """Hosts like those that it was locked for, whichever machine this is."""
-    if lock.meta.made_for:
-        with _reading("made-for"):
-            return recorded_hosts.hosts_from_text(lock.meta.made_for)
-    with _reading("target"):
-        return recorded_hosts.hosts_from_words(db, lock)
+    with _reading("made-for"):
+        if lock.meta.made_for:
+            return _hosts(db, lock, lock.meta.made_for)
+        return (least_host(db, lock),)
 
 
 def named_packages(lock: Lock) -> frozenset[str]:
     """Those of `lock.stack` that the user asked for by name."""
     asked = set(lock.meta.named)
     with contextlib.suppress(BadInput), _reading("request"):
-        asked.update(map(name_in, _texts(_parts(lock.meta).get("specs", []))))
+        asked.update(map(name_in, _parts(lock.meta).specs))
     names = set(map(plain_name, asked))
     return frozenset(each.name for each in lock.stack.packages if plain_name(each.name) in names)
 
@@ -179,7 +200,7 @@ def gpus_misfit(db: Database, lock: Lock, request: Request | None, host: Host) -
 
 def _recorded_gpus(meta: LockMeta) -> int | None:
     with contextlib.suppress(BadInput), _reading("request"):
-        return _gpus(_parts(meta).get("gpus"))
+        return _parts(meta).gpus
     return None
 
 
@@ -196,32 +217,13 @@ def _reading(key: str) -> Iterator[None]:
         ) from None
 
 
-def _parts(meta: LockMeta) -> dict[str, Any]:
-    parts = json.loads(meta.request or "{}")
-    if not isinstance(parts, dict):
-        raise ValueError("it is not a JSON object")
-    return parts
+def _parts(meta: LockMeta) -> _RequestRecord:
+    return records.load(_RequestRecord, json.loads(meta.request or "{}"), ignore_unknown=True)
 
 
-def _text(value: object) -> str | None:
-    if value is None or isinstance(value, str):
-        return value
-    raise ValueError(f"{value!r} is not text")
+def _texts(text: str | None) -> tuple[str, ...]:
+    return records.load(tuple[str, ...], json.loads(text or "[]"))
 
 
-def _texts(value: object) -> tuple[str, ...]:
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        return tuple(value)
-    raise ValueError(f"{value!r} is not a list of texts")
-
-
-def _gpus(value: object) -> int | None:
-    if value is None or (type(value) is int and 0 <= value <= _MOST_GPUS):
-        return value
-    raise ValueError(f"{value!r} is not a number of GPUs")
-
-
-def _torch_from(value: object) -> str | None:
-    if value not in (None, "conda-forge", "wheels"):
-        raise ValueError(f"{value!r} is not a source of torch")
-    return _text(value)
+def _hosts(db: Database, lock: Lock, text: str) -> tuple[Host, ...]:
+    return tuple(with_capabilities(db, lock, host) for host in hosts_from_text(text))

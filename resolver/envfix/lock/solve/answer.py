@@ -62,7 +62,7 @@ def _relaxed_answer(
     is_as_before = (
         kept is not None
         and kept.is_relaxed(request)
-        and kept.lock.meta.made_for in (None, target_as_text(context.target))
+        and kept.lock.meta.made_for == target_as_text(context.target)
         and not kept.moving
     )
     if not (request.project and is_as_before):
