@@ -11,6 +11,7 @@ from envfix.base.files import read_input
 from envfix.check.machines import TargetOptions
 from envfix.host.model import Host
 from envfix.host.profile import kinds_of_host, parse_profiles
+from envfix.packages.versions import MOST_GPUS
 
 T = TypeVar("T", bound=str)
 
@@ -19,8 +20,6 @@ PathLike = str | os.PathLike[str]
 Texts = str | Sequence[str] | None
 Paths = PathLike | Sequence[PathLike] | None
 Hosts = PathLike | Host | Sequence[PathLike | Host] | None
-
-MOST_GPUS = 1024
 
 
 def texts(option: str, value: Texts) -> tuple[str, ...]:

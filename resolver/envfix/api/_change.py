@@ -23,7 +23,7 @@ from envfix.lock.command import task_for
 from envfix.lock.merge import PARTS, key_of
 from envfix.lock.model import Lock
 from envfix.lock.previous import PreviousLock
-from envfix.lock.request import CONDA_MARK
+from envfix.packages.names import CONDA_MARK
 from envfix.packages.stack import normalised
 from envfix.repair.attempt import UpResult
 from envfix.repair.proving import Prover

@@ -15,7 +15,8 @@ from envfix.knowledge import database
 from envfix.lock.command import LockCommand
 from envfix.lock.obtain import SolveOptions
 from envfix.lock.recorded import with_project
-from envfix.lock.request import Request, check_marks, without_conda_mark
+from envfix.lock.request import Request, check_marks
+from envfix.packages.names import without_conda_mark
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,11 +16,11 @@ from envfix.lock.candidates import Candidate
 from envfix.lock.choice import Choice
 from envfix.lock.meta import FORMAT_VERSION, CpuReason, LockMeta
 from envfix.lock.model import Lock, Solution
-from envfix.lock.previous import plain_name
 from envfix.lock.recorded_hosts import hosts_as_text, target_as_text
-from envfix.lock.request import Request, name_in
+from envfix.lock.request import Request
 from envfix.lock.target import Target
 from envfix.packages.demand import demands_as_text
+from envfix.packages.names import name_in, plain_name
 from envfix.packages.stack import Stack
 from envfix.packages.versions import version
 

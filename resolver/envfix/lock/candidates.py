@@ -10,12 +10,13 @@ from envfix.check.needs import glibc_lacking
 from envfix.knowledge.advisory import Advisory
 from envfix.knowledge.builds import TorchBuild, TorchRelease
 from envfix.knowledge.conditions import Situation, matches
-from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.database import Database
 from envfix.knowledge.facts import facts_of
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.lock.model import AvailableBuild
 from envfix.lock.target import Target
 from envfix.packages.accelerator import CPU, UNKNOWN, Accelerator, Cuda, as_text
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import PYPI, Package, Stack
 from envfix.packages.versions import Version, major_minor, version
 

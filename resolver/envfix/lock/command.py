@@ -17,8 +17,15 @@ from envfix.knowledge.database import Database
 from envfix.lock import merge, on_disk, recorded
 from envfix.lock.model import Lock
 from envfix.lock.obtain import SolveOptions
-from envfix.lock.previous import plain_name
-from envfix.lock.request import CONDA_MARK, PYPI_MARK, Request, name_in, without_conda_mark
+from envfix.lock.request import Request
+from envfix.packages.names import (
+    CONDA_MARK,
+    PYPI_MARK,
+    name_in,
+    plain_name,
+    pypi_name,
+    without_conda_mark,
+)
 from envfix.packages.versions import version
 
 
@@ -61,8 +68,8 @@ class LockTask:
         added = [spec for spec in self.command.request.specs if not spec.startswith(PYPI_MARK)]
         meant = {merge.key_of(spec) for spec in added if spec.startswith(CONDA_MARK)}
         left = {file.package.name for file in old.pypi} - {file.package.name for file in new.pypi}
-        names = (db.names.pypi_names.get(each.name, each.name) for each in new.stack.packages)
-        switched = left.intersection(map(plain_name, names)) - meant
+        names = (pypi_name(each.name, db.names.pypi_names) for each in new.stack.packages)
+        switched = left.intersection(names) - meant
         if added and switched:
             progress.ask(
                 f"conda's {join_names(map(name_in, added))} brings conda's"

@@ -9,9 +9,9 @@ from envfix.base.errors import BadInput
 from envfix.base.text import join_names
 from envfix.check.machines import TargetOptions, named_platform
 from envfix.knowledge.database import Database
-from envfix.lock.previous import plain_name
-from envfix.lock.request import CONDA_MARK, PYPI_MARK, Request, name_in
+from envfix.lock.request import Request
 from envfix.network.sites import public_channel
+from envfix.packages.names import CONDA_MARK, PYPI_MARK, name_in, plain_name
 from envfix.project.model import Project
 
 T = TypeVar("T")

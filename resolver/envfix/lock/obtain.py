@@ -1,4 +1,4 @@
-"""From the options of `lock` and `up` to a request, and from that to a new lock."""
+"""From a whole request to a new lock: the catalog's if it has one, or else the solver's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -53,39 +53,67 @@ def obtain(
     earlier = kept.lock if kept else None
     if options.latest or (kept and not kept.is_as_of(request.as_of)):
         kept = None
+    entries = [] if failed or (kept and kept.moving) else catalog
 
-    def listed(*, even_outdated: bool) -> NewLock | None:
-        if not catalog or failed or (kept and kept.moving):
-            return None
-        found = from_catalog(db, catalog, request, hosts, even_outdated=even_outdated)
-        return replace(found, lock=kept.carried_into(found.lock)) if found and kept else found
+    # The catalog answers at once, if it has the stack.
+    new = _from_catalog(db, entries, request, hosts, kept, even_outdated=kept is not None)
 
-    locked = listed(even_outdated=kept is not None)
-    if locked is None or (kept and not _disturbs_nothing(locked.lock, kept)):
-        # An outdated entry is better than no lock, but not than the lock that is there.
-        fallback = listed(even_outdated=kept is None)
+    # Otherwise the solver does. Without a network an outdated entry is better than no lock,
+    # but not than the lock that is there.
+    if new is None or (kept and not _disturbs_nothing(new.lock, kept)):
+        from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
+
+        fallback = _from_catalog(db, entries, request, hosts, kept, even_outdated=kept is None)
         try:
             if fallback and not options.offline:
                 _check_channel_answers()
-            locked = _solve(
-                db, request, hosts, base, options, progress, failed, kept, earlier, catalog
-            )
+            with progress.step("Solving"):
+                new = make_lock(
+                    db,
+                    request,
+                    hosts,
+                    offline=options.offline,
+                    failed=failed,
+                    base=base,
+                    progress=progress,
+                    catalog=catalog,
+                    explain=options.explain,
+                    kept=kept,
+                    earlier=earlier.stack if earlier else None,
+                    latest=options.latest,
+                )
+        except NoBuild as failure:
+            if options.explain:
+                _tell_passed_over(failure.rejections, progress)
+            raise
         except Unavailable as error:
             if fallback is None:
                 raise
-            locked = fallback
+            new = fallback
             instead = "replaces the lock's" if kept else "is taken, though a newer one may fit"
             progress.warning(f"{error.message}, so the catalog's stack {instead}")
+
     if options.explain:
-        _explain(db, locked, progress)
-    notices = locked.notices
-    if kept and only_new_notes:
-        notices = tuple(each for each in locked.lock.meta.notes if each not in kept.lock.meta.notes)
-    for notice in notices:
-        progress.notice(notice)
-    _tell_findings(locked, earlier, progress)
-    progress.notice(f"Locked {locked.lock.meta.stack}: {_contents(locked.lock)}")
-    return locked
+        _explain(db, new, progress)
+    _tell_notes(new, kept if only_new_notes else None, progress)
+    _tell_findings(new, earlier, progress)
+    progress.notice(f"Locked {new.lock.meta.stack}: {_contents(new.lock)}")
+    return new
+
+
+def _from_catalog(
+    db: Database,
+    entries: Sequence[Entry],
+    request: Request,
+    hosts: Sequence[Host],
+    kept: PreviousLock | None,
+    *,
+    even_outdated: bool,
+) -> NewLock | None:
+    if not entries:
+        return None
+    found = from_catalog(db, entries, request, hosts, even_outdated=even_outdated)
+    return replace(found, lock=kept.carried_into(found.lock)) if found and kept else found
 
 
 def _check_channel_answers() -> None:
@@ -126,46 +154,22 @@ def _disturbs_nothing(new: Lock, kept: PreviousLock) -> bool:
     return not kept.moved_in(new.stack) and not new.stack.named(*dropped)
 
 
-def _solve(
-    db: Database,
-    request: Request,
-    hosts: Sequence[Host],
-    base: Path,
-    options: SolveOptions,
-    progress: Progress,
-    failed: Sequence[Package],
-    kept: PreviousLock | None,
-    earlier: Lock | None,
-    catalog: Sequence[Entry],
-) -> NewLock:
-    from envfix.lock.solve.resolve import make_lock  # the catalog does without py-rattler
+def _tell_notes(new: NewLock, known: PreviousLock | None, progress: Progress) -> None:
+    """With `known`, only the notes that this lock did not have."""
+    notices = new.notices
+    if known:
+        notices = tuple(each for each in new.lock.meta.notes if each not in known.lock.meta.notes)
+    for notice in notices:
+        progress.notice(notice)
 
-    try:
-        with progress.step("Solving"):
-            return make_lock(
-                db,
-                request,
-                hosts,
-                offline=options.offline,
-                failed=failed,
-                base=base,
-                progress=progress,
-                catalog=catalog,
-                explain=options.explain,
-                kept=kept,
-                earlier=earlier.stack if earlier else None,
-                latest=options.latest,
-            )
-    except NoBuild as failure:
-        if options.explain:
-            for rejection in failure.rejections:
-                progress.notice(f"passed over: {rejection}")
-        raise
+
+def _tell_passed_over(builds: Sequence[object], progress: Progress) -> None:
+    for build in builds:
+        progress.notice(f"passed over: {build}")
 
 
 def _explain(db: Database, locked: NewLock, progress: Progress) -> None:
-    for line in locked.passed_over():
-        progress.notice(f"passed over: {line}")
+    _tell_passed_over(locked.passed_over(), progress)
     for name in locked.lock.meta.advisories_avoided:
         if name in db.advisories:
             progress.notice(f"avoided: {db.advisories[name].summary} [{name}]")

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
 
 from envfix.base.errors import BadInput
 from envfix.knowledge.database import Database
 from envfix.lock.model import Lock
-from envfix.lock.previous import PreviousLock, plain_name
+from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
 from envfix.packages.demand import Demand
+from envfix.packages.names import pypi_name
+from envfix.packages.versions import pep440
 
 
 class Pins:
@@ -36,16 +37,14 @@ class Pins:
                     self._allowed[self.name_of(parsed.name)].append(parsed.specifier)
 
     def name_of(self, name: str) -> str:
-        return self._db.names.pypi_names.get(name) or plain_name(name)
+        return pypi_name(name, self._db.names.pypi_names)
 
     def allow(self, name: str, version: str) -> bool:
         """Of several lines for one name, one is enough: they are for different Pythons."""
-        try:
-            parsed = Version(version)
-        except InvalidVersion:
+        parsed, allowed = pep440(version), self._allowed.get(name)
+        if parsed is None or not allowed:
             return True
-        allowed = self._allowed.get(name)
-        return not allowed or any(each.contains(parsed, prereleases=True) for each in allowed)
+        return any(each.contains(parsed, prereleases=True) for each in allowed)
 
     def unmet_by(self, lock: Lock) -> set[str]:
         versions = ((self.name_of(each.name), each.version) for each in lock.stack.packages)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.model import Lock
-from envfix.lock.request import PYPI_MARK, Request
-from envfix.packages.stack import PYPI, Package, Stack, normalised
+from envfix.lock.request import Request
+from envfix.packages.names import PYPI_MARK, TORCH_NAMES, plain_name
+from envfix.packages.stack import PYPI, Package, Stack
 from envfix.packages.versions import major_minor
 
 
@@ -37,7 +37,7 @@ class PreviousLock:
 
     @cached_property
     def torch(self) -> Package | None:
-        return next(iter(self.stack.named("torch", CONDA_TORCH)), None)
+        return next(iter(self.stack.named(*TORCH_NAMES)), None)
 
     @cached_property
     def as_of(self) -> date | None:
@@ -115,12 +115,6 @@ class PreviousLock:
         places = {locked.digest: place for place, locked in enumerate(self.lock.packages)}
         packages = sorted(new.packages, key=lambda locked: places.get(locked.digest, 0))
         return replace(new, header=meta.to_header(), packages=tuple(packages))
-
-
-def plain_name(name: str) -> str:
-    """One spelling for a package, whether conda or PyPI has it."""
-    name = normalised(name)
-    return "torch" if name == CONDA_TORCH else name
 
 
 def _identity(package: Package) -> tuple[str, str, str | None, bool]:

@@ -21,10 +21,10 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.finding import errors_among
 from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.model import Lock
-from envfix.lock.previous import plain_name
 from envfix.lock.recorded_hosts import hosts_from_text, least_host, with_capabilities
-from envfix.lock.request import Request, name_in
+from envfix.lock.request import Request
 from envfix.packages.demand import Demand, demands_from_text
+from envfix.packages.names import name_in, plain_name
 from envfix.packages.versions import MOST_GPUS
 from envfix.project.model import Local, Project, ReadOptions
 

@@ -11,18 +11,17 @@ from envfix.base.errors import BadInput
 from envfix.check.machines import TargetOptions, describe
 from envfix.network.sites import public_channel
 from envfix.packages.demand import Demand
+from envfix.packages.names import CONDA_MARK, PYPI_MARK
 from envfix.project.digest import digest
 from envfix.project.model import Project
 
-PYPI_MARK = "pypi:"
-CONDA_MARK = "conda:"  # as typed; in a Request, a spec without a mark is conda's
 TODAY = "today"
 _EARLIEST_DAY = date(2016, 9, 1)
 
 
 @dataclass(frozen=True)
 class Request:
-    specs: tuple[str, ...] = ()
+    specs: tuple[str, ...] = ()  # PyPI's have their mark, and conda's have none
     python: str | None = None
     torch: str | None = None
     gpus: int | None = None
@@ -115,16 +114,3 @@ def check_marks(typed: Iterable[str]) -> None:
         mark = re.match(r"\s*(\w+):(?=[a-zA-Z])", spec)
         if mark and mark[0] not in (PYPI_MARK, CONDA_MARK):
             raise BadInput(f"{mark[1]}: is not a source", hint="write pypi:NAME or conda:NAME")
-
-
-def without_conda_mark(spec: str) -> str:
-    return re.sub(f"^{CONDA_MARK}(?!:)", "", spec)  # conda::NAME would name a channel
-
-
-def name_in(spec: str) -> str:
-    """The package that a conda spec or a PyPI requirement is about; empty for a bare address."""
-    text = without_conda_mark(spec).strip().removeprefix(PYPI_MARK)
-    if not spec.strip().startswith(PYPI_MARK):
-        text = text.rpartition("::")[2]  # after any channel
-    found = re.match(r"\s*([\w.-]+)(?![\w.+:/-])", text)
-    return found[1].lower() if found else ""

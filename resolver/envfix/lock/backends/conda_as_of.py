@@ -12,10 +12,10 @@ from datetime import date
 
 import rattler
 
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import match_spec
 from envfix.lock.model import Solution
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import normalised
 
 _MOST_SOLVES = 40

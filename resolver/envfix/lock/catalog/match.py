@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from envfix.check.fit import library_range, torch_build
 from envfix.check.needs import Needs
 from envfix.knowledge.builds import TorchRelease
-from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.database import Database
 from envfix.lock.candidates import (
     A_YEAR,
     Candidate,
@@ -24,6 +24,7 @@ from envfix.lock.choice import Reason, Rejection
 from envfix.lock.model import AvailableBuild
 from envfix.lock.request import Request
 from envfix.lock.target import Target
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import Package
 from envfix.packages.versions import major_minor, version
 

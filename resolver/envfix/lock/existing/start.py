@@ -19,7 +19,8 @@ from envfix.lock.merge import merged
 from envfix.lock.model import Lock
 from envfix.lock.pins import Pins
 from envfix.lock.previous import PreviousLock
-from envfix.lock.request import CONDA_MARK, Request, name_in
+from envfix.lock.request import Request
+from envfix.packages.names import CONDA_MARK, name_in
 from envfix.packages.stack import Stack
 
 

@@ -9,12 +9,13 @@ from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.conda_as_of import CondaDates, CondaReleases
 from envfix.lock.backends.uv import Pypi
-from envfix.lock.previous import PreviousLock, plain_name
+from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
 from envfix.lock.solve.constraints import Constraints, excluding
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.target import Target
+from envfix.packages.names import plain_name
 from envfix.packages.stack import Package, Stack
 
 

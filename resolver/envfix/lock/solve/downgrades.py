@@ -14,15 +14,15 @@ from envfix.base.progress import QUIET
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import NeedsTorch
-from envfix.lock.previous import plain_name
 from envfix.lock.solve.answer import Answer, find_answer
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import REPAIR, Requirement, Requirements, python_series
 from envfix.lock.solve.search import Attempts
+from envfix.packages.names import plain_name
 from envfix.packages.stack import Stack
-from envfix.packages.versions import is_version, major_minor, version
+from envfix.packages.versions import is_version, major_minor, series_of, version
 
 _Versions = dict[Requirement, str]
 
@@ -193,7 +193,7 @@ class NamedPackages:
 def _with_its_python(answer: Answer) -> Answer:
     """With a requirement that holds its series of Python."""
     pythons = answer.choice.solution.stack.named("python")
-    held = [python_series("{}.{}".format(*major_minor(each.version))) for each in pythons]
+    held = [python_series(series_of(each.version)) for each in pythons]
     requirements = answer.requirements.with_packages([*answer.requirements.packages, *held])
     return replace(answer, requirements=requirements)
 

@@ -9,7 +9,6 @@ from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.candidates import Candidate, advisories_of
 from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
-from envfix.lock.request import PYPI_MARK
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.constraints import (
     Constraints,
@@ -22,6 +21,7 @@ from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import Requirements
 from envfix.lock.target import Target
 from envfix.packages.accelerator import CPU
+from envfix.packages.names import PYPI_MARK
 from envfix.packages.versions import Version, major_minor, version
 
 _REASONS_SHOWN = 3

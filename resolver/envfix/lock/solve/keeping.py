@@ -11,10 +11,10 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from envfix.base.text import redact
-from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import spec_allows, spec_name
 from envfix.lock.backends.uv_request import Resolution, UvRequest
@@ -23,8 +23,9 @@ from envfix.lock.model import Solution
 from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
-from envfix.packages.stack import PYPI, Package, Stack, normalised
-from envfix.packages.versions import major_minor
+from envfix.packages.names import CONDA_TORCH, pypi_name
+from envfix.packages.stack import PYPI, Package, Stack
+from envfix.packages.versions import major_minor, pep440
 
 T = TypeVar("T")
 
@@ -216,7 +217,7 @@ def solve_pypi_keeping(
     holds.add_most(_pins(updated_by_conda))
     for name in moving:
         holds.add_newest(name, _pypi_version)
-    named = {db.names.pypi_names.get(name, normalised(name)) for name in kept.lock.meta.named}
+    named = {pypi_name(name, db.names.pypi_names) for name in kept.lock.meta.named}
     holds.add_most(_pins({name: staying[name] for name in staying if name in named}))
     if candidate.is_kept:  # beside another torch, uv's preference for the rest will do
         holds.add_most(_pins(staying))
@@ -226,14 +227,9 @@ def solve_pypi_keeping(
 def _locked_pypi_versions(kept: PreviousLock) -> dict[str, str]:
     """Of the lock's PyPI files. A repository is held by its commit, not by a version."""
     files = [file.package for file in kept.lock.pypi if not file.is_git]
-    versions = {}
-    for package in (*files, *(each for each in kept.installed if each.origin == PYPI)):
-        try:
-            if Version(package.version) != Version("0"):
-                versions[package.name] = package.version
-        except InvalidVersion:
-            continue
-    return versions
+    packages = (*files, *(each for each in kept.installed if each.origin == PYPI))
+    unknown = (None, Version("0"))
+    return {each.name: each.version for each in packages if pep440(each.version) not in unknown}
 
 
 def _pins(versions: Mapping[str, str]) -> list[str]:

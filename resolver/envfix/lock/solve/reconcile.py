@@ -9,14 +9,13 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.database import Database
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.backends.uv_request import PypiUnsolvable, Resolution, UvRequest
 from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage, Solution
-from envfix.lock.previous import plain_name
 from envfix.lock.solve.as_of import following_torch
 from envfix.lock.solve.constraints import Constraints, torch_spec, virtual_packages
 from envfix.lock.solve.context import SolveContext
@@ -27,8 +26,9 @@ from envfix.lock.solve.pythons import Pythons, is_ready
 from envfix.lock.solve.requirements import COMMAND_LINE, Requirement, Requirements
 from envfix.lock.solve.torches import companions_in_time
 from envfix.packages.accelerator import CPU, UNKNOWN, Cpu, Cuda, accelerator_in, wheel_tag
+from envfix.packages.names import CONDA_TORCH, plain_name, pypi_name
 from envfix.packages.stack import Package, Stack, normalised
-from envfix.packages.versions import major_minor, pep440
+from envfix.packages.versions import pep440, series_of
 
 _MOST_ROUNDS = 12
 _PYTHONS_TRIED = 3
@@ -168,7 +168,7 @@ class Reconciler:
         pythons = found.stack.named("python")
         if not pythons:
             return found
-        series = "{}.{}".format(*major_minor(pythons[0].version))
+        series = series_of(pythons[0].version)
 
         def solve_with(more: Additions) -> Solution:
             with_more = conda.adding(f"python {series}.*", *more.conda)
@@ -402,7 +402,7 @@ def _python_packages(db: Database, solution: Solution) -> dict[str, Package]:
     for locked in solution.packages:
         package = locked.package
         if locked.needs_python and pep440(package.version):
-            found[db.names.pypi_names.get(package.name, normalised(package.name))] = package
+            found[pypi_name(package.name, db.names.pypi_names)] = package
     return found
 
 

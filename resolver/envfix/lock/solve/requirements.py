@@ -10,17 +10,16 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement
 from packaging.requirements import Requirement as Pep508
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
 
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.matchspec import allows
 from envfix.network.sites import Indexes
 from envfix.packages.accelerator import UNKNOWN, Accelerator
+from envfix.packages.names import CONDA_TORCH
+from envfix.packages.versions import allows_series, conda_allows_series, pep440
 from envfix.project.model import Local, Pin
 
 COMMAND_LINE = Pin("").where
 REPAIR = "a repair"
-_PYTHON_PATCHES = 30
 
 
 @dataclass(frozen=True)
@@ -83,14 +82,14 @@ class Requirement:
     def allows(self, number: str) -> bool:
         if self.conda:
             return not self.versions or allows(self.versions, number)
-        try:
-            return self.specifiers.contains(Version(number), prereleases=True)
-        except InvalidVersion:
-            return False
+        parsed = pep440(number)
+        return parsed is not None and self.specifiers.contains(parsed, prereleases=True)
 
     def allows_python(self, series: str) -> bool:
         """Of a requirement of Python: whether some patch release of this series meets it."""
-        return any(self.allows(f"{series}.{patch}") for patch in range(_PYTHON_PATCHES))
+        if self.conda:
+            return conda_allows_series([self.versions], series)
+        return allows_series(self.specifiers, series)
 
     def at(self, number: str) -> "Requirement":
         """The same, in exactly this version."""

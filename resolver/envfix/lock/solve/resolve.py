@@ -16,7 +16,7 @@ from envfix.lock.catalog import match
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Choice, NoBuild
 from envfix.lock.meta import CpuReason, LockMeta
-from envfix.lock.previous import PreviousLock, plain_name
+from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
 from envfix.lock.solve.answer import find_answer
@@ -31,6 +31,7 @@ from envfix.lock.solve.search import Attempts
 from envfix.lock.solve.translation import translate, without_gone_channels
 from envfix.lock.target import Target, reduce_target
 from envfix.packages.accelerator import CPU, Unsupported
+from envfix.packages.names import plain_name
 from envfix.packages.stack import Package, Stack
 from envfix.packages.versions import OLDEST_GLIBC
 from envfix.project.build_backend import announce_builds

@@ -11,14 +11,12 @@ from itertools import combinations
 
 from envfix.base.errors import Unavailable, Unfit
 from envfix.base.text import join_names
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.conda import DeadEnds, Unsolvable
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.backends.uv_request import NeedsTorch, PypiUnsolvable
 from envfix.lock.candidates import Candidate, Preference, candidates, end_of_the_tables
 from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
 from envfix.lock.model import AvailableBuild
-from envfix.lock.previous import plain_name
 from envfix.lock.solve import explain
 from envfix.lock.solve.avoid import Inescapable, solve_avoiding
 from envfix.lock.solve.context import SolveContext
@@ -34,6 +32,7 @@ from envfix.lock.solve.torches import (
     suits_companion,
 )
 from envfix.lock.target import Target
+from envfix.packages.names import CONDA_TORCH, plain_name
 from envfix.packages.versions import is_version, major_minor, version
 
 # How many releases of torch may fail before pins are moved instead.

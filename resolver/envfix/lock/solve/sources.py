@@ -14,10 +14,10 @@ from envfix.lock.backends.conda import Index
 from envfix.lock.backends.matchspec import match_spec, spec_name
 from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import Lock
-from envfix.lock.previous import plain_name
-from envfix.lock.request import PYPI_MARK, Request, name_in
+from envfix.lock.request import Request
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation import translate
+from envfix.packages.names import PYPI_MARK, name_in, plain_name, pypi_name
 
 
 class PackageSources:
@@ -76,7 +76,7 @@ class PackageSources:
         return of_pypi.text if of_pypi.is_pinned else None
 
     def _pypi_name(self, name: str) -> str:
-        return self._db.names.pypi_names.get(name) or plain_name(name)
+        return pypi_name(name, self._db.names.pypi_names)
 
     def _is_pypi_project(self) -> bool:
         """torch is typed in the same way wherever it comes from, so only a file's counts."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from envfix.base.errors import Unavailable, Unfit
-from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.database import Database
 from envfix.lock.backends.matchspec import allows
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.candidates import Candidate, wheels_of
@@ -13,6 +13,7 @@ from envfix.lock.model import AvailableBuild
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.versions import Range, major_minor, version
 
 _FAR_VERSION = "1000"  # within any range that has no upper limit

@@ -9,7 +9,7 @@ from envfix.knowledge.actions import CondaInstall, PipInstall, PipUninstall
 from envfix.knowledge.advisory import PackageRange
 from envfix.knowledge.conditions import Match
 from envfix.knowledge.finding import Finding, errors_among
-from envfix.lock.request import name_in
+from envfix.packages.names import name_in
 from envfix.packages.stack import PYPI, Package, Stack
 from envfix.packages.versions import Range
 from envfix.repair.case import Case

@@ -7,7 +7,7 @@ from envfix.burnin.requirements.judging import missing_module
 from envfix.check.conflicts import Conflict
 from envfix.knowledge.imports import known
 from envfix.knowledge.observations import observed
-from envfix.lock.request import name_in
+from envfix.packages.names import name_in
 from envfix.packages.stack import PYPI, Package
 from envfix.repair.case import Case
 from envfix.repair.model import Demand, Problem, Remedy

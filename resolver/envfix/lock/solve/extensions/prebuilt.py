@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import rattler
 
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.makers_wheels import WheelQuery
 from envfix.lock.backends.matchspec import spec_allows, spec_name
@@ -14,6 +13,7 @@ from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import Package
 from envfix.project.model import NamedIndex
 

@@ -15,7 +15,7 @@ from envfix.lock.model import Compiling, PypiPackage, Solution
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.extensions.prebuilt import Prebuilt
 from envfix.lock.solve.requirements import Requirements
-from envfix.packages.versions import major_minor, version
+from envfix.packages.versions import major_minor, series_of, version
 from envfix.project import source_build
 from envfix.project.source_build import SourceBuild
 
@@ -57,7 +57,7 @@ class ToolchainPlanner:
     def equipped(self, solution: Solution) -> Solution:
         solution = self._with_releases_for_this_torch(solution)
         self._refuse_other_gpus(solution)
-        python = "{}.{}".format(*major_minor(solution.stack.named("python")[0].version))
+        python = series_of(solution.stack.named("python")[0].version)
         if pins := self._prebuilt.pins_for_makers_wheels(self._candidate, python):
             with contextlib.suppress(Unsolvable):
                 solution = self._adding(limits=pins)

@@ -4,11 +4,9 @@ import re
 from dataclasses import dataclass, replace
 
 from envfix.base.text import redact
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
 from envfix.lock.choice import Choice
-from envfix.lock.previous import plain_name
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pythons import is_ready
@@ -16,6 +14,7 @@ from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.relax.torch_and_python import TorchAndPython, meets
 from envfix.lock.solve.requirements import Requirement, Requirements, python_series
 from envfix.lock.solve.search import Attempts
+from envfix.packages.names import CONDA_TORCH, plain_name
 from envfix.packages.stack import PYPI, Stack
 from envfix.packages.versions import Version, is_version, major_minor, version
 from envfix.project import markers

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from envfix.knowledge.conditions import Situation, matches
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.lock.candidates import (
     Candidate,
     Preference,
@@ -23,6 +22,7 @@ from envfix.lock.solve.torches import (
     suits_companion,
     versions_of,
 )
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import Package, Stack
 from envfix.packages.versions import major_minor
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from envfix.base.errors import BadInput
-from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.database import Database
 from envfix.knowledge.translations import among
 from envfix.lock.backends.matchspec import match_spec, spec_name
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, TranslationNotes
 from envfix.packages.accelerator import CPU, UNKNOWN, Accelerator, Cuda, Unsupported, accelerator_in
+from envfix.packages.names import CONDA_TORCH
 from envfix.project.model import Pin
 
 # What `conda env export` writes: name=version=build.

@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from envfix.base.errors import BadInput
-from envfix.lock.backends.matchspec import allows
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation.changes import TranslationNotes
+from envfix.packages.versions import conda_allows_series
 from envfix.project import markers
 from envfix.project.model import Local, Project
-
-_PYTHON_PATCHES = 30
 
 
 def local_projects(
@@ -42,8 +40,8 @@ def _is_wanted(local: Local, platform: str, packages: Sequence[Requirement]) -> 
     pythons = markers.pythons_for(local.marker, platform, local.where)
     if pythons in (markers.ALL_PYTHONS, frozenset()):
         return bool(pythons)
-    pins = [package for package in packages if package.conda and package.name == "python"]
-    possible = {minor for minor in markers.ALL_PYTHONS if _allow_python(pins, minor)}
+    pins = [each.versions for each in packages if each.conda and each.name == "python"]
+    possible = {minor for minor in markers.ALL_PYTHONS if conda_allows_series(pins, f"3.{minor}")}
     if possible & pythons and possible - pythons:
         raise BadInput(
             f"{local.where}: whether {local.path.name} is installed depends on the Python",
@@ -61,11 +59,3 @@ def _is_installable(local: Local, changes: TranslationNotes) -> bool:
     changes.tell(f"{name} is left out: {why}")
     changes.left_out[local.path.name] = why  # a lock holds no path of this machine
     return False
-
-
-def _allow_python(pins: Sequence[Requirement], minor: int) -> bool:
-    """Whether some patch release meets all the pins."""
-    return any(
-        all(allows(pin.versions or "*", f"3.{minor}.{patch}") for pin in pins)
-        for patch in range(_PYTHON_PATCHES)
-    )

@@ -9,13 +9,14 @@ from packaging.specifiers import SpecifierSet
 
 from envfix.base.errors import BadInput
 from envfix.base.text import redact
-from envfix.knowledge.database import CONDA_TORCH, Database
+from envfix.knowledge.database import Database
 from envfix.knowledge.translations import among
 from envfix.lock.solve import hashes
 from envfix.lock.solve.requirements import HashPin, Requirement
 from envfix.lock.solve.translation.changes import COME_WITH_TORCH, VARIANT, TranslationNotes
 from envfix.lock.solve.translation.indexes import IndexChoices, has_private_source
 from envfix.packages.accelerator import accelerator_in
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import normalised
 from envfix.project import markers
 from envfix.project.model import Pin
