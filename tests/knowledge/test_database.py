@@ -223,8 +223,8 @@ def test_an_edition_from_before_the_later_tables_gives_the_same_answers(db):
     assert database.load(files, "an old edition") == db
 
 
-def test_earlier_releases_can_read_the_bundled_advisories(db):
-    """They refuse keys that they do not know, so compat/causes.toml holds these."""
+def test_the_bundled_overrides_are_in_one_table(db):
+    assert db.causes.overrides.keys() <= db.advisories.keys()
     assert {(each.retry, each.needs_root) for each in db.advisories.values()} == {(None, None)}
 
 

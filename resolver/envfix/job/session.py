@@ -40,6 +40,8 @@ class Check:
     stack: Stack | None = None
     is_for_other_gpus: bool = False
     findings: list[Finding] = field(default_factory=list)
+    # Has the last word on the diagnosis of a failure, for checks too dear for a healthy job.
+    reconsider: Callable[[tuple[Finding, ...]], tuple[Finding, ...]] = lambda findings: findings
 
 
 @dataclass(frozen=True)
@@ -175,9 +177,10 @@ class JobSession:
             if not check.db or not check.host:
                 return ()
             stack = check.stack if check.is_for_other_gpus else None
-            return postmortem(
+            findings = postmortem(
                 check.db, check.host, monitor, end.code, output, oom_kills, stack, check.findings
             )
+            return check.reconsider(findings)
 
         shared = SharedLog(diagnosis(written.whole), written.others) if written.others else None
         account = with_overruns(account, written.whole)
