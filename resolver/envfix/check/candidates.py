@@ -7,21 +7,28 @@ from typing import NamedTuple
 
 from envfix.check.fit import build_findings, ptx_findings, torch_build
 from envfix.check.needs import glibc_lacking
+from envfix.check.target import Target
 from envfix.knowledge.advisory import Advisory
 from envfix.knowledge.builds import TorchBuild, TorchRelease
 from envfix.knowledge.conditions import Situation, matches
 from envfix.knowledge.database import Database
 from envfix.knowledge.facts import facts_of
 from envfix.knowledge.finding import Finding, errors_among
-from envfix.lock.model import AvailableBuild
-from envfix.lock.target import Target
 from envfix.packages.accelerator import CPU, UNKNOWN, Accelerator, Cuda, as_text
 from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import PYPI, Package, Stack
-from envfix.packages.versions import Version, major_minor, version
+from envfix.packages.versions import Version, is_version, major_minor, version
 
 OLDEST_TORCH = (1, 6)  # the burn-in's workload needs it
 A_YEAR = 365  # days
+
+
+@dataclass(frozen=True)
+class AvailableBuild:
+    """A build that an index has."""
+
+    package: Package
+    tegra: bool = False
 
 
 @dataclass(frozen=True)
@@ -170,6 +177,29 @@ def wheels_of(release: TorchRelease) -> list[AvailableBuild]:
         AvailableBuild(Package("torch", release.series, origin=PYPI, cuda=cuda))
         for cuda in (*release.wheel_cudas, as_text(CPU))
     ]
+
+
+def official_wheels(db: Database, python: str | None) -> list[AvailableBuild]:
+    """Those of all releases that are not too new for this Python."""
+    releases = db.releases.releases
+    if python and is_version(python):
+        releases = tuple(
+            each for each in releases if version(each.oldest_python) <= version(python)
+        )
+    return [wheel for release in releases for wheel in wheels_of(release)]
+
+
+def nearest_torches(
+    db: Database, build: TorchBuild, available: Iterable[AvailableBuild], target: Target
+) -> list[Candidate]:
+    """The builds that run on the target and could take the place of `build`, the nearest first."""
+    fitting = [each for each in candidates(db, available, target) if each.objection is None]
+    wanted = build.accelerator if build.toolkit or not target.gpus else UNKNOWN
+    fitting.sort(key=lambda each: preference(db, each, wanted, is_dated=True), reverse=True)
+    fitting.sort(
+        key=lambda each: (each.needs_ptx, releases_between(build.version, each.build.version))
+    )
+    return fitting
 
 
 def end_of_the_tables(db: Database) -> str:

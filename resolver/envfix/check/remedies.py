@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from envfix.check.fit import build_findings, torch_build
 from envfix.check.relock import HostFiles, relock
 from envfix.host.model import Host
 from envfix.knowledge.actions import Action, CondaInstall, PipInstall
-from envfix.knowledge.builds import TorchBuild, TorchRelease
+from envfix.knowledge.builds import TorchBuild
 from envfix.knowledge.conditions import Match
 from envfix.knowledge.database import Database
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
 from envfix.packages.stack import PYPI, Package, Stack
-from envfix.packages.versions import Range, major_minor, version
+from envfix.packages.versions import Range, major_minor
 
 
 def install(package: Package, spec: str, *, reinstall: bool = False) -> Action:
@@ -46,21 +45,25 @@ def escape(db: Database, stack: Stack, match: Match) -> list[Action]:
     return []
 
 
-def nearest_outside(package: Package, affected: Range) -> str | None:
-    """The versions above the affected ones, or else those below."""
+def ranges_outside(package: Package, affected: Range) -> list[str]:
+    """The ways out of the affected versions: those above the package's first, then those below."""
     terms = next(terms for terms in affected.alternatives if package.version in Range((terms,)))
+    above, below = [], []
     for operator, bound in terms:
         if operator in ("<", "<=", "=="):
-            above = f">={bound}" if operator == "<" else f">{bound}"
+            versions = f">={bound}" if operator == "<" else f">{bound}"
             major, minor = major_minor(package.version)
             # Another series of Python would need every other package installed again.
             if package.name == "python" and major_minor(bound) == (major, minor):
-                return f"{above},<{major}.{minor + 1}"
-            return above
-    for operator, bound in terms:
-        if operator in (">=", ">"):
-            return f"<{bound}" if operator == ">=" else f"<={bound}"
-    return None
+                versions += f",<{major}.{minor + 1}"
+            above.append(versions)
+        if operator in (">=", ">", "=="):
+            below.append(f"<={bound}" if operator == ">" else f"<{bound}")
+    return [*above, *below]
+
+
+def nearest_outside(package: Package, affected: Range) -> str | None:
+    return next(iter(ranges_outside(package, affected)), None)
 
 
 def other_torch(
@@ -75,32 +78,21 @@ def other_torch(
     if db.packages_of(stack, "torch")[0].origin != PYPI:
         action = relock(db, stack, hosts, gpus, host_files)
         return [action] if action else []
-    for release in _nearest_releases(db, build.version):
+    # These judge with `assess`, which calls this function.
+    from envfix.check.candidates import nearest_torches, official_wheels
+    from envfix.check.target import NodeKind, Target
+
+    target = Target(tuple(map(NodeKind, hosts)), gpus or 1)
+    python = next((each.version for each in stack.named("python")), None)
+    for candidate in nearest_torches(db, build, official_wheels(db, python), target):
+        release, cuda = db.releases.of(candidate.build.version), candidate.build.accelerator
+        if release is None or not candidate.build.verified or not isinstance(cuda, Cuda):
+            continue
         is_same = build.version in release.torch
         number = build.version if is_same else release.series
-        newest_first = sorted(release.wheel_cudas, key=version, reverse=True)
-        for cuda in sorted(newest_first, key=lambda cuda: cuda != release.pypi_cuda):
-            if _wheel_fits(db, Package("torch", number, origin=PYPI, cuda=cuda), hosts):
-                specs = [f"torch=={number}" if is_same else f"torch=={number}.*"]
-                for name, versions in release.companions.items():
-                    if stack.named(name):
-                        specs.append(f"{name}{versions}")
-                return [install_wheels(db, number, Cuda(cuda), specs)]
+        specs = [f"torch=={number}" if is_same else f"torch=={number}.*"]
+        for name, versions in release.companions.items():
+            if stack.named(name):
+                specs.append(f"{name}{versions}")
+        return [install_wheels(db, number, cuda, specs)]
     return []
-
-
-def _wheel_fits(db: Database, wheel: Package, hosts: Sequence[Host]) -> bool:
-    for host in hosts:
-        build = torch_build(db, wheel, host.platform)
-        if not build.verified or build_findings(db, host, build):
-            return False
-    return True
-
-
-def _nearest_releases(db: Database, torch: str) -> list[TorchRelease]:
-    """torch's own release first, and of two that are equally near, the newer."""
-    releases = db.releases.releases
-    own = db.releases.of(torch)
-    start = releases.index(own) if own else len(releases)
-    order = sorted(range(len(releases)), key=lambda index: (abs(index - start), -index))
-    return [releases[index] for index in order]

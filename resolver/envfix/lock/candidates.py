@@ -1,0 +1,1 @@
+from envfix.check.candidates import *  # noqa: F403

@@ -1,0 +1,1 @@
+from envfix.check.target import *  # noqa: F403
