@@ -51,7 +51,7 @@ def test_an_xid_counts_although_the_time_ran_out(db, nvml, never_starts, monkeyp
         monkeypatch.setenv(name, value)
     report = health.check_node(db, detect({}), never_starts, BurninOptions(), {}, QUIET, 4)
     assert "did not finish" in report.skipped[0].reason
-    assert "Xid 79" in health.node_faults(report.findings)[0].evidence[0]
+    assert "Xid 79" in health.node_faults(db, report.findings)[0].evidence[0]
 
 
 def test_running_out_of_time_is_no_fault(db, never_starts):

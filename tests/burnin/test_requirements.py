@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 
 from envfix.base.progress import QUIET
 from envfix.burnin.plan import BurninOptions
-from envfix.burnin.requirements.modules import main_modules
 from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.sources import root_of, uses_in
 from envfix.burnin.requirements.stage import RequirementsStage
-from envfix.burnin.requirements.targets import modules_to_import
+from envfix.burnin.requirements.targets import main_modules, modules_to_import
 from envfix.check.conflicts import Dependencies
 from envfix.environment.package import module_of
 from envfix.environment.reader import Environment
@@ -146,9 +145,9 @@ def test_the_modules_come_from_the_metadata(run, packages, tmp_path, monkeypatch
         ("nvidia-cublas-cu12", "nvidia/cublas/lib/libcublas.so ../../bin/x.py", ""),
     ],
 )
-def test_layouts_of_well_known_packages(name, files, modules):
+def test_layouts_of_well_known_packages(db, name, files, modules):
     found = dict(filter(None, map(module_of, files.split())))
-    assert main_modules(found, [name]) == modules.split()
+    assert main_modules(db, found, [name]) == modules.split()
 
 
 @pytest.mark.parametrize(
@@ -273,4 +272,4 @@ def test_a_metapackage_is_proved_by_its_namesake_without_its_optional_parts(db, 
     packages.conda("gui-impl", {"Gui5/__init__.py": ""})
     packages.conda("guibrowser", {"Gui5/Browser.py": "1 / 0"})
     environment = Environment.read(packages.prefix)
-    assert modules_to_import(environment, environment.named("gui")) == ["Gui5"]
+    assert modules_to_import(db, environment, environment.named("gui")) == ["Gui5"]

@@ -167,7 +167,7 @@ def _check_node(prefix: Path | None, options: BurninOptions, reporter: Reporter)
     report = health.check_node(
         db, host, prefix, options, os.environ, reporter, deadline - time.monotonic()
     )
-    faults = health.node_faults(report.findings)
+    faults = health.node_faults(db, report.findings)
     report = replace(report, findings=tuple(dict.fromkeys([*faults, *report.findings])))
     return BurninResult(**vars(report), node_fault=bool(faults), stages_asked=options.stages)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from envfix.api._arguments import Hosts, PathLike, Texts, check_gpus, path, target_options
 from envfix.api._results import Result, workflow
@@ -14,7 +13,7 @@ from envfix.base.files import read_input
 from envfix.base.text import shell_quoted
 from envfix.check import commands
 from envfix.check.assess import assess
-from envfix.check.drift import drift
+from envfix.check.drift import drift, without_local_projects
 from envfix.check.examination import Examination
 from envfix.check.extension_fit import findings_of_compiled, incompleteness
 from envfix.check.fit import build_in
@@ -102,15 +101,15 @@ def check(
     environ = os.environ if runs_here else None
     needs = needs_of(text.lock) if text.lock else None
     files = _host_files(host, target.profiles)
+    held = _lock_held_by(found.prefix) if found else text.lock
     if found:
         examination = Examination(db, found, machines, gpus, environ, needs, files)
         assessment, build = examination.assessment, examination.build
-        findings = [*examination.findings, *_differences(found, text.lock)]
+        findings = [*examination.findings, *_differences(found, text.lock, held)]
     else:
         assessment = assess(db, stack, machines, gpus, environ, needs=needs, host_files=files)
         build, findings = build_in(db, stack, machines[0].platform), list(assessment.findings)
     findings += assessment.vulnerabilities
-    held = _lock_with_toolchain(Path(prefix)) if prefix else text.lock
     if held and held.meta.compiled and gpus != 0:
         findings += findings_of_compiled(db, held.meta.compiled_for, machines)
 
@@ -118,7 +117,7 @@ def check(
     options = _target_as_options(db, machines, gpus, files, is_here=is_here)
     shown = commands.without_environment(ranked(findings))
     if prefix and options is not None:
-        shown = commands.for_prefix(ranked(findings), Path(prefix), options)
+        shown = commands.for_prefix(db, ranked(findings), Path(prefix), options)
     elif text.lock and text.lock.meta.request and options is not None and _is_a_file(file):
         if is_here and (assessment.misfits or assessment.unmet_needs):
             options += ["--forget", "target"]
@@ -137,11 +136,20 @@ def _database_and_survey(prefix: PathLike | None) -> tuple[Database, Survey | No
     return database.current(), survey(Path(prefix), os.environ) if prefix else None
 
 
-def _differences(found: Survey, lock: Lock | None) -> list[Finding]:
-    findings = incompleteness(found.prefix)
-    if lock:
-        findings += drift(lock.stack, _without_local_projects(found.own, lock, found.prefix))
-    return findings
+def _differences(found: Survey, given: Lock | None, held: Lock | None) -> list[Finding]:
+    """How the environment differs from the lock that was given, or else from its own."""
+    findings, lock = incompleteness(found.prefix), given or held
+    if lock is None:
+        return findings
+    differences = drift(
+        lock.stack, without_local_projects(found.environment, lock.stack, lock.local)
+    )
+    if given is None:  # the user may have meant the change, and it need not stop a job
+        differences = [
+            replace(each, severity="warning" if each.severity == "error" else "info")
+            for each in differences
+        ]
+    return [*findings, *differences]
 
 
 def _target_as_options(
@@ -166,30 +174,13 @@ def _is_a_file(source: object) -> bool:
     return not is_stream and os.path.isfile(name)
 
 
-def _lock_with_toolchain(prefix: Path) -> Lock | None:
-    """Reading an environment's lock takes time, which most checks can do without."""
-    if not (prefix / "bin/nvcc").exists():
+def _lock_held_by(prefix: Path) -> Lock | None:
+    """The one that envfix installed there last."""
+    if not (prefix / "conda-meta/envfix").is_dir():
         return None
     from envfix.install.state import read_state
 
     return read_state(prefix).lock
-
-
-def _without_local_projects(stack: Stack, lock: Lock, prefix: Path) -> Stack:
-    """A lock has them by their folders, and not by name."""
-    if not lock.local:
-        return stack
-    from envfix.install.contents import Contents
-
-    folders = tuple(Path(text.partition("[")[0]).name for text in lock.local)
-    names = {
-        each.package.name
-        for each in Contents(prefix).pip
-        if each.address
-        and each.address.startswith("file:")
-        and unquote(each.address).endswith(folders)
-    }
-    return Stack(tuple(package for package in stack.packages if package.name not in names))
 
 
 def _host_files(host: Hosts, profiles: tuple[Host, ...]) -> HostFiles | None:

@@ -143,7 +143,7 @@ def _check(
     check.stack, build = examination.survey.stack, examination.build
     found = [*examination.from_outside, *examination.assessment.findings, *incompleteness(folder)]
     found = [finding for finding in found if finding.severity != "info"]
-    check.findings = commands.for_prefix(found, folder, ())
+    check.findings = commands.for_prefix(db, found, folder, ())
     if build and isinstance(build.accelerator, Unsupported):
         check.is_for_other_gpus = True
         skipped.append(not_nvidia(build))

@@ -11,7 +11,6 @@ from envfix.burnin.plan import BurninOptions, OutOfTime
 from envfix.burnin.report import Report
 from envfix.burnin.session import burn_in
 from envfix.check.assess import assess
-from envfix.diagnose.recovery import OF_THE_NODE
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
@@ -20,8 +19,8 @@ from envfix.packages.stack import Stack
 SECONDS = 50  # Slurm kills a health check at 60, and ending the ranks takes a few
 
 
-def node_faults(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in errors_among(findings) if finding.cause in OF_THE_NODE]
+def node_faults(db: Database, findings: Iterable[Finding]) -> list[Finding]:
+    return [each for each in errors_among(findings) if db.causes[each.cause].retry == "elsewhere"]
 
 
 def check_node(
@@ -38,7 +37,7 @@ def check_node(
     if options.gpus and listed < options.gpus:
         evidence = [f"the node should have {options.gpus} GPUs, and NVML lists {listed}"]
         findings = (db.advisories["gpu-unusable"].finding(evidence), *findings)
-    if node_faults(findings):
+    if node_faults(db, findings):
         return Report.without_stages("nccl", findings)
 
     reason = "no environment was given with -p"

@@ -15,6 +15,7 @@ from envfix.burnin.report import GPU_STAGES, Report
 from envfix.burnin.supervisor import Supervisor
 from envfix.check import commands
 from envfix.check.assess import Assessment, assess, not_nvidia
+from envfix.check.damage import with_damage
 from envfix.check.events import event_findings
 from envfix.check.examination import Examination
 from envfix.check.fit import build_in
@@ -134,7 +135,10 @@ class BurninSession(contextlib.ExitStack):
             gpus, environ = self._gpus_to_judge, self.situation.environ
             examination = Examination(self.db, self._survey, [self.used], gpus, environ)
             outside = errors_among(examination.from_outside)
-        return tuple(commands.for_prefix(ranked([*outside, *findings]), self._survey.prefix, ()))
+        findings = with_damage(self.db, self._survey.environment, findings)
+        return tuple(
+            commands.for_prefix(self.db, ranked([*outside, *findings]), self._survey.prefix, ())
+        )
 
     def _assess(self, stack: Stack) -> Assessment:
         return assess(self.db, stack, [self.used], self._gpus_to_judge, self.situation.environ)

@@ -12,6 +12,7 @@ from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report, StageReport
 from envfix.burnin.requirements.judging import obstacle_in
 from envfix.environment import activation
+from envfix.knowledge import database
 from envfix.knowledge.finding import Skipped, errors_among, ranked
 from envfix.knowledge.observations import observed
 
@@ -51,7 +52,9 @@ def with_smoke(
     lines = [one_line(each)[:_LONGEST_LINE] for each in ended.tail.splitlines() if each.strip()]
     report = replace(report, logs=str(folder))
     # Only its last words count: many libraries warn of a missing driver, and go on.
-    if report.gpus_untried and (reason := obstacle_in("\n".join(lines[-3:]), {"gpu"})):
+    if report.gpus_untried and (
+        reason := obstacle_in(database.current(), "\n".join(lines[-3:]), {"gpu"})
+    ):
         stages = (*report.stages, replace(stage, status="warn"))
         return replace(report, stages=stages, skipped=(*report.skipped, Skipped(_NAME, reason)))
     finding = observed("smoke-failed", [f"`{one_line(line)}` {ended}", *lines[-_LINES_SHOWN:]])

@@ -18,11 +18,10 @@ from envfix.knowledge.facts import facts_of
 from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
 from envfix.packages.accelerator import CPU, Unsupported
 from envfix.packages.stack import Listing, Package, Stack
-from envfix.packages.versions import major_minor
+from envfix.packages.versions import NEWEST_GLIBC, major_minor
 
 _COMPANIONS = "torchvision-mismatch"
 _NEWEST_PYTHON = 20
-_NEWEST_GLIBC = "2.99"
 _NODES_SPELLED_OUT = 8
 
 
@@ -248,7 +247,7 @@ def _unseen_glibc(
     """Few texts show their glibc. That matters if the stack has a fatal bug on a new one."""
     if host.glibc:
         return
-    on_newest = replace(situation, facts=facts_of(replace(host, glibc=_NEWEST_GLIBC), gpus))
+    on_newest = replace(situation, facts=facts_of(replace(host, glibc=NEWEST_GLIBC), gpus))
     at_stake = [
         match.advisory.id
         for match in matches(db, on_newest)

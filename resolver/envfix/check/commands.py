@@ -7,18 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from envfix.knowledge.actions import CondaInstall, Kill, PipInstall, PipUninstall, Relock
+from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 
-# `fix` mends these too, although no action says how.
-_FIXABLE = ("files-missing", "extension-for-other-torch", "package-shadowed", "environment-moved")
 
-
-def for_prefix(findings: Iterable[Finding], prefix: Path, target: Sequence[str]) -> list[Finding]:
+def for_prefix(
+    db: Database, findings: Iterable[Finding], prefix: Path, target: Sequence[str]
+) -> list[Finding]:
     """`target` are the options that stand for the machines."""
     command = shlex.join(["envfix", "fix", "-p", str(prefix.absolute()), *target])
     return [
         replace(each, command=command)
-        if each.severity == "error" and (_changes_packages(each) or each.id in _FIXABLE)
+        if each.severity == "error" and (_changes_packages(each) or each.id in db.causes.fixable)
         else _in_words(each)
         for each in findings
     ]

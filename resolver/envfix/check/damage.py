@@ -1,36 +1,23 @@
 """Code that a package's record lists, and that is missing or has lost its end."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from envfix.base.text import plural, shortened
 from envfix.environment.file_state import is_truncated
 from envfix.environment.package import InstalledPackage, stays_inside
 from envfix.environment.reader import Environment, FileReport
 from envfix.knowledge.database import Database
-from envfix.knowledge.finding import Finding
+from envfix.knowledge.finding import Finding, errors_among
 from envfix.knowledge.observations import observed
 from envfix.packages.names import pypi_name
 from envfix.packages.stack import Package
 
 _CODE = (".py", ".so", "/torch_shm_manager")
-STRIPPED = [
-    "tests",
-    "test",
-    "testing_data",
-    "include",
-    "share",
-    "doc",
-    "docs",
-    "examples",
-    "benchmarks",
-    "idlelib",
-    "turtledemo",
-    "tkinter",
-    "ensurepip",
-    "lib2to3",
-]
-PARTS = {"libtorch": "torch", "numpy-base": "numpy"}
+# What the error of a missing or truncated file is taken for, and what else it may look like.
+_MISTAKEN_FOR = ("missing-package", "library-mismatch")
+_MAY_LOOK_LIKE = (*_MISTAKEN_FOR, "user-code", "unknown")
 
 
 def damaged_packages(db: Database, environment: Environment) -> dict[Package, FileReport]:
@@ -58,6 +45,20 @@ def damage_finding(damaged: dict[Package, FileReport]) -> Finding:
     return observed("files-missing", shortened(evidence))
 
 
+def with_damage(
+    db: Database, environment: Environment, findings: Sequence[Finding]
+) -> tuple[Finding, ...]:
+    """Puts lost files in front of the findings of a failed run, if they may explain it."""
+    if not any(each.cause in _MAY_LOOK_LIKE for each in errors_among(findings)):
+        return tuple(findings)
+    if not (damaged := damaged_packages(db, environment)):
+        return tuple(findings)
+    finding = damage_finding(damaged)
+    mistaken = [each for each in errors_among(findings) if each.cause in _MISTAKEN_FOR]
+    evidence = (*finding.evidence, *(line for each in mistaken for line in each.evidence))
+    return replace(finding, evidence=evidence), *(each for each in findings if each not in mistaken)
+
+
 def _short(path: str) -> str:
     return path.rpartition("/site-packages/")[2]
 
@@ -67,7 +68,7 @@ def _was_removed_by_pip(db: Database, environment: Environment, package: Install
     if not package.is_conda:
         return False
     name = pypi_name(package.name, db.names.pypi_names)
-    name = PARTS.get(name, name)
+    name = db.ecosystem.parts_of.get(name, name)
     if any(each.name == name for each in environment.pip):
         return True
     # The metadata goes too. Without it torch's family is still missed, since all is about torch.
@@ -96,7 +97,7 @@ def _lost_code(db: Database, package: InstalledPackage) -> FileReport:
 
 def _code_of(db: Database, package: InstalledPackage) -> Iterator[str]:
     """Without the folders that images are slimmed by. Nothing that a job imports is in them."""
-    stripped = frozenset(STRIPPED)
+    stripped = frozenset(db.ecosystem.stripped_folders)
     for name in package.paths:
         is_code = name.endswith(_CODE) or ".so." in name
         if is_code and stays_inside(name) and stripped.isdisjoint(name.split("/")):

@@ -1,8 +1,13 @@
 """How an environment differs from its lock."""
 
+from collections.abc import Iterable
+from pathlib import PurePath
+
 from envfix.base.text import join_names
+from envfix.environment.reader import Environment
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
+from envfix.packages.names import CONDA_TORCH, TORCH_NAMES
 from envfix.packages.stack import PYPI, Package, Stack
 
 _DIFFERENCES_SHOWN = 10
@@ -23,9 +28,29 @@ def drift(locked: Stack, installed: Stack) -> list[Finding]:
     return findings
 
 
+def without_local_projects(environment: Environment, locked: Stack, local: Iterable[str]) -> Stack:
+    """The environment's packages, less one for each entry in `local`, such as `-e .`.
+
+    A lock has these projects by their paths from its own folder, and not by name.
+    """
+    names = {package.name for package in locked.packages}
+    others = [each for each in environment.pip if each.source and each.name not in names]
+    others.sort(key=lambda each: each.installer != "uv")  # envfix has uv install
+    paths = (PurePath(text.removeprefix("-e ").partition("[")[0]) for text in local)
+    tails = ([part for part in path.parts if part != ".."] for path in paths)
+    projects = set()
+    for tail in sorted(tails, key=len, reverse=True):  # `.` fits any folder, so it goes last
+        for each in others:
+            if each.source and (not tail or list(each.source.parts[-len(tail) :]) == tail):
+                others.remove(each)
+                projects.add(each.package)
+                break
+    return Stack(tuple(each for each in environment.stack.packages if each not in projects))
+
+
 def _difference(package: Package, locked: Stack, installed: Stack) -> str | None:
-    if package.name == "pytorch":
-        found = installed.named("torch", "pytorch")
+    if package.name == CONDA_TORCH:
+        found = installed.named(*TORCH_NAMES)
     else:
         found = installed.named(package.name)
     # A lock may have two packages of one name, such as ninja: a program, and a module from pip.

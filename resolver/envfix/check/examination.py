@@ -85,7 +85,7 @@ class Examination:
     def foreign_libraries(self) -> list[tuple[Finding, Path]]:
         if self._binary is None or self.environ is None:
             return []
-        return list(shadows.foreign_libraries(self.survey, self._binary, self.environ))
+        return list(shadows.foreign_libraries(self.db, self.survey, self._binary, self.environ))
 
     @cached_property
     def assessment(self) -> Assessment:

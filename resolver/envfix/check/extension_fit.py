@@ -20,9 +20,6 @@ from envfix.packages.versions import is_version, major_minor, version
 
 # Such a version comes from the user's own build, for whatever torch and GPU that was.
 _OWN_BUILD = re.compile(r"[0-9.](?:dev|rc)|\+(?!cu|pt|cpu)")
-# PyTorch's own builds took up the C++11 ABI with this release for this CUDA, and all of them after.
-_ABI_CHANGE = (2, 6)
-_FIRST_CUDA_WITH_NEW_ABI = "12.6"
 
 
 @dataclass(frozen=True)
@@ -104,7 +101,7 @@ def findings_beside(db: Database, stack: Stack, build: TorchBuild) -> Iterator[F
     for _, package in _released(db, stack):
         if package.origin == PYPI and all(misfit.package != package for misfit in misfits):
             yield from _cuda_findings(package, build)
-            yield from _abi_findings(package, torch, build)
+            yield from _abi_findings(db, package, torch, build)
 
 
 def _cuda_findings(package: Package, build: TorchBuild) -> Iterator[Finding]:
@@ -119,15 +116,18 @@ def _cuda_findings(package: Package, build: TorchBuild) -> Iterator[Finding]:
         yield finding.at_most_warning()
 
 
-def _abi_findings(package: Package, torch: Package, build: TorchBuild) -> Iterator[Finding]:
+def _abi_findings(
+    db: Database, package: Package, torch: Package, build: TorchBuild
+) -> Iterator[Finding]:
     is_official = torch.origin in (PYPI, "pytorch") and re.fullmatch(r"[0-9.]+", build.version)
     if not is_official or build.toolkit is None:
         return
     series, tag = major_minor(build.version), package.version.lower()
+    change = major_minor(db.ecosystem.first_torch_with_cxx11_abi)
     # Wheels for a later torch have the new ABI, whatever their names say.
-    if series > _ABI_CHANGE:
+    if series > change:
         return
-    has_new_abi = series == _ABI_CHANGE and build.toolkit == _FIRST_CUDA_WITH_NEW_ABI
+    has_new_abi = series == change and build.toolkit == db.ecosystem.first_cuda_with_cxx11_abi
     if "cxx11abitrue" in tag and not has_new_abi:
         evidence = f"{package} is built for the C++11 ABI, and {build} has the old one"
         yield _for_other_build(evidence, "cxx11abiFALSE")

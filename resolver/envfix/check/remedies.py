@@ -1,6 +1,7 @@
 """Works out the smallest change that escapes a finding."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from envfix.check.relock import HostFiles, relock
 from envfix.host.model import Host
@@ -10,7 +11,7 @@ from envfix.knowledge.conditions import Match
 from envfix.knowledge.database import Database
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
 from envfix.packages.stack import PYPI, Package, Stack
-from envfix.packages.versions import Range, major_minor
+from envfix.packages.versions import NEWEST_GLIBC, Range, major_minor
 
 
 def install(package: Package, spec: str, *, reinstall: bool = False) -> Action:
@@ -82,7 +83,8 @@ def other_torch(
     from envfix.check.candidates import nearest_torches, official_wheels
     from envfix.check.target import NodeKind, Target
 
-    target = Target(tuple(map(NodeKind, hosts)), gpus or 1)
+    kinds = (NodeKind(replace(host, glibc=host.glibc or NEWEST_GLIBC)) for host in hosts)
+    target = Target(tuple(kinds), gpus or 1)
     python = next((each.version for each in stack.named("python")), None)
     for candidate in nearest_torches(db, build, official_wheels(db, python), target):
         release, cuda = db.releases.of(candidate.build.version), candidate.build.accelerator

@@ -15,8 +15,6 @@ from envfix.packages.stack import Package, Stack
 from envfix.packages.versions import is_version, major_minor
 
 _VARIANTS = {PathOrigin.PYTHONPATH: "pythonpath", PathOrigin.PTH_FILE: "pth"}
-# torch, or the library that is built on one of these, refuses a release older than its own.
-_MUST_NOT_BE_OLDER = ("cudnn", "nccl", "nvjitlink", "cublas")
 _MOST_LINES = 6
 
 
@@ -71,7 +69,7 @@ def _in_words(survey: Survey, outside: Distribution) -> str:
 
 
 def foreign_libraries(
-    survey: Survey, binary: TorchBinary, environ: Mapping[str, str]
+    db: Database, survey: Survey, binary: TorchBinary, environ: Mapping[str, str]
 ) -> Iterator[tuple[Finding, Path]]:
     """Each with the entry of LD_LIBRARY_PATH that it is about."""
     homes = (survey.prefix.resolve(), binary.folder.parent)
@@ -88,7 +86,7 @@ def foreign_libraries(
             "library-from-outside", [f"{real} is loaded in place of {own}"], "likely"
         )
         is_older = is_known and major_minor(number) < major_minor(own.version)
-        is_fatal = is_older and stem.startswith(_MUST_NOT_BE_OLDER)
+        is_fatal = is_older and stem.startswith(db.ecosystem.must_not_be_older)
         yield (finding if is_fatal else finding.at_most_warning()), path.parent
 
 

@@ -2,12 +2,12 @@
 
 import ast
 import base64
-import hashlib
 import os
 import struct
 import warnings
 from collections.abc import Iterable
 
+from envfix.base.files import file_hash
 from envfix.environment.distributions import FileRecord
 
 _BLOCK = 4096  # a full disk or a crash leaves whole blocks
@@ -16,12 +16,9 @@ _ELF_HEADER = struct.Struct("<40xQ10xHH2x")  # where the section table is, and i
 
 def has_hash(path: str, records: Iterable[FileRecord]) -> bool:
     """Whether the file's content is what one of these records says."""
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while data := file.read(1 << 20):
-            digest.update(data)
-    as_pip_writes = "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
-    return any(record.hash in (digest.hexdigest(), as_pip_writes) for record in records)
+    digest = file_hash(path)
+    as_pip_writes = base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
+    return any(record.hash in (digest, f"sha256={as_pip_writes}") for record in records)
 
 
 def is_truncated(path: str, size: int, record: FileRecord) -> bool:

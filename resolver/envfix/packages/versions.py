@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # packaging is slow to import, so each function that needs it
     from packaging.specifiers import SpecifierSet
 
 OLDEST_GLIBC = "2.17"  # CentOS 7's. It is assumed where a machine's is not known
+NEWEST_GLIBC = "2.99"  # later than any
 MOST_GPUS = 1024  # in a request or a lock's header; more is taken for a mistake
 
 Version = tuple[int, ...]

@@ -13,6 +13,7 @@ from envfix.packages.accelerator import (
     as_text,
     from_text,
 )
+from envfix.packages.names import CONDA_TORCH, TORCH_NAMES
 from envfix.packages.stack import PYPI, Listing, Package, Stack, normalised
 from envfix.packages.versions import version
 from envfix.pasted.lines import other_system_in, plain_lines, plain_text
@@ -25,7 +26,6 @@ from envfix.pasted.package_lists import (
 )
 from envfix.pasted.reports import VersionReport, mentions_in, report_in
 
-_TORCH_NAMES = ("torch", "pytorch")
 _TORCH_FAMILY = ("torch", "torchvision", "torchaudio")
 _TABLE_HEAD = re.compile(r"^(# *)?(name|package) +version\b|^# packages in environment", re.M)
 _BUILT_BY_CONDA = re.compile(r" @ file://\S*(conda|feedstock_root|/croot/|/tmp/build/)")
@@ -60,7 +60,7 @@ def parse_listing(text: str) -> Listing | None:
 
     if _torches(packages):
         # Any other line outranks a complaint, which a later install may have answered.
-        known = {normalised(package.name) for package in packages}.union(_TORCH_NAMES)
+        known = {normalised(package.name) for package in packages}.union(TORCH_NAMES)
         packages += [package for package in left_behind_in(lines) if package.name not in known]
         packages = _with_wheel_files(packages, tagged_wheels_in(lines))
     packages = _with_build_of_torch(packages, report, doubts)
@@ -80,7 +80,7 @@ def hides_torch(text: str) -> bool:
 
 
 def _torches(packages: Sequence[Package]) -> list[Package]:
-    return [package for package in packages if package.name in _TORCH_NAMES]
+    return [package for package in packages if package.name in TORCH_NAMES]
 
 
 def _release(package: Package) -> list[str]:
@@ -135,12 +135,12 @@ def _listed(rows: list[PackageRow], text: str) -> list[Package]:
 
 
 def _repeats(row: PackageRow, conda_releases: dict[str, set[str]]) -> bool:
-    name = {"torch": "pytorch"}.get(row.package.name, row.package.name)
+    name = CONDA_TORCH if row.package.name == "torch" else row.package.name
     if not row.echo or name not in conda_releases:
         return False
     # conda's builds call themselves 2.1.2.post300 or 0.8.0a0, the latter even for 0.8.2.
     release = re.sub(r"(\.post[0-9]+|a0.*)$", "", row.package.version)
-    return release in conda_releases[name] or (name != "pytorch" and "a0" in row.package.version)
+    return release in conda_releases[name] or (name != CONDA_TORCH and "a0" in row.package.version)
 
 
 def _with_labelled(listed: list[Package], labelled: list[Package]) -> list[Package]:
@@ -167,7 +167,7 @@ def _with_wheel_files(listed: list[Package], wheels: list[Package]) -> list[Pack
     packages = list(listed)
     names = [normalised(package.name) for package in listed]
     for wheel in wheels:
-        if wheel.name in _TORCH_NAMES:
+        if wheel.name in TORCH_NAMES:
             continue
         if wheel.name not in names:
             packages.append(wheel)
@@ -195,7 +195,7 @@ def _with_build_of_torch(
 ) -> list[Package]:
     """A report comes from the torch that is really imported, which outranks what names suggest."""
     reported = _torches(report.packages)
-    torches = Stack(tuple(packages)).named(*_TORCH_NAMES)
+    torches = Stack(tuple(packages)).named(*TORCH_NAMES)
     if not torches:
         return packages
     # pip's torch beside conda's is a finding. Two of one name are two environments in one text.
@@ -206,7 +206,7 @@ def _with_build_of_torch(
     imported = reported[0] if reported else torches[0]
     return [
         _as_reported(package, imported, report)
-        if package.name in _TORCH_NAMES and _may_be_the_same(package, imported)
+        if package.name in TORCH_NAMES and _may_be_the_same(package, imported)
         else package
         for package in packages
     ]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from envfix.packages.versions import version
+from envfix.packages.versions import OLDEST_GLIBC, version
 from envfix.pasted.gpus import PastedGpu, gpus_in, other_gpu_in
 from envfix.pasted.lines import other_system_in, plain_text
 
@@ -27,7 +27,6 @@ _PLATFORM = r"\blinux-[0-9]\S*?-(x86_64|aarch64|ppc64le)"
 _PROCESSOR = r"^(?:os|architecture|processor|platform)\b.*\b(x86_64|aarch64|ppc64le)\b"
 _REPORT = r"^(os *:|sys\.platform|libc version|pytorch version|cuda used to build)"
 # Below this, the number is an old Python's guess from the symbols of its own executable.
-_OLDEST_GLIBC = version("2.17")
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,7 @@ def _glibc(text: str) -> str | None:
         rf"^ldd \(.*\) {_NUMBER}",
         rf"-with-glibc{_NUMBER}",
     )
-    return glibc if glibc and version(glibc) >= _OLDEST_GLIBC else None
+    return glibc if glibc and version(glibc) >= version(OLDEST_GLIBC) else None
 
 
 def _platform(machine: str | None) -> str | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import unquote
 
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import PYPI, Package, channel_name, normalised
 from envfix.pasted.lines import PastedLine
 
@@ -137,7 +138,7 @@ def _row(text: str, parent: str | None, section: str | None) -> PackageRow | Non
 
 def _is_a_package_of_pip(found: re.Match[str]) -> bool:
     """pip knows no `pytorch`: somebody typed that."""
-    return found["name"] not in (*SYSTEM_PARTS, "pytorch")
+    return found["name"] not in (*SYSTEM_PARTS, CONDA_TORCH)
 
 
 def _pip_package(found: re.Match[str]) -> Package:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envfix.packages.accelerator import CPU, ROCM, XPU, accelerator_in, as_text
-from envfix.packages.stack import Package, normalised
+from envfix.packages.names import plain_name
+from envfix.packages.stack import Package
 from envfix.pasted.package_lists import SYSTEM_PARTS
 
 _VERSION = r"(?P<version>[0-9]{1,9}\.[0-9](?:[a-z0-9_.+]*[a-z0-9])?)"
@@ -93,7 +94,7 @@ def _labelled(text: str) -> Iterator[Package]:
 
 
 def _name(found: re.Match[str]) -> str:
-    return "torch" if found["name"] == "pytorch" else normalised(found["name"])
+    return plain_name(found["name"])
 
 
 def _remarked_build(found: re.Match[str]) -> str | None:

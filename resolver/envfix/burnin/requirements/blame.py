@@ -9,6 +9,7 @@ from envfix.burnin.requirements.importing import ImportException, ImportFailure
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.knowledge.imports import known, mentions
+from envfix.packages.names import TORCH_NAMES
 
 _NAMES_A_MODULE = re.compile(
     r"(?:No module named|cannot import name '\w+' from|^module) ['\"]([\w.]+)['\"]"
@@ -69,4 +70,4 @@ def _is_plain_word(
 ) -> bool:
     """Packages have names such as `requests` and `future`. Only one that is in use can be meant."""
     needed = environment.dependencies_of(speaker)
-    return package not in needed and package.name not in ("numpy", "torch", "pytorch")
+    return package not in needed and package.name not in ("numpy", *TORCH_NAMES)

@@ -30,9 +30,9 @@ def lacking_here(host: Host, environ: Mapping[str, str], *, is_for_gpus: bool) -
     return lacking
 
 
-def obstacle_in(text: str, lacking: Collection[Need]) -> str | None:
+def obstacle_in(db: Database, text: str, lacking: Collection[Need]) -> str | None:
     """Why it cannot be tried here, if it asks for something that is indeed not here."""
-    for obstacle in known().obstacles:
+    for obstacle in db.imports.obstacles:
         if obstacle.need in lacking and mentions(text, obstacle.texts):
             return obstacle.reason
     return None
@@ -66,7 +66,7 @@ def finding_for(
     if failure.exit and failure.exit.code is None:
         return observed("requirement-hangs", evidence)
     module = missing_module(failure)
-    if (module and "." not in module) or known().library_for(failure.text):
+    if (module and "." not in module) or db.imports.library_for(failure.text):
         return observed("requirement-incomplete", evidence)
     return _known(db, situation, failure, evidence) or observed(
         "requirement-fails", evidence, "likely"

@@ -5,14 +5,13 @@ A process holds one library of each name, so the first import can spoil it for t
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from envfix.burnin.requirements.importing import Imported, ImportFailure
 from envfix.burnin.requirements.targets import modules_to_import
 from envfix.environment.elf import linkage_of
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
-from envfix.knowledge.imports import known
+from envfix.knowledge.database import Database
 from envfix.knowledge.translations import among
 
 TORCH = "torch"
@@ -22,7 +21,7 @@ Groups = Mapping[str, Sequence[str]]
 
 
 def indirect_wheels(
-    environment: Environment, prefix: Path, named: Collection[InstalledPackage | None]
+    db: Database, environment: Environment, named: Collection[InstalledPackage | None]
 ) -> Iterator[InstalledPackage]:
     """Those that may load the system's copy of a library that the environment has too.
 
@@ -31,22 +30,24 @@ def indirect_wheels(
     for package in environment.packages:
         if package.is_conda or package in named or TORCH in package.modules:
             continue
-        if among(package.name, known().left_to_torch):
+        if among(package.name, db.imports.left_to_torch):
             continue
         linkages = (linkage_of(path, with_symbols=False) for path in package.libraries)
         needed = (name for each in linkages if each.has_runpath for name in each.libraries)
-        if any((prefix / "lib" / name).exists() for name in needed):
+        if any((environment.prefix / "lib" / name).exists() for name in needed):
             yield package
 
 
 class BothOrders:
     """Adds to the stage's groups of imports, and takes its own results out again."""
 
-    def __init__(self, environment: Environment, packages: Mapping[str, InstalledPackage]) -> None:
+    def __init__(
+        self, db: Database, environment: Environment, packages: Mapping[str, InstalledPackage]
+    ) -> None:
         self._modules: dict[str, list[str]] = {}
         self._wheels: set[str] = set()
         for name, package in packages.items() if environment.owner_of(TORCH) else ():
-            modules = modules_to_import(environment, package)
+            modules = modules_to_import(db, environment, package)
             # A metapackage has its compiled code in another.
             owners = [each for each in map(environment.owner_of, modules) if each]
             if TORCH not in modules and any(each.libraries for each in owners):

@@ -7,8 +7,8 @@ from typing import Literal
 from envfix.burnin.report import Report, StageReport
 from envfix.burnin.requirements.importing import ImportFailure
 from envfix.environment.reader import Environment
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.knowledge.finding import Finding, Skipped, ranked
+from envfix.packages.names import TORCH_NAMES
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class ImportTargets:
 
     def __bool__(self) -> bool:
         """False for torch alone, which the import stage proves."""
-        others = set(self.names) - {"torch", CONDA_TORCH}
+        others = set(self.names) - set(TORCH_NAMES)
         return bool(others or self.local or self.left_out or self.source)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from envfix.knowledge.imports import known
+from envfix.knowledge.database import Database
 
 _MOST_FOLDERS = 5000
 _MOST_FILES = 2000
@@ -41,13 +41,13 @@ def root_of(file: Path) -> Path | None:
     return None if folder in too_wide else folder
 
 
-def foreign_uses(root: Path, installed: Collection[str]) -> list[Use]:
+def foreign_uses(db: Database, root: Path, installed: Collection[str]) -> list[Use]:
     """The first use of each thing that is not the project's own.
 
     `installed` are the top-level modules of other people's packages. Projects add their folders to
     sys.path, so any other name counts as their own if a file or folder anywhere has it.
     """
-    files, names_in = _walk(root)
+    files, names_in = _walk(db, root)
     anywhere = set().union(*names_in.values()).difference(installed)
     uses: dict[str, Use] = {}
     for path in files:
@@ -61,7 +61,7 @@ def foreign_uses(root: Path, installed: Collection[str]) -> list[Use]:
     return list(uses.values())
 
 
-def _walk(root: Path) -> tuple[list[Path], dict[Path, set[str]]]:
+def _walk(db: Database, root: Path) -> tuple[list[Path], dict[Path, set[str]]]:
     """The files to read, the outermost first, and the names of modules in each folder."""
     files: list[Path] = []
     names_in: dict[Path, set[str]] = {}
@@ -73,7 +73,7 @@ def _walk(root: Path) -> tuple[list[Path], dict[Path, set[str]]]:
             continue
         names = names_in[folder] = set()
         for entry in entries:
-            counts = is_source and not _is_not_source(entry.name)
+            counts = is_source and not _is_not_source(db, entry.name)
             if os.path.isdir(entry) and entry.name not in ("site-packages", "node_modules"):
                 if not entry.is_symlink():
                     waiting.append((Path(entry), counts))
@@ -99,8 +99,8 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
     return sorted((each for each in first if each.name[0] != "."), key=lambda each: each.name)
 
 
-def _is_not_source(name: str) -> bool:
-    return any(fnmatchcase(name.lower(), pattern) for pattern in known().not_source)
+def _is_not_source(db: Database, name: str) -> bool:
+    return any(fnmatchcase(name.lower(), pattern) for pattern in db.imports.not_source)
 
 
 def _bytes(path: Path) -> bytes:

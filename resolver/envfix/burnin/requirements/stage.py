@@ -36,7 +36,7 @@ _SOURCE = "the project's imports"  # the group that is no requirement
 
 
 class RequirementsStage:
-    """`options.proven` may hold keys of an earlier `Tried.passes`."""
+    """`options.proven` may hold keys of an earlier `ImportResults.passes`."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class RequirementsStage:
         environment = self._environment
         packages = self._packages()
         modules = {
-            name: modules_to_import(environment, package) if package else []
+            name: modules_to_import(self._db, environment, package) if package else []
             for name, package in packages.items()
         }
         uses = self._uses()
@@ -78,7 +78,10 @@ class RequirementsStage:
         for name, own in modules.items():
             package = packages[name]
             if package and own and _proof_key(name) not in self._options.proven:
-                targets = [*own, *(each for one in own for each in probes_of(environment, one))]
+                targets = [
+                    *own,
+                    *(each for one in own for each in probes_of(self._db, environment, one)),
+                ]
                 targets += extensions.extension_targets(self._db, package, has_gpu=bool(self._gpus))
                 targets += self._wanted.further.get(name, ())
                 if self._is_extension(package):  # which cannot load before torch's libraries
@@ -87,10 +90,10 @@ class RequirementsStage:
         trials = {name: each for name, each in packages.items() if each and name in groups}
         indirect = {
             key: each
-            for each in indirect_wheels(environment, self._prefix, packages.values())
+            for each in indirect_wheels(self._db, environment, packages.values())
             if _proof_key(key := f"{each.name}, {TORCH}") not in self._options.proven
         }
-        orders = BothOrders(environment, trials | indirect)
+        orders = BothOrders(self._db, environment, trials | indirect)
         extended = orders.added_to(groups)
         imported, of_order, folder = self._import(extended, orders, progress)
 
@@ -157,7 +160,7 @@ class RequirementsStage:
                 own |= names
             else:
                 others |= names
-        uses = sources.foreign_uses(self._wanted.source, others)
+        uses = sources.foreign_uses(self._db, self._wanted.source, others)
         return [use for use in uses if use.top_level not in own]
 
     def _import(
@@ -271,7 +274,7 @@ class RequirementsStage:
         lacking = self._lacking
         if package and package.name in self._db.torch_family:  # these have builds for the CPU
             lacking = lacking - {"cuda-build"}
-        if reason := judging.obstacle_in(failure.text, lacking):
+        if reason := judging.obstacle_in(self._db, failure.text, lacking):
             return reason
         module = normalised(judging.missing_module(failure) or "")
         if module in map(normalised, self._wanted.left_out):

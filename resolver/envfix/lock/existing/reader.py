@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from envfix.base.text import redact
 from envfix.check.conflicts import Dependencies
@@ -18,6 +17,7 @@ from envfix.lock.backends.releases import PypiReleases
 from envfix.lock.model import CONDA_FORGE, Lock
 from envfix.lock.previous import PreviousLock
 from envfix.lock.request import Request
+from envfix.packages.accelerator import UNKNOWN, accelerator_in
 from envfix.packages.changes import Changes, changes
 from envfix.packages.names import CONDA_TORCH, PYPI_MARK, name_in, pypi_name
 from envfix.packages.stack import PYPI, normalised
@@ -33,6 +33,7 @@ class Existing:
     kept: PreviousLock
     left_out: tuple[str, ...]  # each as "NAME: why"
     local: frozenset[str] = frozenset()  # the names of those that the lock has by their folders
+    substituted: tuple[str, ...] = ()  # own builds that a release replaces, as "NAME: why"
 
     def changes_in(self, lock: Lock) -> Changes:
         found = changes(self.kept.stack, lock.stack.as_installed_in(self.kept.stack))
@@ -71,6 +72,7 @@ class EnvironmentReader:
         self._releases = PypiReleases(host.platform, host.glibc or OLDEST_GLIBC, offline=offline)
         self._local: dict[str, Local] = {}
         self._left_out: dict[str, str] = {}
+        self._substituted: dict[str, str] = {}
 
     def read(self, given: Request) -> Existing:
         """What `given` says of a package goes before what the environment has."""
@@ -92,7 +94,10 @@ class EnvironmentReader:
         )
         kept = PreviousLock(Lock(self._host.platform, ()), installed=self._survey.stack.packages)
         left_out = tuple(map(": ".join, self._left_out.items()))
-        return Existing(request, kept, left_out, frozenset(self._local))
+        substituted = (
+            f"{name}: {why}" for name, why in self._substituted.items() if name not in named
+        )
+        return Existing(request, kept, left_out, frozenset(self._local), tuple(substituted))
 
     def _conda_specs(self, index: Index) -> Iterator[str]:
         words, environment = self._db.translations, self._environment
@@ -127,6 +132,10 @@ class EnvironmentReader:
     def _pypi_specs(self) -> Iterator[str]:
         words = self._db.translations
         of_pip = {name: each for name, each in self._survey.in_effect.items() if not each.is_conda}
+        for name, each in of_pip.items():
+            is_local = each.source or each.is_editable or "vcs_info" in each.direct_url
+            if name in self._db.torch_family and (is_local or self._is_own_build(each)):
+                self._substituted[name] = f"its {each.version} is not known to be an official build"
         asked = {
             name: each
             for name, each in of_pip.items()
@@ -140,6 +149,8 @@ class EnvironmentReader:
                 yield from self._from_address(each)
             elif not self._is_on_an_index(each):
                 self._left_out[name] = f"no index has its version {each.version}"
+            elif self._is_own_build(each):
+                self._substituted[name] = f"its version {each.version} is no public release's"
             if name in self._left_out:
                 del asked[name]
 
@@ -157,18 +168,32 @@ class EnvironmentReader:
         origin = package.direct_url
         url = str(origin.get("url") or package.place.folder.as_uri())
         part = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
+        path = package.source or package.place.folder
         if package.name in self._db.torch_family:
             return
         if commit := origin.get("vcs_info", {}).get("commit_id"):
             yield f"{PYPI_MARK}{package.name} @ git+{redact(url)}@{commit}{part}"
         elif not url.startswith("file:"):
             yield f"{PYPI_MARK}{package.name} @ {redact(url)}{part}"
-        elif project := _project_at(Path(unquote(urlsplit(url).path))):
+        elif project := _project_at(path):
             self._local[package.name] = Local(project, editable=package.is_editable)
-        elif not package.is_editable and self._is_on_an_index(package):
-            yield PYPI_MARK + package.name  # a wheel that was downloaded by hand, and then deleted
+        elif self._can_be_substituted(package):
+            self._substituted[package.name] = f"{path}, from which it was installed, is gone"
+            yield PYPI_MARK + package.name
         else:
             self._left_out[package.name] = "the folder or file that it was installed from is gone"
+
+    def _can_be_substituted(self, package: Distribution) -> bool:
+        """A wheel may have been downloaded by hand. What others need would come in any case."""
+        askers = self._survey.in_effect.keys() - {package.name}
+        needed = (normalised(each.name) for name in askers for each in self._dependencies.of(name))
+        is_wanted = "archive_info" in package.direct_url or package.name in needed
+        return is_wanted and self._is_on_an_index(package)
+
+    def _is_own_build(self, package: Distribution) -> bool:
+        """PyPI has no versions such as 1.16.0+lab. PyTorch's index has 2.8.0+cu128."""
+        tag = package.version.partition("+")[2]
+        return bool(tag) and accelerator_in(tag) == UNKNOWN
 
     def _is_on_an_index(self, package: Distribution) -> bool:
         """A private package's name may be a stranger's on PyPI, so the version must be there."""

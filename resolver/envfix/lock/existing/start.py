@@ -102,6 +102,8 @@ def _read(
         existing = EnvironmentReader(db, found, machines[0], offline=offline).read(given)
     for line in existing.left_out:
         progress.warning(f"left out: {line}")
+    for line in existing.substituted:
+        progress.warning(f"a public release takes the place of your own {line}")
     build = build_in(db, existing.kept.stack, machines[0].platform)
     if given.gpus is None and build and build.toolkit and not any(host.gpus for host in machines):
         # This may be a login node, and the environment was made for GPUs.
