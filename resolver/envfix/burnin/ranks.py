@@ -14,15 +14,34 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from envfix.burnin import processes, stacks, transports
+from envfix.burnin import processes
+from envfix.burnin import transports
 from envfix.burnin.plan import OutOfTime, Setup, Step
 from envfix.burnin.transports import Transports
-from envfix.burnin.usage import Meter, PeakUsage
+
 from envfix.burnin.watchdog import ProcessStatus, Watchdog
 from envfix.burnin.workload.beacon import FOLDER_VARIABLE
 from envfix.host.sensors import OomCounter, Process
 from envfix.host.stacks import innermost
 from envfix.knowledge.advisory import Outcome
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from envfix.burnin import processes
+from envfix.host import sensors
+
+import contextlib
+import os
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from envfix.burnin.workload.beacon import STACK_SIGNAL
+from envfix.host import procfs
+from envfix.host.stacks import py_spy
 
 _POLL = 0.04
 _LEAVING = 10  # seconds in which idle ranks may leave by themselves
@@ -243,7 +262,7 @@ class Ranks:
 
     def _stall(self, step: Step, culprits: list[ProcessStatus]) -> StepFailure:
         suspects = [culprit.process.pid for culprit in culprits]
-        dumped = stacks.dump(self.folder, list(self._watchdog.statuses), suspects[:4])
+        dumped = dump(self.folder, list(self._watchdog.statuses), suspects[:4])
         stopped = any(culprit.process.stopped for culprit in culprits)
         all_wait = all(culprit.waits_for == "peers" for culprit in culprits)
         if len(culprits) == self.count > 1 and all_wait and not stopped:
@@ -302,3 +321,57 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("", 0))
         return int(probe.getsockname()[1])
+
+
+_MEMORY_INTERVAL = 0.5  # adding up PSS walks every page of every process
+
+
+@dataclass(frozen=True)
+class PeakUsage:
+    """The peaks of one step, over all ranks and workers."""
+
+    memory_bytes: int | None = None
+    shm_bytes: int | None = None
+    batch_bytes: int | None = None
+
+
+class Meter:
+    def __init__(self, folder: Path, sessions: Sequence[int]) -> None:
+        self._folder, self._sessions = folder, sessions
+        self._shm_before = sensors.shm_usage()
+        self._gauge = sensors.MemoryGauge()
+        self._measured = 0.0
+        self.usage = PeakUsage()
+
+    def sample(self, now: float, events: list[list[dict[str, Any]]], *, thorough: bool) -> None:
+        """`events` are those of each rank. Memory is measured only if `thorough`."""
+        sizes = [event["bytes"] for found in events for event in found if event["kind"] == "batch"]
+        usage = replace(self.usage, batch_bytes=max(sizes, default=None))
+        if self._shm_before and (shm := sensors.shm_usage()):
+            used = shm.used - self._shm_before.used
+            usage = replace(usage, shm_bytes=max(usage.shm_bytes or 0, used))
+        if thorough and sizes and now - self._measured > _MEMORY_INTERVAL:
+            self._measured = now
+            memory = self._gauge.read(processes.members(self._folder, self._sessions))
+            usage = replace(usage, memory_bytes=max(usage.memory_bytes or 0, memory))
+        self.usage = usage
+
+
+
+def dump(folder: Path, pids: Collection[int], suspects: Collection[int]) -> dict[int, str]:
+    """The stack of each process, by pid.
+
+    faulthandler answers for every process that can still take a signal; py-spy reads the suspects
+    that cannot.
+    """
+    listening = [pid for pid in pids if (folder / f"{pid}.status").exists()]
+    for pid in listening:
+        with contextlib.suppress(OSError):
+            os.kill(pid, STACK_SIGNAL)
+    time.sleep(0.25)
+    stacks = {pid: procfs.read(folder / f"{pid}.stack") for pid in pids}
+    unanswered = [pid for pid in suspects if not stacks.get(pid)]
+    for pid, text in py_spy(unanswered).items():
+        stacks[pid] = text
+        (folder / f"{pid}.stack").write_text(text)
+    return stacks

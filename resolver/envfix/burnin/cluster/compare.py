@@ -12,6 +12,20 @@ from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
 from envfix.packages.stack import Stack
 
+from collections.abc import Collection, Iterable, Sequence
+
+from envfix.burnin.cluster.model import ClusterTask, Part
+from envfix.host import hostlist
+from envfix.knowledge.finding import Finding, errors_among
+from envfix.knowledge.observations import observed
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from envfix.burnin.report import StageReport
+from envfix.host import hostlist
+from envfix.knowledge.finding import Finding
+
 Traits = Mapping[str, str]
 
 _MUST_AGREE = ("torch", "nccl")
@@ -50,3 +64,63 @@ def differences(nodes: Mapping[str, Traits]) -> tuple[list[Finding], list[str]]:
     if slight:
         return [observed("nodes-differ", slight[:8])], []
     return [], []
+
+
+# What every node says when one node or link is bad.
+_OF_A_MISSING_PEER = ("hang", "p2p-hang", "collective-mismatch", "network", "rendezvous", "unknown")
+
+
+def shared_cause(parts: Collection[Part], *, is_walled_in: bool) -> Finding | None:
+    errors = [found[0] for part in parts if (found := errors_among(part.findings))]
+    for error in errors:
+        if is_walled_in and error.id == "slurm-gpus-per-task":
+            return error  # only some tasks get it, and the others wait for those
+    is_everywhere = len(errors) == len(parts) and len({error.id for error in errors}) == 1
+    return errors[0] if is_everywhere and errors[0].cause not in _OF_A_MISSING_PEER else None
+
+
+def walled_in(nodes: Iterable[Sequence[ClusterTask]]) -> list[Finding]:
+    """Of nodes on which the tasks' cgroups hide each other's GPUs."""
+    names = []
+    for tasks in nodes:
+        gpus = [gpu for task in tasks for gpu in task.gpus]
+        are_apart = len(tasks) > 1 and len(gpus) == len(set(gpus))
+        if are_apart and not any(task.sees_other_gpus for task in tasks):
+            names.append(tasks[0].node)
+    if not names:
+        return []
+    evidence = f"on {hostlist.compress(names)}, each task can open only its own GPUs"
+    return [observed("tasks-walled-in", [evidence])]
+
+
+_WORST_FIRST = ("fail", "warn", "pass", "not run")
+
+
+def merge_findings(nodes: Mapping[str, Sequence[Finding]]) -> list[Finding]:
+    """Each finding once, with the nodes that have it and the evidence of the first."""
+    having: dict[tuple[str, str], dict[str, Finding]] = {}
+    for node, findings in nodes.items():
+        for finding in findings:
+            having.setdefault((finding.id, finding.severity), {}).setdefault(node, finding)
+    merged = []
+    for found in having.values():
+        node, finding = next(iter(found.items()))
+        where = (
+            f"on {hostlist.compress(found)}; as seen on {node}:"
+            if len(found) > 1
+            else f"on {node}:"
+        )
+        merged.append(replace(finding, evidence=(where, *finding.evidence)))
+    return merged
+
+
+def merge_stages(reports: Sequence[Sequence[StageReport]]) -> list[StageReport]:
+    """Of each stage, the worst result, and of those the slowest."""
+    named: dict[str, list[StageReport]] = {}
+    for stage in (stage for stages in reports for stage in stages):
+        named.setdefault(stage.name, []).append(stage)
+    return [min(stages, key=_worst_and_slowest_first) for stages in named.values()]
+
+
+def _worst_and_slowest_first(stage: StageReport) -> tuple[int, float]:
+    return _WORST_FIRST.index(stage.status), -(stage.seconds or 0)
