@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from envfix.check.assess import assess
 from envfix.check.fit import build_in
-from envfix.check.machines import TargetOptions, hosts_for_text
+from envfix.check.machines import TargetOptions
+from envfix.check.pasted_host import hosts_for_text
 from envfix.host.model import Gpu, Host
 from envfix.pasted.listing import parse_listing
 from envfix.pasted.nvidia_smi import parse_host

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envfix.api._arguments import Hosts, PathLike, Texts, check_gpus, path, target_options
 from envfix.api._results import Result, workflow
@@ -17,7 +18,7 @@ from envfix.check.drift import drift, without_local_projects
 from envfix.check.examination import Examination
 from envfix.check.extension_fit import findings_of_compiled, incompleteness
 from envfix.check.fit import build_in
-from envfix.check.machines import TargetOptions, describe, hosts_for_text
+from envfix.check.machines import TargetOptions, describe, target_hosts
 from envfix.check.relock import HostFiles, relock
 from envfix.environment.prefix import active_prefix, python_of
 from envfix.environment.survey import Survey, survey
@@ -28,7 +29,9 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, ranked
 from envfix.lock.model import Lock, needs_of
 from envfix.packages.stack import Stack
-from envfix.pasted.nvidia_smi import PastedHost, parse_host
+
+if TYPE_CHECKING:
+    from envfix.pasted.nvidia_smi import PastedHost
 
 _HIDDEN_TORCH = (
     "pip freeze does not show the version of a torch that conda installed;"
@@ -54,10 +57,14 @@ class CheckResult(Result):
 class _Text:
     """What the file that was given says."""
 
-    machine: PastedHost
+    machine: "PastedHost | None" = None
     lock: Lock | None = None
     stack: Stack | None = None
     hides_torch: bool = False
+
+    @property
+    def has_gpu_facts(self) -> bool:
+        return self.machine is not None and self.machine.has_gpu_facts
 
 
 @workflow
@@ -79,7 +86,7 @@ def check(
     """
     check_gpus(gpus)
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)
-    text = _read(path("file", file)) if file else _Text(parse_host(""))
+    text = _read(path("file", file)) if file else _Text()
     if prefix and text.stack and not text.lock:
         hint = "give one, or a lock with -p"
         raise BadInput(f"{file} and -p each describe an environment", hint=hint)
@@ -93,9 +100,14 @@ def check(
     db, found = reading.result()
     stack = found.stack if found else text.stack or Stack()
 
-    machines = hosts_for_text(db, target, text.machine, lambda: here or detect())
+    if text.machine:
+        from envfix.check.pasted_host import hosts_for_text
+
+        machines = hosts_for_text(db, target, text.machine, detect)
+    else:
+        machines = target_hosts(db, target, lambda: here or detect())
     # This machine's limits and variables say nothing of an environment that runs on another.
-    runs_here = bool(prefix) and not target.elsewhere and not text.machine.has_gpu_facts
+    runs_here = bool(prefix) and not target.elsewhere and not text.has_gpu_facts
     if not runs_here and not target.profiles:
         machines = tuple(replace(machine, limits=Limits()) for machine in machines)
     environ = os.environ if runs_here else None
@@ -113,7 +125,7 @@ def check(
     if held and held.meta.compiled and gpus != 0:
         findings += findings_of_compiled(db, held.meta.compiled_for, machines)
 
-    is_here = target == TargetOptions() and not text.machine.has_gpu_facts
+    is_here = target == TargetOptions() and not text.has_gpu_facts
     options = _target_as_options(db, machines, gpus, files, is_here=is_here)
     shown = commands.without_environment(ranked(findings))
     if prefix and options is not None:
@@ -198,6 +210,7 @@ def _read(path: Path) -> _Text:
     # These are slow to import, and a check of a prefix does without them.
     from envfix.lock import formats
     from envfix.pasted.listing import hides_torch, parse_listing
+    from envfix.pasted.nvidia_smi import parse_host
 
     if path.is_dir():
         raise BadInput(
@@ -207,11 +220,11 @@ def _read(path: Path) -> _Text:
     content = read_input(path, "listing")
     if formats.is_lock(content):
         lock = formats.parse(content, str(path))
-        return _Text(parse_host(""), lock, lock.stack)
+        return _Text(None, lock, lock.stack)
     text = _Text(
         parse_host(content), stack=parse_listing(content), hides_torch=hides_torch(content)
     )
-    if text.stack is None and not text.machine.has_gpu_facts:
+    if text.stack is None and not text.has_gpu_facts:
         hint = _HIDDEN_TORCH if text.hides_torch else _READABLE
         raise BadInput(f"{path} describes no environment", hint=hint)
     return text
@@ -224,5 +237,5 @@ def _skipped(unjudged: Sequence[Skipped], text: _Text) -> Iterator[Skipped]:
             if item.what == "torch" and text.hides_torch
             else item
         )
-    if system := text.machine.other_system:
+    if text.machine and (system := text.machine.other_system):
         yield Skipped("the operating system", f"the database is for Linux, not {system}")

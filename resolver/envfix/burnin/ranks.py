@@ -9,40 +9,22 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from envfix.burnin import processes
-from envfix.burnin import transports
+from envfix.burnin import processes, transports
 from envfix.burnin.plan import OutOfTime, Setup, Step
 from envfix.burnin.transports import Transports
-
 from envfix.burnin.watchdog import ProcessStatus, Watchdog
-from envfix.burnin.workload.beacon import FOLDER_VARIABLE
+from envfix.burnin.workload.beacon import FOLDER_VARIABLE, STACK_SIGNAL
+from envfix.host import procfs, sensors
 from envfix.host.sensors import OomCounter, Process
-from envfix.host.stacks import innermost
+from envfix.host.stacks import innermost, py_spy
 from envfix.knowledge.advisory import Outcome
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
-
-from envfix.burnin import processes
-from envfix.host import sensors
-
-import contextlib
-import os
-import time
-from collections.abc import Collection
-from pathlib import Path
-
-from envfix.burnin.workload.beacon import STACK_SIGNAL
-from envfix.host import procfs
-from envfix.host.stacks import py_spy
-
+_MEMORY_INTERVAL = 0.5  # adding up PSS walks every page of every process
 _POLL = 0.04
 _LEAVING = 10  # seconds in which idle ranks may leave by themselves
 _LOG_BYTES = 1 << 20
@@ -59,6 +41,37 @@ if __name__ == "__main__":
 else:
     rank.prepare_worker()
 """
+
+
+@dataclass(frozen=True)
+class PeakUsage:
+    """The peaks of one step, over all ranks and workers."""
+
+    memory_bytes: int | None = None
+    shm_bytes: int | None = None
+    batch_bytes: int | None = None
+
+
+class _UsageMeter:
+    def __init__(self, folder: Path, sessions: Sequence[int]) -> None:
+        self._folder, self._sessions = folder, sessions
+        self._shm_before = sensors.shm_usage()
+        self._gauge = sensors.MemoryGauge()
+        self._measured = 0.0
+        self.usage = PeakUsage()
+
+    def sample(self, now: float, events: list[list[dict[str, Any]]], *, thorough: bool) -> None:
+        """`events` are those of each rank. Memory is measured only if `thorough`."""
+        sizes = [event["bytes"] for found in events for event in found if event["kind"] == "batch"]
+        usage = replace(self.usage, batch_bytes=max(sizes, default=None))
+        if self._shm_before and (shm := sensors.shm_usage()):
+            used = shm.used - self._shm_before.used
+            usage = replace(usage, shm_bytes=max(usage.shm_bytes or 0, used))
+        if thorough and sizes and now - self._measured > _MEMORY_INTERVAL:
+            self._measured = now
+            memory = self._gauge.read(processes.members(self._folder, self._sessions))
+            usage = replace(usage, memory_bytes=max(usage.memory_bytes or 0, memory))
+        self.usage = usage
 
 
 @dataclass(frozen=True)
@@ -127,7 +140,7 @@ class Ranks:
 
     def run(self, step: Step) -> StepResult:
         started, oom_counter = time.monotonic(), OomCounter()
-        meter = Meter(self.folder, self.pids)
+        meter = _UsageMeter(self.folder, self.pids)
         events: list[list[dict[str, Any]]] = [[] for _ in self.pids]
         leaving = step.stage == "teardown"
         is_measured = step.stage == "dataloader" and not step.optional and not step.task
@@ -262,7 +275,7 @@ class Ranks:
 
     def _stall(self, step: Step, culprits: list[ProcessStatus]) -> StepFailure:
         suspects = [culprit.process.pid for culprit in culprits]
-        dumped = dump(self.folder, list(self._watchdog.statuses), suspects[:4])
+        dumped = _dump_stacks(self.folder, list(self._watchdog.statuses), suspects[:4])
         stopped = any(culprit.process.stopped for culprit in culprits)
         all_wait = all(culprit.waits_for == "peers" for culprit in culprits)
         if len(culprits) == self.count > 1 and all_wait and not stopped:
@@ -323,42 +336,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-_MEMORY_INTERVAL = 0.5  # adding up PSS walks every page of every process
-
-
-@dataclass(frozen=True)
-class PeakUsage:
-    """The peaks of one step, over all ranks and workers."""
-
-    memory_bytes: int | None = None
-    shm_bytes: int | None = None
-    batch_bytes: int | None = None
-
-
-class Meter:
-    def __init__(self, folder: Path, sessions: Sequence[int]) -> None:
-        self._folder, self._sessions = folder, sessions
-        self._shm_before = sensors.shm_usage()
-        self._gauge = sensors.MemoryGauge()
-        self._measured = 0.0
-        self.usage = PeakUsage()
-
-    def sample(self, now: float, events: list[list[dict[str, Any]]], *, thorough: bool) -> None:
-        """`events` are those of each rank. Memory is measured only if `thorough`."""
-        sizes = [event["bytes"] for found in events for event in found if event["kind"] == "batch"]
-        usage = replace(self.usage, batch_bytes=max(sizes, default=None))
-        if self._shm_before and (shm := sensors.shm_usage()):
-            used = shm.used - self._shm_before.used
-            usage = replace(usage, shm_bytes=max(usage.shm_bytes or 0, used))
-        if thorough and sizes and now - self._measured > _MEMORY_INTERVAL:
-            self._measured = now
-            memory = self._gauge.read(processes.members(self._folder, self._sessions))
-            usage = replace(usage, memory_bytes=max(usage.memory_bytes or 0, memory))
-        self.usage = usage
-
-
-
-def dump(folder: Path, pids: Collection[int], suspects: Collection[int]) -> dict[int, str]:
+def _dump_stacks(folder: Path, pids: Collection[int], suspects: Collection[int]) -> dict[int, str]:
     """The stack of each process, by pid.
 
     faulthandler answers for every process that can still take a signal; py-spy reads the suspects

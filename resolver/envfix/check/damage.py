@@ -1,7 +1,7 @@
 """Code that a package's record lists, and that is missing or has lost its end."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from envfix.base.text import plural, shortened
@@ -77,9 +77,13 @@ def _was_removed_by_pip(db: Database, environment: Environment, package: Install
 
 
 def _lost_code(db: Database, package: InstalledPackage) -> FileReport:
-    report = FileReport()
-    for name in _code_of(db, package):
-        path = f"{package.prefix}/{name}"
+    """Without the folders that images are slimmed by. Nothing that a job imports is in them."""
+    report, prefix = FileReport(), os.fspath(package.prefix)
+    stripped = frozenset(db.ecosystem.stripped_folders)
+    for name in [name for name in package.paths if name.endswith(_CODE) or ".so." in name]:
+        if not stripped.isdisjoint(name.split("/")) or not stays_inside(name):
+            continue
+        path = f"{prefix}/{name}"
         try:
             found = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):
@@ -87,18 +91,8 @@ def _lost_code(db: Database, package: InstalledPackage) -> FileReport:
             continue
         except PermissionError:
             continue
-        # Sizes are slow to read from a record, so they are read only for a file that is in doubt.
-        is_emptied = not found.st_size and not name.endswith("/__init__.py")
-        is_in_doubt = is_emptied or found.st_mtime_ns > package.installed_at
-        if is_in_doubt and is_truncated(path, found.st_size, package.files[name]):
+        # Sizes are slow to read from a record, so only a file that was written since is compared.
+        is_newer = found.st_mtime_ns > package.installed_at
+        if is_newer and is_truncated(path, found.st_size, package.files[name]):
             report.truncated.append(name)
     return report
-
-
-def _code_of(db: Database, package: InstalledPackage) -> Iterator[str]:
-    """Without the folders that images are slimmed by. Nothing that a job imports is in them."""
-    stripped = frozenset(db.ecosystem.stripped_folders)
-    for name in package.paths:
-        is_code = name.endswith(_CODE) or ".so." in name
-        if is_code and stays_inside(name) and stripped.isdisjoint(name.split("/")):
-            yield name

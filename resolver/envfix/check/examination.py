@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envfix.base.text import shortened
 from envfix.check import shadows
@@ -18,7 +19,6 @@ from envfix.environment.distributions import Distribution
 from envfix.environment.former_place import former_place
 from envfix.environment.reader import FileReport
 from envfix.environment.survey import Survey
-from envfix.environment.torch_binary import TorchBinary
 from envfix.host.model import Host
 from envfix.knowledge.builds import TorchBuild
 from envfix.knowledge.database import Database
@@ -28,6 +28,9 @@ from envfix.knowledge.observations import observed
 from envfix.packages.names import name_in
 from envfix.packages.stack import PYPI, Package
 from envfix.packages.versions import version
+
+if TYPE_CHECKING:
+    from envfix.environment.torch_binary import TorchBinary
 
 _RELEASED = re.compile(r"[0-9.]+\+cu[0-9]+")
 
@@ -83,7 +86,7 @@ class Examination:
 
     @cached_property
     def foreign_libraries(self) -> list[tuple[Finding, Path]]:
-        if self._binary is None or self.environ is None:
+        if not self.environ or not self.environ.get("LD_LIBRARY_PATH") or self._binary is None:
             return []
         return list(shadows.foreign_libraries(self.db, self.survey, self._binary, self.environ))
 
@@ -167,7 +170,9 @@ class Examination:
             yield observed("requirements-conflict", shortened(conflicts))
 
     @cached_property
-    def _binary(self) -> TorchBinary | None:
+    def _binary(self) -> "TorchBinary | None":
+        from envfix.environment.torch_binary import TorchBinary  # most checks do without it
+
         torch = self.survey.in_effect.get("torch")
         site = torch.place.folder if torch else self.survey.site
         if site is None or not (site / "torch/lib").is_dir():

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from envfix.base.errors import BadInput
 from envfix.base.text import join_names
 from envfix.host import system
-from envfix.host.model import DriverState, Gpu, Host, ReportedHost
+from envfix.host.model import Gpu, Host, ReportedHost
 from envfix.knowledge.database import Database
-from envfix.pasted.nvidia_smi import PastedHost
 
 ARM = "linux-aarch64"
 PLATFORMS = ("linux-64", ARM)
@@ -106,68 +105,7 @@ def amended(host: Host, options: TargetOptions) -> Host:
     return replace(host, platform=platform, glibc=options.glibc or host.glibc)
 
 
-def hosts_for_text(
-    db: Database, options: TargetOptions, pasted: PastedHost, this_machine: Callable[[], Host]
-) -> tuple[Host, ...]:
-    """As `target_hosts`, but what the options leave open is taken from a pasted text."""
-    like = Host(pasted.platform or system.platform(), glibc=pasted.glibc)
-    return target_hosts(
-        db,
-        options,
-        lambda: pasted_host(db, pasted, this_machine),
-        like=None if pasted.is_empty else like,
-    )
-
-
-def pasted_host(db: Database, pasted: PastedHost, this_machine: Callable[[], Host]) -> Host:
-    """The machine that the text describes. A mere list of packages gets the GPUs of this one."""
-    if pasted.is_empty:
-        return this_machine()
-    if not pasted.describes_machine:
-        return replace(this_machine(), glibc=pasted.glibc, kernel=None)
-    state: DriverState = "ok"
-    if pasted.driver_mismatch:
-        state = "mismatch"
-    elif pasted.driver_not_loaded:
-        state = "not-loaded"
-    gpus = _pasted_gpus(db, pasted)
-    return ReportedHost(
-        pasted.platform or (ARM if any(map(db.gpus.needs_arm, gpus)) else system.platform()),
-        driver=pasted.driver,
-        cuda=pasted.cuda,
-        glibc=pasted.glibc,
-        kernel=pasted.kernel,
-        driver_state=state,
-        gpus=gpus,
-        cuda_available=pasted.cuda_available,
-        other_gpu=pasted.other_gpu,
-    )
-
-
-def _pasted_gpus(db: Database, pasted: PastedHost) -> tuple[Gpu, ...]:
-    """A tool's numbered list is trusted. What was typed stands in where that falls short."""
-    numbered = []
-    typed: dict[str | None, list[Gpu]] = {}  # by capability, as a text may name a GPU many times
-    for each in pasted.gpus:
-        gpu = Gpu(each.name, each.capability or _capability(db, each.name), index=each.index)
-        if each.index is not None:
-            numbered.append(gpu)
-        elif each.count > len(typed.get(gpu.compute_capability, [])):
-            typed[gpu.compute_capability] = [gpu] * each.count
-    unnumbered = [gpu for gpus in typed.values() for gpu in gpus]
-    if not numbered:
-        return tuple(unnumbered)
-    # nvidia-smi's `NVIDIA GeForce ...` still tells how many there are.
-    if len(typed) == 1 and None not in typed and all(map(_is_cut_too_short, numbered)):
-        return tuple(replace(unnumbered[0], index=gpu.index) for gpu in numbered)
-    return tuple(numbered)
-
-
-def _is_cut_too_short(gpu: Gpu) -> bool:
-    return gpu.compute_capability is None and (gpu.name or "").endswith("...")
-
-
-def _capability(db: Database, name: str) -> str | None:
+def capability_of(db: Database, name: str) -> str | None:
     capabilities = {db.gpus.models()[model] for model in db.gpus.identify(name)}
     return capabilities.pop() if len(capabilities) == 1 else None
 
@@ -176,7 +114,7 @@ def described_gpu(db: Database, name: str) -> Gpu:
     """From a model's name, or from a compute capability written as 8.6 or sm_86."""
     if number := re.fullmatch(r"(?:sm_?([0-9]{1,2})|([0-9]{1,2})\.)([0-9])", name.strip().lower()):
         return Gpu(compute_capability=f"{int(number[1] or number[2])}.{number[3]}")
-    if capability := _capability(db, name):
+    if capability := capability_of(db, name):
         return Gpu(" ".join(name.split()), capability)
     if models := db.gpus.identify(name):
         raise BadInput(

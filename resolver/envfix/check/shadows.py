@@ -3,16 +3,19 @@
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envfix.environment.distributions import Distribution
 from envfix.environment.search_path import PathOrigin, text_of
 from envfix.environment.survey import Survey
-from envfix.environment.torch_binary import TorchBinary
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
 from envfix.packages.stack import Package, Stack
 from envfix.packages.versions import is_version, major_minor
+
+if TYPE_CHECKING:
+    from envfix.environment.torch_binary import TorchBinary
 
 _VARIANTS = {PathOrigin.PYTHONPATH: "pythonpath", PathOrigin.PTH_FILE: "pth"}
 _MOST_LINES = 6
@@ -69,7 +72,7 @@ def _in_words(survey: Survey, outside: Distribution) -> str:
 
 
 def foreign_libraries(
-    db: Database, survey: Survey, binary: TorchBinary, environ: Mapping[str, str]
+    db: Database, survey: Survey, binary: "TorchBinary", environ: Mapping[str, str]
 ) -> Iterator[tuple[Finding, Path]]:
     """Each with the entry of LD_LIBRARY_PATH that it is about."""
     homes = (survey.prefix.resolve(), binary.folder.parent)

@@ -178,9 +178,11 @@ class InstalledPackage:
         start = re.search(rb'"%s": *\[' % key.encode(), self.conda_json)
         if start is None:
             return []
-        rest = self.conda_json[start.end() - 1 :].decode(errors="replace")
-        with contextlib.suppress(ValueError):
-            return list(json.JSONDecoder().raw_decode(rest)[0])
+        # It ends at the first bracket, unless one of its items has one.
+        for end in (self.conda_json.find(b"]", start.end()) + 1, len(self.conda_json)):
+            text = self.conda_json[start.end() - 1 : end].decode(errors="replace")
+            with contextlib.suppress(ValueError):
+                return list(json.JSONDecoder().raw_decode(text)[0])
         return []
 
 

@@ -26,7 +26,6 @@ _AVAILABLE = (
 _PLATFORM = r"\blinux-[0-9]\S*?-(x86_64|aarch64|ppc64le)"
 _PROCESSOR = r"^(?:os|architecture|processor|platform)\b.*\b(x86_64|aarch64|ppc64le)\b"
 _REPORT = r"^(os *:|sys\.platform|libc version|pytorch version|cuda used to build)"
-# Below this, the number is an old Python's guess from the symbols of its own executable.
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,6 @@ class PastedHost:
     other_gpu: str | None = None
     cuda_available: bool | None = None
     is_report: bool = False  # of a whole system, as against a list of packages
-    is_empty: bool = False  # there was no text
     driver_not_loaded: bool = False
 
     @property
@@ -64,7 +62,6 @@ def parse_host(text: str) -> PastedHost:
     text = plain_text(text)
     other_system = other_system_in(text)
     return PastedHost(
-        is_empty=not text,
         driver=_first(text, *_DRIVER_LINES),
         cuda=_cuda(text),
         gpus=gpus_in(text),
@@ -120,6 +117,7 @@ def _glibc(text: str) -> str | None:
         rf"^ldd \(.*\) {_NUMBER}",
         rf"-with-glibc{_NUMBER}",
     )
+    # A lower number is an old Python's guess from the symbols of its own executable.
     return glibc if glibc and version(glibc) >= version(OLDEST_GLIBC) else None
 
 

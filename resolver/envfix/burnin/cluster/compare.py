@@ -1,30 +1,19 @@
-"""What the nodes of a job should have in common, and which of them is the odd one out."""
+"""Compares the nodes of a job: what they should share, what fails on all, and their one report."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from envfix.base.text import plural, redact
+from envfix.burnin.cluster.model import ClusterTask, Part
+from envfix.burnin.report import StageReport
 from envfix.host import hostlist
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
-from envfix.knowledge.finding import Finding
-from envfix.knowledge.observations import observed
-from envfix.packages.stack import Stack
-
-from collections.abc import Collection, Iterable, Sequence
-
-from envfix.burnin.cluster.model import ClusterTask, Part
-from envfix.host import hostlist
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.knowledge.observations import observed
-
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-
-from envfix.burnin.report import StageReport
-from envfix.host import hostlist
-from envfix.knowledge.finding import Finding
+from envfix.packages.stack import Stack
 
 Traits = Mapping[str, str]
 

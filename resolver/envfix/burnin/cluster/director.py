@@ -7,12 +7,14 @@ from functools import partial
 from envfix.base import records
 from envfix.base.text import join_names, plural
 from envfix.burnin.cluster import pairs
-from envfix.burnin.cluster.compare import differences
-from envfix.burnin.cluster.compare import merge_findings
-from envfix.burnin.cluster.compare import merge_stages
+from envfix.burnin.cluster.compare import (
+    differences,
+    merge_findings,
+    merge_stages,
+    shared_cause,
+    walled_in,
+)
 from envfix.burnin.cluster.model import ClusterTask, Part
-from envfix.burnin.cluster.compare import shared_cause
-from envfix.burnin.cluster.compare import walled_in
 from envfix.burnin.cluster.unproven import doubted, doubted_stage
 from envfix.burnin.report import Report, StageReport
 from envfix.host import hostlist
