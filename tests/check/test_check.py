@@ -195,6 +195,7 @@ def test_a_prefix_is_read_without_running_it_and_compared_with_its_lock(tmp_path
     (info / "INSTALLER").write_text("pip\n")
     assert envfix("check", "--json", env=no_driver | {"CONDA_PREFIX": prefix}).causes == [
         "library-mismatch",
+        "drift",
         *["security"] * 2,
     ]
     drifted = envfix("check", lock, "-p", prefix, "--json", env=no_driver).json["findings"][1]

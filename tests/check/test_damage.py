@@ -94,7 +94,7 @@ def lock_for(packages, *local):
         [
             "# platform: linux-64",
             "# envfix-lock: 1",
-            *([f"# local: {json.dumps(local)}"] if local else []),
+            *(f"# local-1: {entry}" for entry in local),
             "@EXPLICIT",
             f"file:///c/linux-64/python-3.8.20-0.conda#{'a' * 64}",
             f"# pip torch @ file:///w/torch-2.9.1-py3-none-any.whl#sha256={'b' * 64}\n",
@@ -105,7 +105,9 @@ def lock_for(packages, *local):
     return packages.prefix.parent / "env.lock"
 
 
-@pytest.mark.parametrize(("entry", "folder"), [("-e .", ""), (".[dev]", ""), ("-e libs/a", "libs/a")])
+@pytest.mark.parametrize(
+    ("entry", "folder"), [("-e .", ""), (".[dev]", ""), ("-e libs/a", "libs/a")]
+)
 def test_the_locks_own_project_is_no_drift(packages, tmp_path, entry, folder):
     lock = lock_for(packages, entry)
     packages.pip("mine", address=(tmp_path / folder).as_uri())

@@ -53,7 +53,9 @@ def test_what_an_interrupted_pip_left_is_no_package(packages):
 
 
 def test_an_egg_info_has_requirements(packages):
-    text = 'six\n\n[:python_version < "3.9"]\nzipp\n\n[:python_version > "3.8"]\nnew\n\n[x]\nextra\n'
+    text = (
+        'six\n\n[:python_version < "3.9"]\nzipp\n\n[:python_version > "3.8"]\nnew\n\n[x]\nextra\n'
+    )
     write(packages.site, {"old-1.0-py3.8.egg-info/requires.txt": text})
     assert needs(packages, "old") == ["six", "zipp"]
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from envfix.base.errors import Unfit
+from envfix.check.candidates import judge
 from envfix.check.fit import stack_fit
 from envfix.check.machines import TargetOptions, target_hosts
+from envfix.check.target import reduce_target
 from envfix.knowledge.builds import TorchBuild
 from envfix.knowledge.hardware import ArchList
-from envfix.lock.candidates import judge
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
-from envfix.lock.target import reduce_target
 from envfix.packages.accelerator import Cuda
 from envfix.packages.stack import PYPI, Package, Stack
 from support.channel import Channel

@@ -16,17 +16,20 @@ from envfix.base.errors import BadInput
 from envfix.base.files import write_atomically
 from envfix.check import commands
 from envfix.check.assess import not_nvidia
+from envfix.check.damage import with_damage
 from envfix.check.examination import Examination
 from envfix.check.extension_fit import incompleteness
 from envfix.diagnose.recovery import Recovery
 from envfix.environment.activation import activated
 from envfix.environment.prefix import active_prefix, python_of
+from envfix.environment.reader import Environment
 from envfix.environment.survey import survey
 from envfix.host.detect import detect
 from envfix.job import process
 from envfix.job.alarms import Alarms
 from envfix.job.session import CannotRun, Check, JobOptions, JobSession, harmless
 from envfix.knowledge import database
+from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, Verdict, errors_among, ranked
 from envfix.packages.accelerator import Unsupported
 
@@ -89,7 +92,7 @@ def run(
 
     def make_the_check() -> None:
         with harmless(reporter.warning, "the environment was not checked") as found:
-            _check(check, prefix, gpus, environ, reporter, skipped)
+            _check(check, prefix, gpus, environ, reporter, skipped, with_files=strict)
         faults.extend(found)
         skipped.extend(Skipped("the check", fault) for fault in faults)
         check.is_done.set()
@@ -114,6 +117,10 @@ def run(
     result, is_for_the_job = RunResult(_NOT_STARTED, started=False, findings=()), True
     if may_start:
         result, is_for_the_job = _run_job(session, words, reporter)
+    if check.db and check.stack and result.returncode:
+        with harmless(reporter.warning, "the environment's files were not checked"):
+            folder = Path(prefix or active_prefix(environ))
+            result = _with_lost_files(check.db, folder, result, reporter)
     findings = ranked([*result.findings, *check.findings, *burnt_in])
     result = replace(result, findings=findings, skipped=tuple(skipped))
     # Tasks may be given one file. A success must not hide what another has just written there.
@@ -134,14 +141,21 @@ def _check(
     environ: Mapping[str, str],
     reporter: Reporter,
     skipped: list[Skipped],
+    *,
+    with_files: bool,
 ) -> None:
-    """Fills `check` as far as it gets."""
+    """Fills `check` as far as it gets.
+
+    Unless asked, it does not look at every file: all nodes of a job would do so at once.
+    """
     check.db, check.host = db, host = database.current(), detect()
     folder = Path(prefix or active_prefix(environ))
     python_of(folder)
     examination = Examination(db, survey(folder, environ), [host], gpus, environ)
     check.stack, build = examination.survey.stack, examination.build
     found = [*examination.from_outside, *examination.assessment.findings, *incompleteness(folder)]
+    if with_files:
+        found += examination.of_damage
     found = [finding for finding in found if finding.severity != "info"]
     check.findings = commands.for_prefix(db, found, folder, ())
     if build and isinstance(build.accelerator, Unsupported):
@@ -149,6 +163,20 @@ def _check(
         skipped.append(not_nvidia(build))
         reporter.warning(f"not judged: {skipped[-1].what}: {skipped[-1].reason}")
     _report(reporter, check.findings)
+
+
+def _with_lost_files(
+    db: Database, prefix: Path, result: RunResult, reporter: Reporter
+) -> RunResult:
+    """The last word on a failed job, if missing or truncated files may be its cause."""
+    if not errors_among(result.findings):
+        return result
+    findings = with_damage(db, Environment.read(prefix), result.findings)
+    if findings == result.findings:
+        return result
+    (damage,) = commands.for_prefix(db, findings[:1], prefix, ())
+    reporter.finding(damage)
+    return replace(result, findings=(damage, *findings[1:]))
 
 
 def _run_job(session: JobSession, words: list[str], reporter: Reporter) -> tuple[RunResult, bool]:

@@ -14,6 +14,7 @@ from envfix.burnin.plan import BurninOptions
 from envfix.burnin.session import burn_in
 from envfix.check.assess import assess
 from envfix.check.machines import TargetOptions
+from envfix.check.target import reduce_target
 from envfix.curate.binary import confirmed_archs
 from envfix.host.model import Host
 from envfix.install import installer
@@ -23,7 +24,6 @@ from envfix.lock.catalog.entry import CatalogFile, Entry, Recipe, Verification
 from envfix.lock.model import Lock, LockedPackage
 from envfix.lock.request import Request
 from envfix.lock.solve.resolve import make_lock
-from envfix.lock.target import reduce_target
 
 
 def recipe_of(db: Database, request: Request, hosts: Sequence[Host]) -> Recipe:

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from envfix.base.text import size
+from envfix.check.candidates import Candidate
 from envfix.check.fit import library_findings
 from envfix.check.machines import describe, named_platform
+from envfix.check.target import Target
 from envfix.host.model import Gpu, Host
 from envfix.knowledge.builds import TorchBuild
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
-from envfix.lock.candidates import Candidate
 from envfix.lock.choice import Choice
 from envfix.lock.meta import FORMAT_VERSION, CpuReason, LockMeta
 from envfix.lock.model import Lock, Solution
 from envfix.lock.recorded_hosts import hosts_as_text, target_as_text
 from envfix.lock.request import Request
-from envfix.lock.target import Target
 from envfix.packages.demand import demands_as_text
 from envfix.packages.names import name_in, plain_name
 from envfix.packages.stack import Stack

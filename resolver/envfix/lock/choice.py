@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from envfix.base.errors import Unfit
 from envfix.base.text import join_names
-from envfix.lock.candidates import Candidate
+from envfix.check.candidates import Candidate
 from envfix.lock.model import Solution
 
 

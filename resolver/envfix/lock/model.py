@@ -131,14 +131,6 @@ class Lock:
 
 
 @dataclass(frozen=True)
-class AvailableBuild:
-    """A build that an index has."""
-
-    package: Package
-    tegra: bool = False
-
-
-@dataclass(frozen=True)
 class Compiling:
     """What will be compiled against torch."""
 

@@ -10,10 +10,10 @@ from envfix.base import records
 from envfix.base.errors import BadInput
 from envfix.check.fit import driver_findings
 from envfix.check.machines import described_gpu
+from envfix.check.target import Target
 from envfix.host.model import Gpu, Host
 from envfix.knowledge.database import Database
 from envfix.lock.model import Lock
-from envfix.lock.target import Target
 from envfix.packages.versions import MOST_GPUS, OLDEST_GLIBC, is_version
 
 

@@ -9,13 +9,13 @@ from envfix.base.progress import Progress
 from envfix.check.assess import Assessment, assess
 from envfix.check.conflicts import Dependencies
 from envfix.check.examination import Examination
+from envfix.check.target import Target, reduce_target
 from envfix.environment.reader import Environment
 from envfix.environment.survey import Survey
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.uv import Pypi
-from envfix.lock.target import Target, reduce_target
 from envfix.network.sites import Indexes
 from envfix.packages.stack import PYPI, Package, Stack, normalised
 from envfix.repair.model import Demand

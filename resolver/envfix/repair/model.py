@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from envfix.check.candidates import Candidate
 from envfix.knowledge.finding import Finding
-from envfix.lock.candidates import Candidate
 from envfix.lock.model import LockedPackage, PypiPackage
 from envfix.packages.stack import Package, Stack
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from envfix.check.assess import assess
 from envfix.check.fit import torch_build
 from envfix.check.machines import TargetOptions, target_hosts
+from envfix.check.target import reduce_target
 from envfix.lock import formats
 from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog
@@ -21,7 +22,6 @@ from envfix.lock.catalog.entry import parse, render
 from envfix.lock.catalog.match import judged
 from envfix.lock.model import needs_of
 from envfix.lock.request import Request
-from envfix.lock.target import reduce_target
 from support.cli import ENVFIX, envfix, environment
 from support.rules import Offer, numbers
 

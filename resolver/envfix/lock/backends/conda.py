@@ -10,9 +10,10 @@ from rattler.package import BuildString
 
 from envfix.base.errors import BadInput, Unavailable
 from envfix.base.progress import QUIET, Progress
+from envfix.check.candidates import AvailableBuild
 from envfix.lock.backends.gateway import ChannelReader
 from envfix.lock.backends.matchspec import allows, match_spec, spec_name
-from envfix.lock.model import CONDA_FORGE, AvailableBuild, LockedPackage, Solution
+from envfix.lock.model import CONDA_FORGE, LockedPackage, Solution
 from envfix.network.rattler_report import RattlerReport
 from envfix.packages.stack import Package, Stack, channel_name
 from envfix.packages.versions import version

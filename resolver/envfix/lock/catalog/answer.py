@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
+from envfix.check.target import reduce_target
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock.assemble import NewLock, assemble_lock
@@ -14,7 +15,6 @@ from envfix.lock.choice import Choice, Reason, Rejection
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import Solution
 from envfix.lock.request import Request
-from envfix.lock.target import reduce_target
 from envfix.network import sites
 
 

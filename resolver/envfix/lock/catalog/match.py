@@ -4,12 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from envfix.check.fit import library_range, torch_build
-from envfix.check.needs import Needs
-from envfix.knowledge.builds import TorchRelease
-from envfix.knowledge.database import Database
-from envfix.lock.candidates import (
+from envfix.check.candidates import (
     A_YEAR,
+    AvailableBuild,
     Candidate,
     Preference,
     advisories_of,
@@ -19,11 +16,14 @@ from envfix.lock.candidates import (
     release_day,
     wheels_of,
 )
+from envfix.check.fit import library_range, torch_build
+from envfix.check.needs import Needs
+from envfix.check.target import Target
+from envfix.knowledge.builds import TorchRelease
+from envfix.knowledge.database import Database
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Reason, Rejection
-from envfix.lock.model import AvailableBuild
 from envfix.lock.request import Request
-from envfix.lock.target import Target
 from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import Package
 from envfix.packages.versions import major_minor, version

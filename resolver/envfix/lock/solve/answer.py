@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from envfix.base.errors import Unfit
 from envfix.base.text import join_names
-from envfix.lock.candidates import end_of_the_tables
+from envfix.check.candidates import end_of_the_tables
 from envfix.lock.choice import Choice, NoBuild
 from envfix.lock.recorded_hosts import target_as_text
 from envfix.lock.solve.context import SolveContext

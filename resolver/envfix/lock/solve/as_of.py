@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
 
+from envfix.check.candidates import Candidate
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.matchspec import allows
 from envfix.lock.backends.uv_request import NeedsTorch, UvRequest
-from envfix.lock.candidates import Candidate
 from envfix.lock.request import TODAY
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pythons import Pythons

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
 from envfix.check.assess import Assessment
+from envfix.check.candidates import Candidate
 from envfix.check.remedies import nearest_outside
 from envfix.knowledge.advisory import Condition
 from envfix.knowledge.conditions import Match, Situation, match_of, package_in
@@ -11,7 +12,6 @@ from envfix.knowledge.finding import errors_among
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
-from envfix.lock.candidates import Candidate
 from envfix.lock.choice import Choice
 from envfix.lock.model import Solution
 from envfix.lock.solve.constraints import NO_VERSION, Constraints, constraint_sets, limited_to

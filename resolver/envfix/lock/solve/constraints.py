@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from envfix.check.candidates import Candidate
 from envfix.check.fit import library_range
+from envfix.check.target import Target
 from envfix.knowledge.database import Database
-from envfix.lock.candidates import Candidate
-from envfix.lock.target import Target
 from envfix.packages.accelerator import Accelerator, Cuda
 from envfix.packages.stack import PYPI, Package
 from envfix.packages.versions import major_minor, version

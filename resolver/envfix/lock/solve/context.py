@@ -5,6 +5,7 @@ from datetime import date
 from functools import cached_property
 
 from envfix.base.progress import QUIET, Progress
+from envfix.check.target import Target
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.conda_as_of import CondaDates, CondaReleases
@@ -14,7 +15,6 @@ from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
 from envfix.lock.solve.constraints import Constraints, excluding
 from envfix.lock.solve.requirements import Requirement
-from envfix.lock.target import Target
 from envfix.packages.names import plain_name
 from envfix.packages.stack import Package, Stack
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from envfix.base.errors import Unfit
+from envfix.check.candidates import Candidate, advisories_of
+from envfix.check.target import Target
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import spec_name
-from envfix.lock.candidates import Candidate, advisories_of
 from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
 from envfix.lock.solve.avoid import solve_avoiding
 from envfix.lock.solve.constraints import (
@@ -19,7 +20,6 @@ from envfix.lock.solve.constraints import (
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.reconcile import Reconciler
 from envfix.lock.solve.requirements import Requirements
-from envfix.lock.target import Target
 from envfix.packages.accelerator import CPU
 from envfix.packages.names import PYPI_MARK
 from envfix.packages.versions import Version, major_minor, version

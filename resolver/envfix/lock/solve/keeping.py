@@ -14,11 +14,11 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envfix.base.text import redact
+from envfix.check.candidates import Candidate
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index, Unsolvable
 from envfix.lock.backends.matchspec import spec_allows, spec_name
 from envfix.lock.backends.uv_request import Resolution, UvRequest
-from envfix.lock.candidates import Candidate
 from envfix.lock.model import Solution
 from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.context import SolveContext

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from envfix.base.text import join_names, plural
+from envfix.check.candidates import advisories_of, end_of_the_tables
 from envfix.knowledge.database import Database
-from envfix.lock.candidates import advisories_of, end_of_the_tables
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Choice, Reason, Rejection
 from envfix.lock.request import Request

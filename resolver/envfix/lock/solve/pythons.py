@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from envfix.lock.candidates import Candidate
+from envfix.check.candidates import Candidate
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.packages.versions import major_minor

@@ -3,9 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from envfix.check.fit import build_in
-from envfix.knowledge.builds import TorchBuild
-from envfix.lock.candidates import (
+from envfix.check.candidates import (
     A_YEAR,
     Candidate,
     Preference,
@@ -13,6 +11,8 @@ from envfix.lock.candidates import (
     release_day,
     releases_between,
 )
+from envfix.check.fit import build_in
+from envfix.knowledge.builds import TorchBuild
 from envfix.lock.previous import PreviousLock
 from envfix.lock.solve.as_of import torch_of_its_time
 from envfix.lock.solve.context import SolveContext

@@ -9,12 +9,12 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from envfix.check.candidates import Candidate
 from envfix.knowledge.database import Database
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.matchspec import spec_name
 from envfix.lock.backends.uv_request import PypiUnsolvable, Resolution, UvRequest
-from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage, Solution
 from envfix.lock.solve.as_of import following_torch
 from envfix.lock.solve.constraints import Constraints, torch_spec, virtual_packages

@@ -7,6 +7,7 @@ from pathlib import Path
 from envfix.base.errors import Unfit
 from envfix.base.progress import QUIET, Progress
 from envfix.check.fit import driver_findings
+from envfix.check.target import Target, reduce_target
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock.assemble import NewLock, assemble_lock
@@ -29,7 +30,6 @@ from envfix.lock.solve.notes import asker, notes_on
 from envfix.lock.solve.requirements import REPAIR, Requirement, Requirements, local_text
 from envfix.lock.solve.search import Attempts
 from envfix.lock.solve.translation import translate, without_gone_channels
-from envfix.lock.target import Target, reduce_target
 from envfix.packages.accelerator import CPU, Unsupported
 from envfix.packages.names import plain_name
 from envfix.packages.stack import Package, Stack

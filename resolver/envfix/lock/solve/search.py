@@ -11,12 +11,18 @@ from itertools import combinations
 
 from envfix.base.errors import Unavailable, Unfit
 from envfix.base.text import join_names
+from envfix.check.candidates import (
+    AvailableBuild,
+    Candidate,
+    Preference,
+    candidates,
+    end_of_the_tables,
+)
+from envfix.check.target import Target
 from envfix.lock.backends.conda import DeadEnds, Unsolvable
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.backends.uv_request import NeedsTorch, PypiUnsolvable
-from envfix.lock.candidates import Candidate, Preference, candidates, end_of_the_tables
 from envfix.lock.choice import Choice, NoBuild, Reason, Rejection
-from envfix.lock.model import AvailableBuild
 from envfix.lock.solve import explain
 from envfix.lock.solve.avoid import Inescapable, solve_avoiding
 from envfix.lock.solve.context import SolveContext
@@ -31,7 +37,6 @@ from envfix.lock.solve.torches import (
     out_of_reach,
     suits_companion,
 )
-from envfix.lock.target import Target
 from envfix.packages.names import CONDA_TORCH, plain_name
 from envfix.packages.versions import is_version, major_minor, version
 

@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 
 from envfix.base.errors import Unavailable, Unfit
+from envfix.check.candidates import AvailableBuild, Candidate, wheels_of
 from envfix.knowledge.database import Database
 from envfix.lock.backends.matchspec import allows
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
-from envfix.lock.candidates import Candidate, wheels_of
 from envfix.lock.choice import Reason, Rejection
-from envfix.lock.model import AvailableBuild
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag

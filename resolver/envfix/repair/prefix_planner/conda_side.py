@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from envfix.check.candidates import Candidate, judge
 from envfix.knowledge.database import CONDA_TORCH
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable, locked_package
 from envfix.lock.backends.matchspec import spec_allows
-from envfix.lock.candidates import Candidate, judge
 from envfix.lock.model import LockedPackage, Solution
 from envfix.lock.solve.constraints import constraint_sets, torch_spec, virtual_packages
 from envfix.lock.solve.keeping import Holds

@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from envfix.base.errors import Unavailable
+from envfix.check.candidates import Candidate
 from envfix.check.conflicts import meets
 from envfix.environment.distributions import Distribution
 from envfix.environment.search_path import PathOrigin
@@ -22,7 +23,6 @@ from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.makers_wheels import WheelQuery
 from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.backends.uv_request import NeedsTorch, Resolution, UvRequest
-from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
 from envfix.packages.stack import PYPI, Package, normalised

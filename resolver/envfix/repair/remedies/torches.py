@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from envfix.knowledge.database import CONDA_TORCH
-from envfix.lock.candidates import (
+from envfix.check.candidates import (
+    AvailableBuild,
     Candidate,
     candidates,
     last_patch,
@@ -11,7 +11,7 @@ from envfix.lock.candidates import (
     releases_between,
     wheels_of,
 )
-from envfix.lock.model import AvailableBuild
+from envfix.knowledge.database import CONDA_TORCH
 from envfix.packages.accelerator import UNKNOWN
 from envfix.packages.stack import PYPI, Stack
 from envfix.packages.versions import major_minor, version

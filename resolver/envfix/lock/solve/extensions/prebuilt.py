@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import rattler
 
+from envfix.check.candidates import Candidate
 from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.makers_wheels import WheelQuery
 from envfix.lock.backends.matchspec import spec_allows, spec_name
-from envfix.lock.candidates import Candidate
 from envfix.lock.model import PypiPackage
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.requirements import Requirement, Requirements

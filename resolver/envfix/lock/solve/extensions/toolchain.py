@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from envfix.base.errors import Unfit
 from envfix.base.text import join_names
+from envfix.check.candidates import Candidate
 from envfix.check.extension_fit import gpu_misfits, torch_misfits
 from envfix.knowledge.extensions import Extension
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.uv_request import PypiUnsolvable
-from envfix.lock.candidates import Candidate
 from envfix.lock.model import Compiling, PypiPackage, Solution
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.extensions.prebuilt import Prebuilt

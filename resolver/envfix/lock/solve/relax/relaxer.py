@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from envfix.base.errors import Unavailable, Unfit
 from envfix.base.text import redact
-from envfix.lock.candidates import releases_between
+from envfix.check.candidates import releases_between
 from envfix.lock.choice import Choice, Rejection
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import warned_of

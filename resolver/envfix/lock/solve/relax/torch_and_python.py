@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from envfix.knowledge.conditions import Situation, matches
-from envfix.lock.candidates import (
+from envfix.check.candidates import (
     Candidate,
     Preference,
     candidates,
     releases_between,
 )
+from envfix.knowledge.conditions import Situation, matches
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pythons import PythonOption, Pythons
 from envfix.lock.solve.ranking import Ranking

@@ -1,1 +1,0 @@
-from envfix.check.candidates import *  # noqa: F403

@@ -1,1 +1,0 @@
-from envfix.check.target import *  # noqa: F403
