@@ -77,5 +77,5 @@ def test_what_cannot_be_read_is_left_out(text):
 def test_a_lock_of_the_first_release_gives_its_machines(db, name, tmp_path):
     lock = read_lock(RELEASED / name)
     (host,), (profile,) = made_for(db, lock), request_in_header(db, lock, tmp_path).target.profiles
-    assert [gpu.compute_capability for gpu in (*host.gpus, *profile.gpus)] == ["8.0"] * 3
+    assert [gpu.compute_capability for gpu in (*host.gpus, *profile.gpus)] == ["8.0"] * 4
     assert (host.driver, host.glibc, profile.driver) == ("535.104.05", "2.36", "535.104.05")

@@ -37,7 +37,9 @@ def _profiles(header: Mapping[str, str]) -> str | None:
         matches = [re.fullmatch(r"(.+), glibc (\S+), (\S+)", words) for words in described]
     except (ValueError, AttributeError, TypeError, RecursionError):
         return None
-    hosts = [_host(found[1], found[2], found[3], count=1) for found in matches if found]
+    hosts = [
+        _host(found[1], found[2], found[3], _gpus_per_node(header)) for found in matches if found
+    ]
     return json.dumps(hosts) if hosts and len(hosts) == len(matches) else None
 
 
@@ -47,11 +49,17 @@ def _made_for(header: Mapping[str, str], platform: str) -> str | None:
     if not found:
         return None
     devices, glibc = found.groups()
-    if gpus := re.fullmatch("([0-9]{1,4}) per node of (.+)", devices):
-        hosts = [_host(words, glibc, platform, int(gpus[1])) for words in gpus[2].split("; ")]
+    if count := _gpus_per_node(header):
+        kinds = devices.partition(" per node of ")[2].split("; ")
+        hosts = [_host(words, glibc, platform, count) for words in kinds]
     else:  # for the CPU, or for --gpus N with no GPU in sight
         hosts = [_host("no GPU", glibc, platform, count=0)]
     return json.dumps(hosts)
+
+
+def _gpus_per_node(header: Mapping[str, str]) -> int:
+    found = re.match("([0-9]{1,4}) per node of ", header.get("target", ""))
+    return int(found[1]) if found else 0
 
 
 def _host(devices: str, glibc: str, platform: str, count: int) -> dict[str, Any]:
