@@ -86,6 +86,7 @@ def test_run_blames_the_lost_files_and_not_the_versions(packages, no_driver):
     findings = json.loads(report.read_text())["findings"]
     assert (result.code, [each["id"] for each in findings]) == (1, ["files-missing"])
     assert "tool 1.0 lacks 1 file, such as tool/core.py" in result.err
+    assert "versions-disagree" not in result.err
 
 
 def lock_for(packages, *local):

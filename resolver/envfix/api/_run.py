@@ -117,10 +117,6 @@ def run(
     result, is_for_the_job = RunResult(_NOT_STARTED, started=False, findings=()), True
     if may_start:
         result, is_for_the_job = _run_job(session, words, reporter)
-    if check.db and check.stack and result.returncode:
-        with harmless(reporter.warning, "the environment's files were not checked"):
-            folder = Path(prefix or active_prefix(environ))
-            result = _with_lost_files(check.db, folder, result, reporter)
     findings = ranked([*result.findings, *check.findings, *burnt_in])
     result = replace(result, findings=findings, skipped=tuple(skipped))
     # Tasks may be given one file. A success must not hide what another has just written there.
@@ -158,6 +154,7 @@ def _check(
         found += examination.of_damage
     found = [finding for finding in found if finding.severity != "info"]
     check.findings = commands.for_prefix(db, found, folder, ())
+    check.reconsider = lambda findings: _with_lost_files(db, folder, findings)
     if build and isinstance(build.accelerator, Unsupported):
         check.is_for_other_gpus = True
         skipped.append(not_nvidia(build))
@@ -165,18 +162,14 @@ def _check(
     _report(reporter, check.findings)
 
 
-def _with_lost_files(
-    db: Database, prefix: Path, result: RunResult, reporter: Reporter
-) -> RunResult:
-    """The last word on a failed job, if missing or truncated files may be its cause."""
-    if not errors_among(result.findings):
-        return result
-    findings = with_damage(db, Environment.read(prefix), result.findings)
-    if findings == result.findings:
-        return result
-    (damage,) = commands.for_prefix(db, findings[:1], prefix, ())
-    reporter.finding(damage)
-    return replace(result, findings=(damage, *findings[1:]))
+def _with_lost_files(db: Database, prefix: Path, failure: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    try:
+        findings = with_damage(db, Environment.read(prefix), failure)
+    except (OSError, BadInput):  # the environment is being changed, or has gone
+        return failure
+    if findings == failure:
+        return failure
+    return *commands.for_prefix(db, findings[:1], prefix, ()), *findings[1:]
 
 
 def _run_job(session: JobSession, words: list[str], reporter: Reporter) -> tuple[RunResult, bool]:

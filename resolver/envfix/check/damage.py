@@ -24,7 +24,9 @@ def damaged_packages(db: Database, environment: Environment) -> dict[Package, Fi
     """The packages that have lost code. No file is hashed, and one that was edited is not lost."""
     found = {}
     for package in environment.packages:
-        if not _was_removed_by_pip(db, environment, package):
+        # Images are often rid of pip and its kin, and no job needs them.
+        is_wanted = package.name not in db.ecosystem.python_tools
+        if is_wanted and not _was_removed_by_pip(db, environment, package):
             report = _lost_code(db, package)
             if report.lost:
                 found[package.package] = report
