@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 
 from envfix.api._arguments import Hosts, PathLike, Texts, check_gpus, path, target_options
 from envfix.api._results import Result, workflow
+from envfix.base import records
 from envfix.base.errors import BadInput
 from envfix.base.files import read_input
+from envfix.base.parse_cache import cached
 from envfix.base.text import shell_quoted
 from envfix.check import commands
 from envfix.check.assess import assess
@@ -19,18 +21,20 @@ from envfix.check.examination import Examination
 from envfix.check.extension_fit import findings_of_compiled, incompleteness
 from envfix.check.fit import build_in
 from envfix.check.machines import TargetOptions, describe, target_hosts
+from envfix.check.needs import Needs
 from envfix.check.relock import HostFiles, relock
 from envfix.environment.prefix import active_prefix, python_of
+from envfix.environment.search_path import text_of
 from envfix.environment.survey import Survey, survey
 from envfix.host.detect import detect
 from envfix.host.model import Host, Limits
 from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, ranked
-from envfix.lock.model import Lock, needs_of
 from envfix.packages.stack import Stack
 
 if TYPE_CHECKING:
+    from envfix.lock.model import Lock
     from envfix.pasted.nvidia_smi import PastedHost
 
 _HIDDEN_TORCH = (
@@ -54,11 +58,27 @@ class CheckResult(Result):
 
 
 @dataclass(frozen=True)
+class _Locked:
+    """What an environment is compared with."""
+
+    stack: Stack
+    local: tuple[str, ...]
+    compiled_for: tuple[str, ...]  # the GPUs of what it compiles
+
+    @classmethod
+    def of(cls, lock: "Lock") -> "_Locked":
+        return cls(
+            lock.stack, lock.meta.local, lock.meta.compiled_for if lock.meta.compiled else ()
+        )
+
+
+@dataclass(frozen=True)
 class _Text:
     """What the file that was given says."""
 
     machine: "PastedHost | None" = None
-    lock: Lock | None = None
+    lock: "Lock | None" = None
+    needs: Needs | None = None
     stack: Stack | None = None
     hides_torch: bool = False
 
@@ -111,19 +131,19 @@ def check(
     if not runs_here and not target.profiles:
         machines = tuple(replace(machine, limits=Limits()) for machine in machines)
     environ = os.environ if runs_here else None
-    needs = needs_of(text.lock) if text.lock else None
     files = _host_files(host, target.profiles)
-    held = _lock_held_by(found.prefix) if found else text.lock
+    given = _Locked.of(text.lock) if text.lock else None
+    held = _lock_held_by(found.prefix) if found else given
     if found:
-        examination = Examination(db, found, machines, gpus, environ, needs, files)
+        examination = Examination(db, found, machines, gpus, environ, text.needs, files)
         assessment, build = examination.assessment, examination.build
-        findings = [*examination.findings, *_differences(found, text.lock, held)]
+        findings = [*examination.findings, *_differences(found, given, held)]
     else:
-        assessment = assess(db, stack, machines, gpus, environ, needs=needs, host_files=files)
+        assessment = assess(db, stack, machines, gpus, environ, needs=text.needs, host_files=files)
         build, findings = build_in(db, stack, machines[0].platform), list(assessment.findings)
     findings += assessment.vulnerabilities
-    if held and held.meta.compiled and gpus != 0:
-        findings += findings_of_compiled(db, held.meta.compiled_for, machines)
+    if held and held.compiled_for and gpus != 0:
+        findings += findings_of_compiled(db, held.compiled_for, machines)
 
     is_here = target == TargetOptions() and not text.has_gpu_facts
     options = _target_as_options(db, machines, gpus, files, is_here=is_here)
@@ -148,7 +168,7 @@ def _database_and_survey(prefix: PathLike | None) -> tuple[Database, Survey | No
     return database.current(), survey(Path(prefix), os.environ) if prefix else None
 
 
-def _differences(found: Survey, given: Lock | None, held: Lock | None) -> list[Finding]:
+def _differences(found: Survey, given: _Locked | None, held: _Locked | None) -> list[Finding]:
     """How the environment differs from the lock that was given, or else from its own."""
     findings, lock = incompleteness(found.prefix), given or held
     if lock is None:
@@ -186,13 +206,18 @@ def _is_a_file(source: object) -> bool:
     return not is_stream and os.path.isfile(name)
 
 
-def _lock_held_by(prefix: Path) -> Lock | None:
-    """The one that envfix installed there last."""
-    if not (prefix / "conda-meta/envfix").is_dir():
-        return None
-    from envfix.install.state import read_state
+def _lock_held_by(prefix: Path) -> _Locked | None:
+    """The one that envfix installed there last. It is cached: its parser is slow to import."""
+    notes = [text_of(prefix / "conda-meta" / name) for name in ("envfix/state.json", "envfix-lock")]
 
-    return read_state(prefix).lock
+    def parse() -> object:
+        from envfix.install.state import read_state
+
+        lock = read_state(prefix).lock
+        return records.plain(_Locked.of(lock)) if lock else None
+
+    plain = cached("held-lock", notes, parse) if notes[0] else None
+    return records.load(_Locked, plain) if plain else None
 
 
 def _host_files(host: Hosts, profiles: tuple[Host, ...]) -> HostFiles | None:
@@ -209,6 +234,7 @@ def _host_files(host: Hosts, profiles: tuple[Host, ...]) -> HostFiles | None:
 def _read(path: Path) -> _Text:
     # These are slow to import, and a check of a prefix does without them.
     from envfix.lock import formats
+    from envfix.lock.model import needs_of
     from envfix.pasted.listing import hides_torch, parse_listing
     from envfix.pasted.nvidia_smi import parse_host
 
@@ -220,7 +246,7 @@ def _read(path: Path) -> _Text:
     content = read_input(path, "listing")
     if formats.is_lock(content):
         lock = formats.parse(content, str(path))
-        return _Text(None, lock, lock.stack)
+        return _Text(None, lock, needs_of(lock), lock.stack)
     text = _Text(
         parse_host(content), stack=parse_listing(content), hides_torch=hides_torch(content)
     )

@@ -162,7 +162,9 @@ def _check(
     _report(reporter, check.findings)
 
 
-def _with_lost_files(db: Database, prefix: Path, failure: tuple[Finding, ...]) -> tuple[Finding, ...]:
+def _with_lost_files(
+    db: Database, prefix: Path, failure: tuple[Finding, ...]
+) -> tuple[Finding, ...]:
     try:
         findings = with_damage(db, Environment.read(prefix), failure)
     except (OSError, BadInput):  # the environment is being changed, or has gone

@@ -5,7 +5,8 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from envfix.base.long_lines import without_long_lines
+# Patterns that backtrack would take minutes over one long line. No line of a listing comes near.
+_LONGEST_LINE = 1000
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m", re.I)
 _LINE_BREAK_TAG = re.compile(r"<br ?/?>", re.I)
@@ -44,7 +45,9 @@ class PastedLine:
 def plain_lines(text: str) -> list[PastedLine]:
     """Empty lines are left out."""
     lines: list[PastedLine] = []
-    for raw in without_long_lines(_with_line_breaks(text)).split("\n"):
+    for raw in _with_line_breaks(text).split("\n"):
+        if len(raw) > _LONGEST_LINE:
+            raw = raw[:_LONGEST_LINE].rpartition(" ")[0]
         line = _plain(raw)
         if not line.text:
             continue
