@@ -16,7 +16,7 @@ from envfix.base.progress import Progress
 from envfix.environment.prefix import read_prefix
 from envfix.host import system
 from envfix.host.detect import detect
-from envfix.install.installer import install
+from envfix.install.transaction import install
 from envfix.knowledge import database
 from envfix.knowledge.conditions import Situation, match_of
 from envfix.knowledge.facts import facts_of

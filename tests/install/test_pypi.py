@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from envfix.install.pypi import stage_source
+from envfix.knowledge import database
 from support.channel import WheelIndex, serving, source_tree
 from support.cli import envfix
 
@@ -107,5 +108,13 @@ def test_a_build_that_imports_pip_gets_it_beside_its_own_tools(site, tmp_path, m
     first_line = "import pip, setuptools; assert setuptools.VERSION == '68.0'"
     tree = source_tree(tmp_path / "old", "old", first_line, ["setuptools"])
     staging = tmp_path / "staging"
-    stage_source("old", tree.as_uri(), staging, Path(sys.executable), numpy=None, offline=False)
+    stage_source(
+        database.current().ecosystem,
+        "old",
+        tree.as_uri(),
+        staging,
+        Path(sys.executable),
+        numpy=None,
+        offline=False,
+    )
     assert [path.name for path in staging.rglob("site-packages/*.py")] == ["old.py"]

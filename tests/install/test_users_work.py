@@ -182,11 +182,11 @@ def test_a_recovery_that_may_not_read_the_old_files_keeps_them_and_the_journal(s
     site.install(site.lock(site.tool("1")))
     site.install(site.lock(site.tool("2", **{"bin/.tool-post-link.sh": CRASH})))
     places, lstat = journal.Places(site.prefix), os.lstat
-    modes = {folder.stat().st_mode for folder in places.work.iterdir()}
-    assert places.work.stat().st_mode in modes  # as open to a group as the environment is
+    modes = {folder.stat().st_mode for folder in (*places.work.iterdir(), *places.undo.glob("f*"))}
+    assert modes == {places.work.stat().st_mode}  # as open to a group as the environment is
 
     def as_a_stranger(path):
-        if Path(path).is_relative_to(places.work):
+        if Path(path).is_relative_to(places.undo):
             raise PermissionError(path)
         return lstat(path)
 
@@ -209,7 +209,7 @@ def test_an_edit_is_saved_in_a_noarch_package_as_conda_records_it(site):
     assert site.saved() == {f"{SITE}/six.py": "patched"}
 
 
-def test_another_tools_environment_is_kept_whole_and_undo_brings_it_back(site):
+def test_undo_gives_another_tools_environment_back_as_it_was(site):
     site.install(site.lock(site.tool("1"), site.channel.add("samtools", "1.9")))
     shutil.rmtree(site.prefix / "conda-meta/envfix")
     for name in ("conda-meta/envfix-lock", "activate"):
@@ -221,13 +221,10 @@ def test_another_tools_environment_is_kept_whole_and_undo_brings_it_back(site):
     result = site.install(site.lock(site.tool("2")))
     assert "- samtools 1.9" in result.err
     assert "envfix did not make" in result.err
-    assert files_in(site.root / "my env.before-envfix") == before
     assert not (site.prefix / "share/samtools").exists()
 
     assert undo(site).code == 0
-    after = files_in(site.prefix)
-    del after["conda-meta/envfix/state.json"]
-    assert after == before
+    assert files_in(site.prefix) == before
     assert undo(site).code == 0
     assert site.says().startswith("2 ")
 

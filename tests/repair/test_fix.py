@@ -56,7 +56,7 @@ def state(project):
     """The environment's files, without bytecode and what is kept for `undo`."""
     found = {}
     for folder, folders, names in os.walk(project.prefix):
-        folders[:] = [name for name in folders if name not in ("__pycache__", "before-fix")]
+        folders[:] = [name for name in folders if name not in ("__pycache__", "undo")]
         paths = (os.path.join(folder, name) for name in names)
         found |= {path: os.lstat(path).st_size for path in paths}
     return found
@@ -122,7 +122,7 @@ def test_a_kill_leaves_the_old_state_or_the_new_one_and_undo_goes_between_them(b
     for delay in (0, 0.03, 1):  # the last is during the proof
         kill(places.journal, delay)
         assert state(broken) == old
-    kill(places.state / "before-fix", 0)  # between the proof and the end
+    kill(places.last_change, 0)  # between the proof and the end
     if state(broken) == old:
         broken.run(*FIX, "--yes")
     assert broken.programs() == {"numpy": "1.26.4", "unrelated": "1"}

@@ -39,7 +39,7 @@ class Site:
 
     def tidy(self):
         state = {path.name for path in self.prefix.glob("conda-meta/envfix/*")}
-        return not list(self.root.glob(".*")) and state <= {"state.json", "proof.json"}
+        return not list(self.root.glob(".*")) and state <= {"state.json", "proof.json", "undo"}
 
     def saved(self):
         """The text of each file that was moved out of the way, under its old path."""
@@ -57,5 +57,8 @@ class Site:
 
 
 def files_in(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file())
+    """Without what is kept for `undo`."""
+    paths = (
+        path for path in folder.rglob("*") if path.is_file() and "envfix/undo/" not in str(path)
+    )
     return {str(path.relative_to(folder)): path.read_text() for path in paths}

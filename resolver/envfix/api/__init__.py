@@ -102,7 +102,8 @@ _MODULES = {
     "api._lock": ("LockResult", "lock"),
     "api._lock_options": ("LockOptions",),
     "api._run": ("RunResult", "run"),
-    "api._undo": ("UndoResult", "undo"),
+    "api._undo": ("undo",),
+    "install.undo": ("UndoResult",),
     "api._up": ("up",),
 }
 
@@ -127,8 +128,9 @@ if TYPE_CHECKING:
     from envfix.api._lock import LockResult, lock
     from envfix.api._lock_options import LockOptions
     from envfix.api._run import RunResult, run
-    from envfix.api._undo import UndoResult, undo
+    from envfix.api._undo import undo
     from envfix.api._up import up
+    from envfix.install.undo import UndoResult
     from envfix.repair.attempt import UpResult
     from envfix.repair.fix import FixResult
 else:

@@ -16,7 +16,7 @@ from envfix.base.text import join_names
 from envfix.burnin.plan import BurninOptions
 from envfix.host.detect import detect
 from envfix.install import preflight
-from envfix.install.exclusive import recover
+from envfix.install.transaction import recover
 from envfix.knowledge import database
 from envfix.lock import formats, on_disk, recorded
 from envfix.lock.command import task_for

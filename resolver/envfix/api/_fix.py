@@ -13,8 +13,8 @@ from envfix.environment import activation
 from envfix.environment.prefix import active_prefix, python_of
 from envfix.environment.survey import survey
 from envfix.host.detect import detect
-from envfix.install.exclusive import recover
 from envfix.install.journal import Places
+from envfix.install.transaction import recover
 from envfix.knowledge import database
 from envfix.lock.request import Request
 from envfix.repair import fix_beside

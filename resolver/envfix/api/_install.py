@@ -9,7 +9,9 @@ from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
 from envfix.base.files import read_input
 from envfix.host.detect import detect
-from envfix.install import installer, preflight
+from envfix.install import preflight
+from envfix.install.plan import InstallRequest
+from envfix.install.transaction import transaction
 from envfix.knowledge import database
 from envfix.lock import formats
 from envfix.packages.changes import Changes
@@ -39,14 +41,11 @@ def install(
     """
     lock = arguments.path("lock", lock)
     text = read_input(lock, "lock")
-    order = installer.InstallRequest(
-        lock=formats.parse(text, str(lock)),
-        text=text,
-        base=lock.parent,
-        offline=offline,
-        exact=True,
+    request = InstallRequest(
+        lock=formats.parse(text, str(lock)), text=text, base=lock.parent, exact=True
     )
     folder, reporter = preflight.resolved_prefix(Path(prefix)), Reporter(progress, confirm)
-    with installer.changing(database.current(), order, folder, detect(), reporter) as change:
+    with transaction(folder, database.current(), detect(), reporter, offline=offline) as change:
+        applied = change.apply(request)
         change.commit()
-    return InstallResult(folder, change.has_changed_packages, change.changes)
+    return InstallResult(folder, applied.has_changed_packages, applied.changes)

@@ -15,7 +15,7 @@ from envfix.burnin.plan import BurninOptions
 from envfix.host.detect import detect
 from envfix.host.model import Host
 from envfix.install import preflight
-from envfix.install.exclusive import recover
+from envfix.install.transaction import recover
 from envfix.knowledge import database
 from envfix.knowledge.database import Database
 from envfix.lock import formats, on_disk, recorded, reuse

@@ -17,7 +17,7 @@ from envfix.check.machines import TargetOptions
 from envfix.check.target import reduce_target
 from envfix.curate.binary import confirmed_archs
 from envfix.host.model import Host
-from envfix.install import installer
+from envfix.install.transaction import install
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.lock.catalog.entry import CatalogFile, Entry, Recipe, Verification
@@ -63,7 +63,7 @@ def verified(
     # Beside the packages, so that they can be hard-linked.
     with tempfile.TemporaryDirectory(prefix="trial-", dir=cache_dir()) as folder:
         prefix = Path(folder).resolve() / "env"
-        installer.install(db, lock, prefix, host, progress)
+        install(db, lock, prefix, host, progress)
         archs = confirmed_archs(prefix, choice.candidate.build)
         proof = _burn_in(db, prefix, host, gpus, progress)
     elsewhere = [

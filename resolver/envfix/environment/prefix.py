@@ -9,13 +9,13 @@ from envfix.base.errors import BadInput
 from envfix.environment.search_path import text_of
 from envfix.packages.stack import Stack
 
-# A change marks the environment with one of these files until it is committed or taken back.
-UNFINISHED = Path("conda-meta/envfix-unfinished")
-_UNFINISHED_VENV = Path(".envfix/unfinished")
+# A change has its journal from its first step until it is committed or taken back.
+_JOURNALS = ("conda-meta/envfix/journal", ".envfix/journal")
+UNFINISHED = Path("conda-meta/envfix-unfinished")  # the mark of earlier releases
 INCOMPLETE = Path("conda-meta/envfix-incomplete")  # lists the packages whose build failed
 
-# Whoever makes the change writes this into the mark, and may then read the environment to prove it.
-THIS_PROCESS = os.urandom(16).hex()
+# The real paths of the environments that this process is changing. It may read them, to prove them.
+CHANGING_HERE: set[str] = set()
 
 
 def active_prefix(environ: Mapping[str, str]) -> Path:
@@ -34,8 +34,8 @@ def active_prefix(environ: Mapping[str, str]) -> Path:
 
 def is_unfinished(prefix: Path) -> bool:
     """Whether it holds another process's change, which is unproved or was interrupted."""
-    marks = (prefix / UNFINISHED, prefix / _UNFINISHED_VENV)
-    return any(mark.exists() and text_of(mark).strip() != THIS_PROCESS for mark in marks)
+    is_marked = any(os.path.exists(prefix / name) for name in (*_JOURNALS, UNFINISHED))
+    return is_marked and os.path.realpath(prefix) not in CHANGING_HERE
 
 
 def check_finished(prefix: Path) -> None:

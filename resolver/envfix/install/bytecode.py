@@ -1,10 +1,13 @@
 """Compiles Python files. Where Python cannot write them, `import torch` takes twice as long."""
 
+import json
 import os
 import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from envfix.install.replacement import source_of
 
 _MOST_COMPILERS = 16  # login nodes have hundreds of cores, and other users
 # Packages' own test suites are a third of the source, and no job imports them.
@@ -39,3 +42,22 @@ def _sources(folder: Path | str) -> Iterator[os.DirEntry[str]]:
             yield from _sources(entry.path)
         elif entry.name.endswith(".py") and entry.is_file():
             yield entry
+
+
+def add_to_conda_records(staging: Path) -> None:
+    """Lists each package's bytecode in its record, so that conda removes it with the package.
+
+    A folder that is left with nothing but bytecode would still be imported, as an empty package.
+    """
+    compiled: dict[str, list[str]] = {}
+    for path in staging.glob("lib/python[0-9].*/**/__pycache__/*.pyc"):
+        name = str(path.relative_to(staging))
+        compiled.setdefault(source_of(name), []).append(name)
+    for path in staging.glob("conda-meta/*.json"):
+        record = json.loads(path.read_bytes())
+        listed = set(record["files"])
+        added = sorted({name for source in listed for name in compiled.get(source, ())} - listed)
+        if added:
+            record["files"] += added
+            record["paths_data"]["paths"] += ({"_path": n, "path_type": "pyc_file"} for n in added)
+            path.write_text(json.dumps(record, indent=2))

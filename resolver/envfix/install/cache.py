@@ -13,8 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from envfix.base import cache_folders
-from envfix.base.files import cache_dir
-from envfix.install.hashing import hash_of
+from envfix.base.files import cache_dir, file_hash
 from envfix.lock.model import LockedPackage, PypiPackage
 
 ARCHIVES = "archives"
@@ -46,10 +45,10 @@ def lacking(wanted: Sequence[Locked]) -> list[Locked]:
 
 def _is_whole(locked: Locked) -> bool:
     try:
-        found = hash_of(archive_of(locked), "sha256" if locked.sha256 else "md5")
+        found = file_hash(archive_of(locked), "sha256" if locked.sha256 else "md5")
     except OSError:
         return False
-    return found.hex() == locked.digest
+    return found == locked.digest
 
 
 def fetch(wanted: Sequence[Locked], advance: Callable[[int], None]) -> None:

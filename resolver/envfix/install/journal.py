@@ -1,10 +1,11 @@
 """The record of a change to an environment, and how to take the change back.
 
 Each step is written down before it is made. Taking steps back does no harm where they were never
-made, or have been taken back already, so it may itself be interrupted.
+made, or have been taken back already, so it may itself be interrupted. While the journal exists,
+the environment counts as unfinished. To remove it is to commit the change.
 
-Run as a program, this file waits for envfix to end, and takes back what envfix left unfinished.
-It therefore imports nothing but the standard library.
+Run as a program, this file is the guardian: it waits for envfix to end, and takes back what envfix
+left unfinished. It therefore imports nothing but the standard library.
 """
 
 import contextlib
@@ -14,13 +15,14 @@ import shutil
 import signal
 import stat
 import sys
+import threading
 import time
 from pathlib import Path
 from typing import Any
 
 STATE = Path("conda-meta/envfix")
 SAVED = Path("envfix-saved")  # the user's files that had to make way
-UNFINISHED = Path("conda-meta/envfix-unfinished")
+HEARTBEAT = 2  # seconds
 
 
 class Places:
@@ -29,10 +31,12 @@ class Places:
     def __init__(self, prefix: Path) -> None:
         is_venv = (prefix / "pyvenv.cfg").exists() and not (prefix / "conda-meta").exists()
         self.state = prefix / (".envfix" if is_venv else STATE)
-        self.unfinished = self.state / "unfinished" if is_venv else prefix / UNFINISHED
         self.work = self.state / "work"  # holds nothing that is needed once the journal is gone
         self.journal = self.state / "journal"
         self.busy = self.state / "busy"  # locked by whoever is changing the environment
+        self.holder = self.state / "holder"  # names that process, where files cannot be locked
+        self.undo = self.state / "undo"  # has the files that the last change replaced
+        self.last_change = self.undo / "change.json"
 
 
 def note(prefix: Path, kind: str, **details: object) -> None:
@@ -65,11 +69,20 @@ def roll_back(prefix: Path) -> None:
         return
     # What follows the last line end was cut short, so that step was never made.
     lines = Places(prefix).journal.read_text().split("\n")[:-1]
-    Places(prefix).unfinished.touch()
-    for step in map(json.loads, reversed(lines)):
-        _TAKE_BACK[step["kind"]](prefix, step)
-    Places(prefix).unfinished.unlink()
+    steps = [json.loads(line) for line in lines]
+    _free_space(prefix, steps)
+    for step in reversed(steps):
+        if step["kind"] in _TAKE_BACK:
+            _TAKE_BACK[step["kind"]](prefix, step)
     Places(prefix).journal.unlink()
+
+
+def _free_space(prefix: Path, steps: list[dict[str, Any]]) -> None:
+    """Removes the work folders that hold no old file. The change may have failed on a full disk."""
+    needed = {os.path.dirname(place) for step in steps for place in step.get("places", {}).values()}
+    for folder in Places(prefix).work.glob("*"):
+        if str(folder.relative_to(prefix)) not in needed:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _take_out(prefix: Path, step: dict[str, Any]) -> None:
@@ -118,24 +131,23 @@ def _write_back(prefix: Path, step: dict[str, Any]) -> None:
     draft.replace(path)
 
 
-def _discard_copy(prefix: Path, step: dict[str, Any]) -> None:
-    shutil.rmtree(prefix.with_name(step["name"]), ignore_errors=True)
-
-
 _TAKE_BACK = {
     "brought in": _take_out,
     "moved away": _put_back,
     "removed folders": _make_folders_again,
     "wrote": _write_back,
-    "copied the environment": _discard_copy,
 }
 
 
-def leave(prefix: Path, *, remove_prefix: bool) -> None:
+def leave(prefix: Path, token: str = "", *, remove_prefix: bool) -> None:
     """Takes back what is unfinished, and removes the folders that were only made for it."""
+    if not holds(prefix, token):
+        return  # the journal is another command's
     roll_back(prefix)
     shutil.rmtree(Places(prefix).work, ignore_errors=True)
+    _remove_older_kept_files(Places(prefix))
     Places(prefix).busy.unlink(missing_ok=True)
+    Places(prefix).holder.unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         Places(prefix).state.rmdir()
         # Beside files that the user saved meanwhile, conda-meta keeps the folder an environment.
@@ -145,11 +157,48 @@ def leave(prefix: Path, *, remove_prefix: bool) -> None:
                 prefix.rmdir()
 
 
-if __name__ == "__main__":
+def holds(prefix: Path, token: str) -> bool:
+    """Whether it is still this command's turn. Only one that could lock no file has a token."""
+    try:
+        return not token or token in Places(prefix).holder.read_text()
+    except FileNotFoundError:
+        return False
+
+
+def _remove_older_kept_files(places: Places) -> None:
+    """All but those of the last change that was committed."""
+    try:
+        wanted = json.loads(places.last_change.read_bytes())["folder"]
+    except FileNotFoundError:
+        wanted = None
+    except (ValueError, KeyError):
+        return
+    for folder in places.undo.glob("files-*"):
+        if folder.name != wanted:
+            shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        places.undo.rmdir()
+
+
+def _beat(holder: Path) -> None:
+    """Shows commands on other machines that this one is alive."""
+    while True:
+        time.sleep(HEARTBEAT)
+        with contextlib.suppress(OSError):
+            os.utime(holder)
+
+
+def _guard(prefix: Path, token: str, *, is_new: bool) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    if token:
+        threading.Thread(target=_beat, args=[Places(prefix).holder], daemon=True).start()
     sys.stdin.read()  # returns when envfix is gone
+    leave(prefix, token, remove_prefix=is_new)
+
+
+if __name__ == "__main__":
     try:
-        leave(Path(sys.argv[1]), remove_prefix=sys.argv[2] == "new")
+        _guard(Path(sys.argv[1]), sys.argv[2], is_new=sys.argv[3] == "new")
     except OSError:
         sys.exit(1)  # the journal stays. envfix, or the next command, tries again and says why

@@ -20,6 +20,7 @@ from envfix.install.cache import archive_of
 from envfix.lock.model import LockedPackage
 from envfix.network import client as network
 from envfix.network.rattler_report import RattlerReport
+from envfix.packages.stack import Package
 
 _MOST_UNPACKERS = 8
 
@@ -123,14 +124,14 @@ def _quote_interpreters(folder: Path) -> None:
             script.chmod(mode)
 
 
-def run_post_link(packages: Sequence[LockedPackage], prefix: Path) -> list[str]:
+def run_post_link(packages: Sequence[Package], prefix: Path) -> list[str]:
     """Runs the packages' own scripts, and returns what they want the user to read.
 
     rattler could run them, but only while linking, when the files are not yet at `prefix`.
     """
     messages = prefix / ".messages.txt"
     try:
-        for package in (locked.package for locked in packages):
+        for package in packages:
             script = prefix / f"bin/.{package.name}-post-link.sh"
             if not script.exists():
                 continue

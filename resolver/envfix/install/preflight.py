@@ -1,9 +1,11 @@
 """What rules an installation out, found before the environment is changed."""
 
+import contextlib
 import os
 import re
 import shutil
 import sys
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from envfix.base.text import size
 from envfix.check.assess import assess
 from envfix.check.needs import glibc_lacking
 from envfix.host.model import Host
+from envfix.install.cache import Locked, archive_of
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, errors_among, ranked
 from envfix.lock.model import Lock, needs_of
@@ -20,6 +23,9 @@ from envfix.lock.model import Lock, needs_of
 # Unpacked size over download size. CUDA stacks come to about 2 and CPU stacks to about 5, so this
 # is a floor.
 _LEAST_EXPANSION = 1.8
+_PLENTY_OF_INODES = 500_000  # no environment needs more, so its files are not counted
+
+FEWER_FILES = "remove files that you do not need, or choose another file system with -p"
 
 
 def resolved_prefix(prefix: Path) -> Path:
@@ -83,6 +89,42 @@ def check_space(prefix: Path, to_download: int, to_unpack: int) -> None:
     else:
         _check_space(cache_dir(), to_download, move_cache)
         _check_space(prefix, unpacked, move_prefix)
+
+
+def check_inodes(prefix: Path, incoming: Sequence[Locked]) -> None:
+    """Clusters limit the number of files as well as their size. The archives are in the cache."""
+    free = free_inodes(prefix)
+    if free is None or free > _PLENTY_OF_INODES:
+        return
+    files = {name for locked in incoming for name in _files_in(archive_of(locked))}
+    folders = set(map(os.path.dirname, files))
+    bytecode = [name for name in files if name.endswith(".py") and "/tests/" not in name]
+    needed = len(files) + len(folders) + len(bytecode) - sum(n.endswith(".pyc") for n in files)
+    if free < needed:
+        raise Unavailable(
+            f"not enough inodes for {prefix}: it needs at least {needed:,} files,"
+            f" and its file system has room for {free:,}",
+            hint=FEWER_FILES,
+        )
+
+
+def free_inodes(path: Path) -> int | None:
+    """None where the file system has no such limit."""
+    found = os.statvfs(_existing(path))
+    return found.f_favail if found.f_files else None
+
+
+def _files_in(archive: Path) -> list[str]:
+    """None for a source archive, whose files are only known once it is built."""
+    import rattler
+
+    with contextlib.suppress(Exception):  # unpacking says what is wrong with an archive
+        if archive.suffix == ".whl":
+            with zipfile.ZipFile(archive) as wheel:
+                return [name for name in wheel.namelist() if not name.endswith("/")]
+        paths = rattler.PathsJson.from_package_archive(archive).paths
+        return [str(entry.relative_path) for entry in paths]
+    return []
 
 
 def _refuse(findings: Sequence[Finding]) -> None:

@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from envfix.base.build_keeper import build_keeper
 from envfix.base.errors import BadInput, BuildFailed, Unavailable
 from envfix.install.cache import archive_of
+from envfix.knowledge.ecosystem import Ecosystem
 from envfix.lock.model import Lock, PypiPackage
 from envfix.network import sites, uv
 from envfix.project.build_tools import lend_pip
@@ -52,7 +54,14 @@ def source_line(package: PypiPackage) -> str:
 
 
 def stage_source(
-    name: str, line: str, staging: Path, python: Path, *, numpy: str | None, offline: bool
+    ecosystem: Ecosystem,
+    name: str,
+    line: str,
+    staging: Path,
+    python: Path,
+    *,
+    numpy: str | None,
+    offline: bool,
 ) -> None:
     """Builds one line of a requirements file, in the way that it turns out to need."""
     refusals: list[uv.UvError] = []
@@ -61,13 +70,13 @@ def stage_source(
     def build(options: Sequence[str]) -> uv.UvError | None:
         options = ["--link-mode", "copy", *options]
         try:
-            _install(line, options, staging, python, offline=offline, variables=with_pip)
+            _install(line, options, staging, python, offline=offline, variables=with_pip | mark)
         except uv.UvError as refusal:
             return refusal
         return None
 
-    with tempfile.TemporaryDirectory() as folder:
-        for options in _ways_to_build(refusals, Path(folder), numpy):
+    with tempfile.TemporaryDirectory() as folder, build_keeper() as mark:
+        for options in _ways_to_build(ecosystem, refusals, Path(folder), numpy):
             refusal = build(options)
             if refusal and refusal.lacks_module("pip") and not with_pip:
                 with_pip.update(lend_pip(Path(folder), str(python), offline=offline))
@@ -75,7 +84,9 @@ def stage_source(
             if refusal is None:
                 return
             refusals.append(refusal)
-    telling = next((each for each in refusals if not _wants_environment(each)), refusals[-1])
+    telling = next(
+        (each for each in refusals if not _wants_environment(ecosystem, each)), refusals[-1]
+    )
     hint = (
         "a package without a wheel needs a compiler, and often CUDA's;"
         " another version may have a wheel"
@@ -114,15 +125,15 @@ def stage_built(wheel: Path, origin: Mapping[str, object], staging: Path, python
 
 
 def _ways_to_build(
-    refusals: Sequence[uv.UvError], folder: Path, numpy: str | None
+    ecosystem: Ecosystem, refusals: Sequence[uv.UvError], folder: Path, numpy: str | None
 ) -> Iterator[list[str]]:
     """Each in turn. `refusals` grows by the failure of the last one."""
     # Left alone, a build would download the newest torch and NumPy, and compile against those.
     limits = [_NO_TORCH, f"numpy=={numpy}"] if numpy else [_NO_TORCH]
     wheels = ["--only-binary", "numpy"] if numpy else []
     yield [*wheels, *uv.build_limits(folder, limits)]
-    for tools in uv.OLDER_BUILD_TOOLS:
-        if _wants_environment(refusals[-1]):
+    for tools in ecosystem.older_build_tools:
+        if _wants_environment(ecosystem, refusals[-1]):
             break
         yield [*wheels, *uv.build_limits(folder, [*limits, *tools])]
     yield ["--no-build-isolation"]
@@ -130,10 +141,8 @@ def _ways_to_build(
         yield []  # it insists on its own, or needs tools that the environment lacks
 
 
-def _wants_environment(refusal: uv.UvError) -> bool:
-    return refusal.lacks_module("torch", "numpy", "Cython", "pybind11") or refusal.is_held_by(
-        _NO_TORCH
-    )
+def _wants_environment(ecosystem: Ecosystem, refusal: uv.UvError) -> bool:
+    return refusal.lacks_module(*ecosystem.imported_by_builds) or refusal.is_held_by(_NO_TORCH)
 
 
 def _install(

@@ -1,53 +1,77 @@
 """Replaces files of an environment in place, by steps that the journal can take back.
 
 Files that belong to no package are not touched, unless a package needs their path. Then they are
-moved to the folder of saved files, and never deleted.
+moved to the folder of saved files, and never deleted. A package's own files are kept for `undo`.
 """
 
 import contextlib
+import copy
 import filecmp
-import itertools
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from envfix.base.errors import BadInput
+from envfix.base.errors import BadInput, Unavailable
 from envfix.base.files import write_atomically
 from envfix.install import journal
 
 _RECORD = re.compile(r"conda-meta/[^/]*\.json|.*/site-packages/[^/]*\.dist-info/RECORD")
+_BYTECODE = re.compile(r"__pycache__/([^/]*)\.cpython-[^/]*$")
+_NEVER_KEPT = ("envfix/undo/change.json", "envfix/proof.json")  # they hold for one state alone
+
+
+@dataclass
+class FileLog:
+    """What a transaction has done to the files of the prefix, as far as it still stands."""
+
+    brought: dict[str, str] = field(default_factory=dict)  # each with its `signature`
+    gone: set[str] = field(default_factory=set)  # what was there at the start
+    saved: dict[str, str] = field(default_factory=dict)  # the user's among them, and their places
+    modes: dict[str, int] = field(default_factory=dict)  # of the folders that were removed
 
 
 class Replacement:
-    """One change. It needs the lock of `exclusive`, which takes it back unless it is committed."""
+    """The file operations of one transaction, which holds the prefix's lock meanwhile."""
 
     def __init__(self, prefix: Path) -> None:
-        self.prefix = prefix
-        self.saved_folder = journal.new_saved_folder(prefix)
-        self.saved: list[str] = []  # what was moved there
-        self.touched: set[str] = set()  # every file that came or went
-        self.gone: dict[str, str] = {}  # where the files that were there before are now
-        self._brought: set[str] = set()
-        self._records: dict[str, int] = {}  # with the time at which their packages were complete
+        self.prefix, self.places = prefix, journal.Places(prefix)
+        self.kept_folder = self.places.undo / f"files-{os.urandom(4).hex()}"
+        self.log, self._committed_log = FileLog(), FileLog()
+        self._start_afresh()
 
-    @staticmethod
-    def is_record(name: str) -> bool:
-        return _RECORD.fullmatch(name) is not None
+    def _start_afresh(self) -> None:
+        self.saved_folder = journal.new_saved_folder(self.prefix)
+        self.saved: list[str] = []  # what was moved there since the last commit
+        self.touched: set[str] = set()  # every file that came or went since then
+        self._records: dict[str, int] = {}  # with the time at which their packages were complete
+        self._journal: tuple[int, int] | None = None  # its inode and size after our last step
 
     @property
     def is_under_way(self) -> bool:
-        return journal.Places(self.prefix).journal.exists()
-
-    @property
-    def brought(self) -> frozenset[str]:
-        return frozenset(self._brought)
+        return self._journal is not None
 
     def new_folder(self) -> Path:
         """An empty folder on the prefix's file system, which goes when the change is over."""
-        return Path(tempfile.mkdtemp(dir=journal.Places(self.prefix).work))
+        folder = Path(tempfile.mkdtemp(dir=self.places.work))
+        # As open as the environment, since a colleague may have to take the change back.
+        shutil.copymode(self.places.work, folder)
+        return folder
+
+    def put(self, files: Mapping[Path, bytes | None]) -> None:
+        """Writes these files, or removes those that map to None. A file keeps its mode."""
+        staging, names = self.new_folder(), set(map(str, files))
+        for name, content in files.items():
+            if content is not None:
+                (staging / name).parent.mkdir(parents=True, exist_ok=True)
+                (staging / name).write_bytes(content)
+                if (self.prefix / name).is_file():
+                    shutil.copymode(self.prefix / name, staging / name)
+        removed = [str(name) for name, content in files.items() if content is None]
+        self.swap([staging], removed, names.__contains__)
 
     def swap(
         self,
@@ -68,8 +92,7 @@ class Replacement:
     def write(self, path: Path, text: str) -> None:
         """Writes a file outside the prefix, as a part of the change."""
         path = path.resolve()
-        journal.note(
-            self.prefix,
+        self._note(
             "wrote",
             path=str(path),
             before=path.read_bytes().hex() if path.is_file() else None,
@@ -81,20 +104,29 @@ class Replacement:
     def packages_are_complete(self) -> None:
         """A file that changes after this counts as edited, unlike by a post-link script."""
         now = self.new_folder().stat().st_mtime_ns  # by the file system's own clock
-        self._records = dict.fromkeys(filter(self.is_record, self._brought), now)
-
-    def finish(self) -> None:
-        """The environment is whole again. The change can still be taken back."""
-        journal.Places(self.prefix).unfinished.unlink(missing_ok=True)
+        new = self.touched.intersection(self.log.brought)
+        self._records = dict.fromkeys(filter(is_record, new), now) | self._records
 
     def commit(self) -> None:
-        journal.Places(self.prefix).journal.unlink(missing_ok=True)
-        for name, time in self._records.items():
+        self._check_journal_is_ours()
+        self.places.journal.unlink(missing_ok=True)
+        records, self._committed_log = self._records, copy.deepcopy(self.log)
+        self._start_afresh()
+        for name, time in records.items():
             with contextlib.suppress(FileNotFoundError):  # another package has displaced it
                 os.utime(self.prefix / name, ns=(time, time))
 
+    def take_back(self) -> None:
+        """Goes back to the last commit."""
+        self._check_journal_is_ours()
+        journal.roll_back(self.prefix)
+        self.log = copy.deepcopy(self._committed_log)
+        self._start_afresh()
+
     def _can_go(self, name: str, is_expendable: Callable[[str], bool]) -> bool:
-        return "__pycache__/" in name or name in self._brought or is_expendable(name)
+        brought = self.log.brought.get(name)
+        is_as_brought = brought is not None and brought == signature(self.prefix / name)
+        return is_as_brought or "__pycache__/" in name or is_expendable(name)
 
     def _leads_elsewhere(self, folder: str, is_expendable: Callable[[str], bool]) -> bool:
         """Whether its path goes through a link of the user's, as to a checkout of a package."""
@@ -111,30 +143,39 @@ class Replacement:
         for folder in set(map(os.path.dirname, sources)):
             with contextlib.suppress(OSError):
                 for compiled in os.listdir(self.prefix / folder / "__pycache__"):
-                    stem = compiled.rpartition(".cpython-")[0]
-                    if os.path.join(folder, f"{stem}.py") in sources:
-                        yield os.path.join(folder, "__pycache__", compiled)
+                    name = os.path.join(folder, "__pycache__", compiled)
+                    if source_of(name) in sources:
+                        yield name
 
     def _move_away(self, can_go: dict[str, bool]) -> None:
         if not can_go:
             return
-        waste, numbers = self.new_folder().relative_to(self.prefix), itertools.count()
-        # As open as the environment, since a colleague may have to take the change back.
-        shutil.copymode(journal.Places(self.prefix).work, self.prefix / waste)
-        places = {}
-        for name, is_waste in can_go.items():
-            if is_waste:
-                places[name] = f"{waste}/{next(numbers)}"
-            else:
-                places[name] = f"{self.saved_folder}/{name}"
-                self.saved.append(name)
-        self._note("moved away", places=places)
-        for name, place in places.items():
+        log, waste = self.log, self.new_folder().relative_to(self.prefix)
+        kept = self.kept_folder.relative_to(self.prefix)
+        originals, places = set(filter(self._was_there_at_the_start, can_go)), {}
+        for number, name in enumerate(can_go):
             if not can_go[name]:
-                (self.prefix / place).parent.mkdir(parents=True, exist_ok=True)
+                places[name] = f"{self.saved_folder}/{name}"
+            elif name in originals:
+                places[name] = f"{kept}/{name}"
+            else:
+                places[name] = f"{waste}/{number}"
+        self._note("moved away", places=places)
+        for folder in set(map(os.path.dirname, places.values())):
+            (self.prefix / folder).mkdir(parents=True, exist_ok=True)
+        for name, place in places.items():
             os.rename(f"{self.prefix}/{name}", f"{self.prefix}/{place}")
+            log.brought.pop(name, None)
+        saved = [name for name in places if not can_go[name]]
+        self.saved += saved
         self.touched.update(places)
-        self.gone |= {name: place for name, place in places.items() if name not in self._brought}
+        log.saved.update((name, places[name]) for name in saved if name in originals)
+        log.gone |= originals
+
+    def _was_there_at_the_start(self, name: str) -> bool:
+        log = self.log
+        is_new = name in log.brought or name in log.gone or source_of(name) in log.brought
+        return not is_new and not name.endswith(_NEVER_KEPT)
 
     def _bring_in(self, staging: Path, is_expendable: Callable[[str], bool]) -> None:
         moves = list(self._moves(staging, ""))
@@ -158,11 +199,12 @@ class Replacement:
         )
         files, folders_made = _contents(staging, moves)
         identities = {name: journal.identity(f"{staging}/{name}") for name in files}
+        signatures = {name: signature(f"{staging}/{name}") for name in files}
         self._note("brought in", files=identities, folders=folders_made)
         for name in moves:
             (self.prefix / name).parent.mkdir(parents=True, exist_ok=True)
             os.rename(staging / name, self.prefix / name)
-        self._brought.update(files)
+        self.log.brought.update(signatures)
         self.touched.update(files)
 
     def _moves(self, staging: Path, folder: str) -> Iterator[str]:
@@ -182,15 +224,51 @@ class Replacement:
             for name in names - {"."}
             if os.path.isdir(self.prefix / name)
         }
-        if modes:
-            self._note("removed folders", modes=modes)
-        for name in sorted(modes, reverse=True):
+        if not modes:
+            return
+        self._note("removed folders", modes=modes)
+        reserve = self.new_folder()
+        for number, name in enumerate(sorted(modes, reverse=True)):
             with contextlib.suppress(OSError):  # it is not empty
                 (self.prefix / name).rmdir()
+                self.log.modes.setdefault(name, modes[name])
+                (reserve / str(number)).mkdir()  # holds an inode for a roll-back on a full disk
 
     def _note(self, kind: str, **details: object) -> None:
-        journal.note(self.prefix, kind, **details)
-        journal.Places(self.prefix).unfinished.touch()
+        self._check_journal_is_ours()
+        try:
+            journal.note(self.prefix, kind, **details)
+        finally:
+            self._journal = self._journal_on_disk()
+
+    def _check_journal_is_ours(self) -> None:
+        if self._journal != self._journal_on_disk():
+            raise Unavailable(
+                f"another command has interfered with this change to {self.prefix}",
+                hint="run the command again, once the other has finished",
+            )
+
+    def _journal_on_disk(self) -> tuple[int, int] | None:
+        try:
+            found = self.places.journal.stat()
+        except FileNotFoundError:
+            return None
+        return found.st_ino, found.st_size
+
+
+def signature(path: Path | str) -> str:
+    """Changes with any edit, but not when the environment is moved or copied with its dates."""
+    found = os.lstat(path)
+    return f"{found.st_size} {found.st_mtime_ns}"
+
+
+def is_record(name: str) -> bool:
+    return _RECORD.fullmatch(name) is not None
+
+
+def source_of(name: str) -> str:
+    """The Python file that this one is the bytecode of. Any other file is its own source."""
+    return _BYTECODE.sub(r"\1.py", name) if name.endswith(".pyc") else name
 
 
 def _contents(staging: Path, moves: Iterable[str]) -> tuple[list[str], list[str]]:

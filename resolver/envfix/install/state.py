@@ -1,18 +1,16 @@
-"""What envfix notes in an environment: the lock that it holds, and the state before that."""
+"""What envfix notes in an environment: the lock that it holds, and for which path."""
 
 import contextlib
 import json
 import os
-import time
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 
 from envfix.base.errors import BadInput
-from envfix.base.files import write_atomically
-from envfix.install.journal import STATE, UNFINISHED
-from envfix.lock import formats, on_disk
+from envfix.environment.prefix import UNFINISHED, is_unfinished
+from envfix.install.journal import STATE
+from envfix.lock import formats
 from envfix.lock.model import Lock
 
 STAMP = Path("conda-meta/envfix-lock")  # the lock's digest, then the names of its PyPI packages
@@ -26,19 +24,10 @@ class State:
     lock_text: str | None = None
     prefix: str | None = None  # the path that it was installed for
     activation: str | None = None  # the part of the `activate` script that envfix wrote
-    # What `undo` goes back to: a lock, or the copy of another tool's environment beside this one.
-    previous_lock_text: str | None = None
-    previous_copy: str | None = None
-    saved_folder: str | None = None  # the user's files that the last change moved away
-    changed_at: int = 0  # in nanoseconds
 
     @cached_property
     def lock(self) -> Lock | None:
         return _parsed(self.lock_text)
-
-    @cached_property
-    def previous_lock(self) -> Lock | None:
-        return _parsed(self.previous_lock_text)
 
     def has_moved_to(self, prefix: Path) -> bool:
         """Not so if the old path still leads to this very folder."""
@@ -54,34 +43,10 @@ def read_state(prefix: Path) -> State:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
         notes = json.loads((prefix / NOTES).read_bytes())
         state = State(**{key: notes[key] for key in notes if key in State.__dataclass_fields__})
-        # The first release, run on this environment since, has changed the stamp alone.
+        # A stamp of another lock is the later word.
         if state.lock is None or read_stamp(prefix)[:1] in ([], [state.lock.digest]):
             return state
     return State()
-
-
-@contextlib.contextmanager
-def as_one_step(prefix: Path, lock_file: Path) -> Iterator[None]:
-    """The changes made inside amend the last one: `undo` goes back to before that."""
-    before, backup = read_state(prefix), on_disk.previous_path(lock_file)
-    backup_text = on_disk.text_at(backup)
-    try:
-        yield
-    finally:
-        after = read_state(prefix)
-        if after.lock_text != before.lock_text:
-            if backup_text is None:
-                backup.unlink(missing_ok=True)
-            else:
-                write_atomically(backup, backup_text)
-            amended = replace(
-                after,
-                previous_lock_text=before.previous_lock_text,
-                previous_copy=before.previous_copy,
-                saved_folder=before.saved_folder or after.saved_folder,
-                changed_at=time.time_ns(),
-            )
-            write_atomically(prefix / NOTES, amended.as_text())
 
 
 def read_stamp(prefix: Path) -> list[str]:
@@ -93,7 +58,7 @@ def stamp_of(lock: Lock) -> str:
 
 
 def was_installed(lock: Lock, prefix: Path) -> bool:
-    return read_stamp(prefix)[:1] == [lock.digest] and not (prefix / UNFINISHED).exists()
+    return read_stamp(prefix)[:1] == [lock.digest] and not is_unfinished(prefix)
 
 
 def has_packages(prefix: Path) -> bool:

@@ -26,7 +26,7 @@ class CacheUsage:
     """In bytes."""
 
     used: int  # archives of known environments
-    unused: int  # other archives, and what only the first release used
+    unused: int  # other archives
     indexes: int  # this user's copies of package indexes, uv's files, and compiled extensions
 
 
@@ -84,19 +84,7 @@ def _package_folders() -> tuple[list[Path], list[Path]]:
     archives = _named_by_hash(cache_dir() / cache.ARCHIVES)
     used = [folder for folder in archives if folder.name in needed]
     unused = [folder for folder in archives if folder.name not in needed]
-    return used, [*unused, *_of_first_release()]
-
-
-def _of_first_release() -> list[Path]:
-    """Its unpacked packages, and its indexes, which may hold credentials.
-
-    Not its folder `uv`, which cannot be told from uv's own cache in a folder that both use.
-    """
-    folders = _named_by_hash(cache_dir() / "packages")
-    index = cache_dir() / "index"
-    if any(index.glob("*.info.json")) or any(index.glob("*.shards-cache-v1")):
-        folders.append(index)
-    return folders
+    return used, unused
 
 
 def _named_by_hash(parent: Path) -> list[Path]:

@@ -156,14 +156,6 @@ class UvError(Exception):
         return [report[:200], f"... {report.partition(' hint: ')[0][-400:]}"]
 
 
-# Old source archives fail with today's tools. 70 dropped what many of them import, and 58 and
-# wheel 0.38 what the oldest write in their setup.py.
-OLDER_BUILD_TOOLS = (
-    ("setuptools<70", "cython<3"),
-    ("setuptools<58", "wheel<0.38", "cython<3"),
-)
-
-
 def build_limits(folder: Path, limits: Sequence[str]) -> list[str]:
     """The options that hold a build's own tools to these versions."""
     (folder / "build-limits.txt").write_text("\n".join(limits))

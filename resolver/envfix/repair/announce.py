@@ -8,7 +8,7 @@ from envfix.base.errors import BadInput
 from envfix.base.hints import project_command
 from envfix.base.progress import Progress
 from envfix.check.fit import build_in
-from envfix.install import earlier
+from envfix.install.journal import Places
 from envfix.install.state import read_state
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.lock import on_disk
@@ -54,7 +54,7 @@ def warn_of_lost_cuda(case: Case, repair: Repair) -> None:
 
 
 def show_kept(progress: Progress, prefix: Path, repair: Repair) -> None:
-    progress.notice(f"What was replaced is kept in {earlier.folder_of(prefix)}, for `undo`.")
+    progress.notice(f"What was replaced is kept in {Places(prefix).undo}, for `undo`.")
     lock = read_state(prefix).lock
     if not lock or not changes(lock.stack.as_installed_in(repair.stack), repair.stack).moved:
         return

@@ -16,7 +16,6 @@ from envfix.burnin.requirements.importing import ImportFailure
 from envfix.burnin.requirements.outcome import ImportResults
 from envfix.environment.survey import survey
 from envfix.host.model import Host
-from envfix.install import messages
 from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
 from envfix.lock.announce import show_changes
 from envfix.lock.request import Request
@@ -158,7 +157,6 @@ class Fixer:
         while True:
             difference = self._show(case, repair)
             reporter.ask(f"this changes {prefix}, and is taken back unless it passes the proof")
-            messages.ask_about_jobs(reporter, prefix)
             with in_place.repaired(case, repair, self._host) as trial:
                 now, imports = self._try(prefix, self._environ, difference)
                 learnt: list[Problem] = []
@@ -168,7 +166,7 @@ class Fixer:
                 if is_final or (is_the_best and not learnt):
                     report, has_passed = self._prove(now, self._environ, imports)
                     if has_passed:
-                        trial.keep()
+                        trial.commit()
                     break
             announce.show_errors(reporter, imports.findings)
             discard_logs(imports.logs)

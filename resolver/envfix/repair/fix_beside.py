@@ -9,7 +9,8 @@ from pathlib import Path
 from envfix.api._events import Reporter
 from envfix.base.errors import BadInput
 from envfix.host.model import Host
-from envfix.install import installer
+from envfix.install.plan import InstallRequest
+from envfix.install.transaction import Transaction, transaction
 from envfix.lock import formats
 from envfix.lock.existing.start import read_existing
 from envfix.lock.model import Lock
@@ -51,16 +52,16 @@ def plan_beside(case: Case, given: Request, chosen: Path | None, reporter: Repor
 
 
 @contextlib.contextmanager
-def installed(case: Case, beside: Beside, host: Host) -> Iterator[installer.Change]:
+def installed(case: Case, beside: Beside, host: Host) -> Iterator[Transaction]:
     """Unless the change is committed, neither the environment nor its lock is left behind."""
-    order = installer.InstallRequest(
+    order = InstallRequest(
         lock=beside.lock,
         text=formats.render(beside.lock, formats.Format.EXPLICIT),
         base=beside.prefix.parent,
-        offline=case.offline,
         lock_file=beside.lock_file,
     )
-    with installer.changing(case.db, order, beside.prefix, host, case.progress) as change:
+    with transaction(beside.prefix, case.db, host, case.progress, offline=case.offline) as change:
+        change.apply(order)
         yield change
 
 

@@ -12,9 +12,10 @@ from envfix.api._events import Confirm, Reporter
 from envfix.base.errors import BuildFailed, CompileFailed, NotServed, Unfit
 from envfix.base.text import join_names, shell_quoted
 from envfix.host.model import Host
-from envfix.install import installer
+from envfix.install.plan import InstallRequest
 from envfix.install.proof import write_proof
-from envfix.install.state import as_one_step, has_packages, was_installed
+from envfix.install.state import has_packages, was_installed
+from envfix.install.transaction import Transaction, transaction
 from envfix.knowledge.database import Database
 from envfix.lock import announce, formats, on_disk, reuse
 from envfix.lock.command import LockTask
@@ -65,11 +66,17 @@ class BringUp:
     # A follow-up tells only what is new, and reruns only the stages that it can affect.
     is_follow_up: bool = False
     excused: frozenset[str] = frozenset()  # packages that the user has asked to remove
+    _change: Transaction = field(init=False, repr=False, default=None)  # type: ignore[assignment]
     _had_environment: bool = field(default=False, init=False)
     _text_at_start: str | None = field(default=None, init=False)
 
     def run(self, lock: Lock | None = None) -> UpResult:
         """`lock` is the one on disk, if that is to be installed as it is."""
+        prefix, host, offline = self.prover.prefix, self.prover.host, self.options.offline
+        with transaction(prefix, self.db, host, self.reporter, offline=offline) as self._change:
+            return self._run(lock)
+
+    def _run(self, lock: Lock | None) -> UpResult:
         text = self.old_text if lock and lock == on_disk.lock_in(self.old_text) else None
         self._text_at_start = self.old_text
         repairs = carried_repairs(self.db, self.request, None if self.options.latest else self.kept)
@@ -129,11 +136,7 @@ class BringUp:
         """The attempt that got furthest. Unless it was taken back, the environment holds it."""
         if not (first.proved.failing and self.prover.options.triage and self.may_lock_again):
             return first
-        # The lock that failed is no state to go back to, unless it was there to begin with.
-        if self.old_text == self._text_at_start:
-            return self._repair(first)
-        with as_one_step(self.prover.prefix, self.path):
-            return self._repair(first)
+        return self._repair(first)
 
     def _with_other_release(self, lock: Lock, failure: BuildFailed) -> Attempt:
         """Raises `failure` if no other release of its package can be installed either."""
@@ -242,32 +245,29 @@ class BringUp:
         self._announce_lock(lock, text)
         if self.is_follow_up and self.kept and not self.kept.moving and not self.options.latest:
             self._ask_about_torch(self.kept.lock, lock)
-        order = installer.InstallRequest(
+        order = InstallRequest(
             lock=lock,
             text=text,
             base=self.path.parent,
-            offline=self.options.offline,
             lock_file=self.path,
-            old_text=self.old_text,
+            old_text=self._text_at_start,
             excused=self.excused,
         )
         with contextlib.ExitStack() as open_change:
-            change = open_change.enter_context(
-                installer.changing(self.db, order, prefix, prover.host, self.reporter)
-            )
+            change = self._change.apply(order)
+            open_change.callback(self._change.take_back)
             # A first environment and one that only gets lost files back are kept whatever the
             # burn-in says: nothing that worked is lost, and the user needs them to look into it.
             is_on_trial = bool(accepts or (self._had_environment and change.changes))
             if not is_on_trial:
-                change.commit()
-                open_change.close()
+                self._change.commit()
             wanted = wanted_of(lock, self.path.parent, self.request)
             proved = prover.prove(lock, wanted, only_affected=self.is_follow_up or bool(accepts))
             report = proved.report
             is_accepted = accepts(proved) if accepts else not proved.has_failed
             taken_back = is_on_trial and not is_accepted
             if is_on_trial and is_accepted:
-                change.commit()
+                self._change.commit()
             if not taken_back:
                 self.old_text = text
                 write_proof(prefix, proved.proof)

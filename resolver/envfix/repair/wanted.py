@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.sources import root_of
-from envfix.install.contents import Contents
+from envfix.environment.reader import Environment
 from envfix.install.pypi import local_addresses, local_folders
 from envfix.install.state import read_state
 from envfix.lock.meta import LockMeta
@@ -43,7 +43,7 @@ def wanted_in(prefix: Path) -> ImportTargets | None:
     if lock is None:
         return None
     # The lock's folder is not recorded. It is the one from which its local projects were installed.
-    addresses = {each.address for each in Contents(prefix).pip} if lock.local else set()
+    addresses = {each.address for each in Environment.read(prefix).pip} if lock.local else set()
     bases = [Path.cwd(), *prefix.parents]
     for address in filter(None, addresses):
         place = Path(unquote(urlsplit(address).path))

@@ -1,43 +1,41 @@
 """Carries out a plan: builds the packages that come, and swaps them for those that go."""
 
 import shutil
-import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from envfix.base.progress import Progress
 from envfix.base.text import plural
+from envfix.environment.package import InstalledPackage
+from envfix.environment.reader import Environment
 from envfix.host.model import Host
-from envfix.install import copies, link, preflight, preload, pypi
-from envfix.install.bytecode import compile_bytecode
+from envfix.install import link, preflight, preload, pypi
+from envfix.install.bytecode import add_to_conda_records, compile_bytecode
 from envfix.install.compiling import activation as toolchain
 from envfix.install.compiling import staleness
 from envfix.install.compiling.builder import ExtensionBuilder
 from envfix.install.compiling.sources import SourcePackage
-from envfix.install.contents import Contents, Installed, distributions_in
 from envfix.install.plan import Plan
 from envfix.install.replacement import Replacement
 from envfix.knowledge.database import Database
 from envfix.lock.model import Lock
 from envfix.packages.stack import Stack
 
-_CLOCK_TICK = 0.02  # seconds; the times of files are no finer
-
 
 class Stager:
     def __init__(
-        self, replacement: Replacement, contents: Contents, plan: Plan, progress: Progress
+        self, replacement: Replacement, environment: Environment, plan: Plan, progress: Progress
     ) -> None:
-        self._replacement, self._contents = replacement, contents
+        self._replacement, self._environment = replacement, environment
         self._plan, self._progress = plan, progress
         self._prefix, self._python = replacement.prefix, replacement.prefix / "bin/python"
-        self._users_pip = plan.users_own & set(contents.pip)
+        self._users_pip = plan.users_own & set(environment.pip)
         self._users_files = {name for each in self._users_pip for name in each.files}
-        self._gone: set[Installed] = set()
+        self._gone: set[InstalledPackage] = set()
         self.unbuilt: list[str] = []  # the extensions that are left after a CompileFailed
 
     @property
-    def users_packages_gone(self) -> set[Installed]:
+    def users_packages_gone(self) -> set[InstalledPackage]:
         return self._gone & self._users_pip
 
     def build(self, db: Database, host: Host, lock: Lock, *, offline: bool) -> list[str]:
@@ -47,7 +45,7 @@ class Stager:
         self._set_up_toolchain(lock)
         # What has to be built comes last, and finds torch in place.
         extensions = self._extensions(lock)
-        self._build_sources(lock.stack, without=extensions, offline=offline)
+        self._build_sources(db, lock.stack, without=extensions, offline=offline)
         self.unbuilt = [source.name for source in extensions.values()]
         builder = ExtensionBuilder(db, host, lock, self._prefix, self._progress, offline=offline)
         try:
@@ -70,7 +68,7 @@ class Stager:
     ) -> list[str]:
         """As `build`, for a plan that has nothing to compile against torch."""
         messages = self._bring_ready_made(db, host)
-        self._build_sources(stack, without=(), offline=offline)
+        self._build_sources(db, stack, without=(), offline=offline)
         self._replacement.packages_are_complete()
         return messages
 
@@ -78,7 +76,7 @@ class Stager:
         plan = self._plan
         # As much as possible is made ready while the environment is still as it was.
         python_works = plan.python_stays and not any(
-            installed in plan.damaged for installed in self._contents.conda
+            installed in plan.damaged for installed in self._environment.conda
         )
         staged = self._stage_conda(db, host)
         if python_works:
@@ -87,12 +85,14 @@ class Stager:
         elif not plan.python_stays:
             self._compile(staged, None)
         self.swap(staged, plan.outgoing)
-        messages = link.run_post_link(plan.conda, self._prefix)
+        messages = link.run_post_link([each.package for each in plan.conda], self._prefix)
         if not python_works:
             self.swap(self._stage_wheels())
         return messages
 
-    def _build_sources(self, stack: Stack, *, without: Collection[str], offline: bool) -> None:
+    def _build_sources(
+        self, db: Database, stack: Stack, *, without: Collection[str], offline: bool
+    ) -> None:
         plan = self._plan
         sources = {each.name: pypi.source_line(each) for each in plan.pypi if not each.is_wheel}
         for text, address in plan.local.items():
@@ -105,7 +105,9 @@ class Stager:
         for name, line in sources.items():
             staging = self._replacement.new_folder()
             with self._progress.step(f"Building {name}"):
-                pypi.stage_source(name, line, staging, self._python, numpy=numpy, offline=offline)
+                pypi.stage_source(
+                    db.ecosystem, name, line, staging, self._python, numpy=numpy, offline=offline
+                )
                 compile_bytecode(staging, self._python)
             self.swap([staging])
 
@@ -131,17 +133,12 @@ class Stager:
         if any((folder / toolchain.ON).exists() for folder in (staging, self._prefix)):
             self._replacement.swap([staging], ours, is_expendable=lambda name: name in ours)
 
-    def bring_back(self, folder: Path) -> None:
-        """Puts the files that an earlier change saved in `folder` where they were."""
-        time.sleep(_CLOCK_TICK)  # so that they count as later than the packages
-        staging = self._replacement.new_folder()
-        copies.copy_files(folder, copies.files_below(folder), staging)
-        self.swap([staging])
-
-    def swap(self, staged: Sequence[Path], outgoing: set[Installed] | None = None) -> None:
+    def swap(self, staged: Sequence[Path], outgoing: set[InstalledPackage] | None = None) -> None:
         """A package of pip's also goes if one of its name comes."""
-        arriving = {name for staging in staged for name in distributions_in(staging)}
-        displaced = {each for each in self._contents.pip if each.package.name in arriving}
+        arriving = {
+            each.name for staging in staged for each in Environment.read(staging).distributions
+        }
+        displaced = {each for each in self._environment.pip if each.package.name in arriving}
         leaving = (displaced | (outgoing or set())) - self._gone
         files = {name for installed in leaving for name in installed.files}
         for staying in self._users_pip - leaving - self._gone:
@@ -151,13 +148,13 @@ class Stager:
 
     def _is_expendable(self, name: str) -> bool:
         """The user's own pip packages are kept: one may have taken hours to build."""
-        return name not in self._users_files and self._contents.is_unedited(name)
+        return name not in self._users_files and self._environment.is_unedited(name)
 
     def _stage_conda(self, db: Database, host: Host) -> list[Path]:
         packages = self._plan.conda
         if not packages:
             return []
-        python = self._contents.conda_named("python")
+        python = self._environment.conda_named("python")
         staying_record = None
         if python and python not in self._plan.outgoing:
             staying_record = self._prefix / python.record
@@ -185,3 +182,4 @@ class Stager:
         for staging in staged:
             with self._progress.step("Compiling bytecode"):
                 compile_bytecode(staging, python)
+                add_to_conda_records(staging)

@@ -1,0 +1,82 @@
+"""conda-meta/history, from which conda and mamba learn which packages were asked for.
+
+When they remove a package, they also remove all others that this file does not ask for.
+"""
+
+import re
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from envfix.environment.reader import Environment
+from envfix.environment.search_path import text_of
+from envfix.packages.changes import Changes
+from envfix.packages.stack import PYPI
+
+HISTORY = Path("conda-meta/history")  # conda also takes a folder for an environment by this file
+
+_COMMAND = "# cmd: envfix"
+_SPECS = re.compile(r"# *(\w+) specs: *(.*)")
+_NAME_IN_SPECS = re.compile(r"""[\[ ,]u?['"](?:[^'"]*::)?([\w.+-]+?)(?=['"=<>!~\[ ])""")
+
+
+def is_due(prefix: Path) -> bool:
+    return _COMMAND not in text_of(prefix / HISTORY)
+
+
+def with_entry(now: Environment, changes: Changes, locked: Collection[str] = ()) -> bytes:
+    """The file's content, with an entry for the change that has led to `now`.
+
+    Every `locked` name is asked for, as when conda itself installs a lock: a package from PyPI
+    may need it. A pin of the user's stays, unless its package has moved.
+    """
+    path = now.prefix / HISTORY
+    content = path.read_bytes() if path.is_file() else b""
+    known, requested = _replay(content.decode(errors="replace"))
+    present = {Path(each.record).stem: each for each in now.conda}
+    names = {each.name for each in now.conda}
+    lines = [f"-{known[stem]}" for stem in sorted(known.keys() - present.keys())]
+    for stem in sorted(present.keys() - known.keys()):
+        channel = present[stem].package.origin
+        lines.append(f"+{channel}::{stem}" if channel else f"+{stem}")
+
+    added = {each.name for each in changes.added if each.origin != PYPI}
+    moved = {move.new.name for move in changes.moved if move.new.origin != PYPI}
+    if wanted := names & (added | moved | (set(locked) - requested)):
+        lines.append(f"# update specs: {sorted(wanted)}")
+    if unwanted := requested - names:
+        lines.append(f"# remove specs: {sorted(unwanted)}")
+    if not lines and (not locked or not is_due(now.prefix)):
+        return content
+    if content and not content.endswith(b"\n"):
+        content += b"\n"
+    header = [time.strftime("==> %Y-%m-%d %H:%M:%S <=="), _COMMAND]
+    return content + "\n".join([*header, *lines, ""]).encode()
+
+
+def installed_by_others(environment: Environment) -> set[str]:
+    """The names of the packages that conda or mamba has installed."""
+    stems: set[str] = set()
+    for entry in text_of(environment.prefix / HISTORY).split("==> "):
+        if _COMMAND not in entry:
+            stems.update(_replay(entry)[0])
+    return {each.name for each in environment.conda if Path(each.record).stem in stems}
+
+
+def _replay(text: str) -> tuple[dict[str, str], set[str]]:
+    """The packages that it leaves installed, by name-version-build, and the names asked for."""
+    installed: dict[str, str] = {}
+    requested: set[str] = set()
+    for line in text.splitlines():
+        stem = line[1:].rpartition("::")[2]
+        if line.startswith("+"):
+            installed[stem] = line[1:]
+        elif line.startswith("-"):
+            installed.pop(stem, None)
+        elif found := _SPECS.match(line):
+            names = set(_NAME_IN_SPECS.findall(found[2]))
+            if found[1] in ("remove", "uninstall"):
+                requested -= names
+            else:
+                requested |= names
+    return installed, requested
