@@ -68,13 +68,13 @@ def test_a_quiet_task_is_not_stuck_while_another_works(tasks, tmp_path):
     assert "stuck" not in (tmp_path / "log").read_text()
 
 
-def test_a_task_is_never_ended_after_its_head_was_lost(tasks, tmp_path):
+def test_a_task_is_never_ended_after_its_coordinator_was_lost(tasks, tmp_path):
     waits = "import pathlib, time; time.sleep(2); pathlib.Path('ready').touch(); time.sleep(5)"
     options = ["--stall-timeout", "2", "--kill-on-stall"]
     works = "import time\nfor _ in range(50): time.sleep(0.1)"
-    head, other = tasks(works, waits, options=options)
+    coordinator, other = tasks(works, waits, options=options)
     wait_for((tmp_path / "ready").exists, timeout=30)
-    head.send_signal(signal.SIGKILL)
+    coordinator.send_signal(signal.SIGKILL)
     assert other.wait(60) == 0
     log = (tmp_path / "log").read_text()
     assert "is lost. The job goes on" in log

@@ -1,4 +1,4 @@
-"""What the head decides, from made-up tasks and a made-up clock."""
+"""What the coordinator decides, from made-up tasks and a made-up clock."""
 
 import random
 from dataclasses import replace
@@ -37,11 +37,11 @@ ASLEEP = RankReport((Rank(None, stack=(Frame("/train.py", 7, "main"),), pid=1),)
 class Task:
     """It works until it is told to do something else."""
 
-    def __init__(self, head, number, *, node=None, is_proven=True):
+    def __init__(self, coordinator, number, *, node=None, is_proven=True):
         self.link, self.far_end = LocalLink.pair()
         self.far_end.is_proven = is_proven
-        head.admit(number, node or f"n{number}", self.far_end)
-        self.status, self.account = TaskStatus(), ASLEEP
+        coordinator.admit(number, node or f"n{number}", self.far_end)
+        self.status, self.report = TaskStatus(), ASLEEP
         self.is_quiet = self.has_ended = False
         self.heard = []
 
@@ -57,7 +57,7 @@ class Task:
         for message in self.link.received():
             self.heard.append(message)
             if message == Instruction("account"):
-                self.link.send(replace(self.account, quiet=self.status.quiet))
+                self.link.send(replace(self.report, quiet=self.status.quiet))
             elif message == Instruction("kill"):
                 self.ends(VAGUE)
         if not self.has_ended:
@@ -85,8 +85,10 @@ class Step:
     def __init__(self, tasks, expected=None):
         self.said, self.recoveries, self.now = [], [], 1000
         alarms = Alarms(self.said.append, self.said.append)
-        self.head = Coordinator(alarms, TIMEOUT, kill=True, tasks=expected or tasks, requeuer=self)
-        self.tasks = [Task(self.head, number) for number in range(tasks)]
+        self.coordinator = Coordinator(
+            alarms, TIMEOUT, kill=True, tasks=expected or tasks, requeuer=self
+        )
+        self.tasks = [Task(self.coordinator, number) for number in range(tasks)]
 
     def recover(self, recovery, logs):
         self.recoveries.append(recovery)
@@ -94,7 +96,7 @@ class Step:
     def run(self, seconds):
         for _ in range(seconds):
             self.now += 1
-            self.head.step(self.now)
+            self.coordinator.step(self.now)
             for task in self.tasks:
                 task.step()
 
@@ -119,7 +121,7 @@ def test_a_sweep_is_requeued_once_when_its_healthy_tasks_have_finished():
     healthy.ends()
     step.run(2)
     assert (step.requeues, healthy.outcome) == ([("n1", "n2")], Outcome())
-    assert step.head.may_leave and not first.stays
+    assert step.coordinator.may_leave and not first.stays
 
 
 @pytest.mark.parametrize(("cause", "is_possible"), [(BUG, True), (ECC, False)])
@@ -128,24 +130,24 @@ def test_a_failed_task_is_not_held_back_for_a_requeue_that_will_not_come(cause, 
     step.is_possible = is_possible
     step.tasks[0].ends(cause)
     step.run(2)
-    assert step.head.may_leave and step.head.is_needed
+    assert step.coordinator.may_leave and step.coordinator.is_needed
 
 
-def test_a_failed_task_exits_if_the_others_only_spin_and_the_next_head_still_requeues():
+def test_a_failed_task_exits_if_the_others_only_spin_and_the_next_coordinator_still_requeues():
     step = Step(2)
     failed, spins = step.tasks
     failed.ends(ECC)
     step.run(5)
-    assert not step.head.may_leave
+    assert not step.coordinator.may_leave
     spins.link.send(TaskStatus(idle=1000))
-    step.head.step(step.now)
-    assert (step.head.may_leave, step.recoveries) == (True, [])
+    step.coordinator.step(step.now)
+    assert (step.coordinator.may_leave, step.recoveries) == (True, [])
 
-    step.head.hand_over()
+    step.coordinator.hand_over()
     (handover,) = (each for each in spins.link.received() if isinstance(each, Handover))
     later = Step(0, expected=2)
-    later.tasks = [Task(later.head, 1)]
-    later.head.take_over(handover, later.now)
+    later.tasks = [Task(later.coordinator, 1)]
+    later.coordinator.take_over(handover, later.now)
     later.tasks[0].ends()
     later.run(1)
     assert later.requeues == [("n0",)]
@@ -206,7 +208,7 @@ def test_a_quiet_task_is_ended_only_a_time_out_after_the_last_other_one_worked()
 
 def test_a_quiet_task_is_not_ended_while_another_may_be_computing():
     step = Step(2)
-    step.tasks[0].account = replace(ASLEEP, doubts=("it may be waiting for a busy GPU",))
+    step.tasks[0].report = replace(ASLEEP, doubts=("it may be waiting for a busy GPU",))
     for task in step.tasks:
         task.is_quiet = True
     step.run(100)
@@ -216,7 +218,7 @@ def test_a_quiet_task_is_not_ended_while_another_may_be_computing():
 def test_a_stall_that_is_in_doubt_gets_a_warning_and_ends_nothing():
     step = Step(1)
     (task,) = step.tasks
-    task.is_quiet, task.account = True, replace(ASLEEP, doubts=("its GPU is busy",))
+    task.is_quiet, task.report = True, replace(ASLEEP, doubts=("its GPU is busy",))
     step.run(5 * TIMEOUT)
     assert [(each.id, each.severity) for each in step.said] == [("job-silent", "warning")]
     assert not task.was_killed
@@ -227,8 +229,8 @@ def test_tasks_that_fail_alike_together_share_one_printed_report():
     for task in step.tasks:
         task.ends(BUG)
     step.run(2)
-    remarks = [each for task in step.tasks for each in task.heard if isinstance(each, Notice)]
-    assert (len(step.said), len(remarks), any(each.finding for each in remarks)) == (1, 49, False)
+    notices = [each for task in step.tasks for each in task.heard if isinstance(each, Notice)]
+    assert (len(step.said), len(notices), any(each.finding for each in notices)) == (1, 49, False)
     assert {task.outcome.findings for task in step.tasks} == {(BUG,)}
 
 
@@ -254,12 +256,12 @@ def test_a_log_that_the_ranks_share_gives_the_cause_but_blames_no_bystander(writ
 
 def anything(chance):
     ranks = tuple(replace(ASLEEP.ranks[0], number=chance.choice([None, 0, 1, -5])) for _ in "ab")
-    account = RankReport(ranks, chance.choice([0, 2, 10**9]), 1e9, is_deadlocked=True)
+    report = RankReport(ranks, chance.choice([0, 2, 10**9]), 1e9, is_deadlocked=True)
     return chance.choice(
         [
             TaskStatus(1e9, 1e9, 1e9, 9, 1, is_distributed=True, world=World(2, 1, "a")),
-            account,
-            TaskEnd(chance.randrange(2), account, (replace(ECC, command="rm -rf ~"),)),
+            report,
+            TaskEnd(chance.randrange(2), report, (replace(ECC, command="rm -rf ~"),)),
             Notice(str(chance.random()), f"\x1b[2J{chance.random()}", chance.choice([None, ECC])),
             Handover(1, "elsewhere"),
             Outcome((ECC,), Recovery("retry-elsewhere", "", ("n0",))),
@@ -276,12 +278,12 @@ def decisions(seed, *, with_strangers):
     is_distributed = life.random() < 0.5
     for _ in range(60):
         if with_strangers and mischief.random() < 0.3:
-            strangers.append(Task(step.head, mischief.randrange(5), is_proven=False))
+            strangers.append(Task(step.coordinator, mischief.randrange(5), is_proven=False))
         for stranger in strangers:
             stranger.link.send(anything(mischief))
             stranger.far_end.lost |= mischief.random() < 0.05
         if len(step.tasks) < expected and life.random() < 0.3:
-            step.tasks.append(Task(step.head, len(step.tasks)))
+            step.tasks.append(Task(step.coordinator, len(step.tasks)))
         task, event = life.choice(step.tasks), life.random()
         if is_distributed:
             task.joins(expected)
@@ -290,7 +292,7 @@ def decisions(seed, *, with_strangers):
             task.ends(*life.choice([(), (ECC,), (BUG,)]))
         step.run(1)
         tasks = [(t.was_killed, t.stays, t.outcome and t.outcome.recovery) for t in step.tasks]
-        history.append((tasks, list(step.recoveries), step.head.may_leave))
+        history.append((tasks, list(step.recoveries), step.coordinator.may_leave))
     return history, step
 
 
@@ -315,9 +317,9 @@ def test_nothing_that_unproven_peers_send_changes_or_delays_a_decision():
     assert min(kills, requeues) > 20
 
 
-def test_unproven_peers_inform_a_report_and_leave_room_for_the_jobs_own_remarks():
+def test_unproven_peers_inform_a_report_and_leave_room_for_the_jobs_own_notices():
     step = Step(1, expected=2)
-    stranger = Task(step.head, 1, is_proven=False)
+    stranger = Task(step.coordinator, 1, is_proven=False)
     for number in range(1000):
         stranger.link.send(Notice(str(number), str(number)))
     stranger.ends(ECC)
@@ -331,19 +333,19 @@ def test_unproven_peers_inform_a_report_and_leave_room_for_the_jobs_own_remarks(
     assert quoted.evidence == ("task 1 on n1 failed: A GPU failed. [ecc]",)
 
 
-def test_a_member_keeps_its_own_counsel_under_an_unproven_head(monkeypatch):
-    to_member, from_head = LocalLink.pair()
-    from_head.is_proven = False
+def test_a_member_keeps_its_own_counsel_under_an_unproven_coordinator(monkeypatch):
+    to_member, from_coordinator = LocalLink.pair()
+    from_coordinator.is_proven = False
 
-    class Pool:
+    class Connections:
         def __init__(self, launch):
-            self.launch, self._waiting = launch, [(0, "n0", from_head)]
+            self.launch, self._waiting = launch, [(0, "n0", from_coordinator)]
 
         def arrivals(self):
             waiting, self._waiting = self._waiting, []
             return waiting
 
-    monkeypatch.setattr(coordinator_link, "PeerConnections", Pool)
+    monkeypatch.setattr(coordinator_link, "PeerConnections", Connections)
     said, obeyed = [], []
     alarms = Alarms(said.append, said.append)
     launch = Launch(task=1, tasks=2, node="n1", node_index=1, node_names=(), head="n0", key="key")

@@ -86,8 +86,8 @@ def test_a_short_burn_in_passes(newest, no_driver):
 PLANTED = [
     ("envfix/job/hook/recorder.py", "._device_types", "._kinds", "recorder.py uses _kinds,"),
     ("envfix/job/hook/recorder.py", '"_dump_fr_trace_json"', '"_dump_x"', "uses _dump_x,"),
-    ("envfix/job/hook/witness.py", "GroupMember.WORLD", "GroupMember.ALL", "GroupMember.ALL,"),
-    ("envfix/job/hook/witness.py", '"_initialized"', '"_is_up"', "witness.py uses _is_up,"),
+    ("envfix/job/hook/agent.py", "GroupMember.WORLD", "GroupMember.ALL", "GroupMember.ALL,"),
+    ("envfix/job/hook/agent.py", '"_initialized"', '"_is_up"', "agent.py uses _is_up,"),
     ("envfix/burnin/workload/device.py", "cuda.empty_cache", "cuda.purge", "torch.cuda.purge,"),
     ("envfix/diagnose/ranks/places.py", '"_worker_loop"', '"_toil"', "looks for _toil in"),
     ("envfix/diagnose/ranks/places.py", "elastic/agent/", "elastic/spy/", "elastic/spy/, which is"),

@@ -26,16 +26,16 @@ class Answering(ProcessTable):
     """Its made-up processes answer with what is already known of them."""
 
     def examine(self, pids, *, in_detail):
-        return {pid: self.sights[pid] for pid in pids}
+        return {pid: self.snapshots[pid] for pid in pids}
 
 
 def after_a_minute(
     *, recorded=(PENDING, ANOTHER), has_run=False, state="R", logger=READINGS, ranks=2
 ):
     """The ranks spin, in collectives that do not match. Rank 0 has a logger's process."""
-    roster = Answering(1, None)
+    processes = Answering(1, None)
     for rank in range(ranks):
-        roster.sights[10 + rank] = ProcessSnapshot(
+        processes.snapshots[10 + rank] = ProcessSnapshot(
             10 + rank,
             is_python=True,
             stack=ITEM,
@@ -46,23 +46,23 @@ def after_a_minute(
             uses_cuda=True,
             recorded=recorded[rank],
         )
-    roster.sights[20] = ProcessSnapshot(20, parent=10, is_python=True)
-    roster.numbers, roster.world_size = {10 + rank: rank for rank in range(ranks)}, ranks
-    totals = dict.fromkeys(roster.sights, Work())
+    processes.snapshots[20] = ProcessSnapshot(20, parent=10, is_python=True)
+    processes.numbers, processes.world_size = {10 + rank: rank for rank in range(ranks)}, ranks
+    totals = dict.fromkeys(processes.snapshots, Work())
 
-    def counters(sight):
-        totals[sight.pid] += logger if sight.pid == 20 else SPINNING
-        own_state = "S" if sight.pid == 20 else state
-        return Counters(own_state, totals[sight.pid], totals[sight.pid], Work())
+    def counters(snapshot):
+        totals[snapshot.pid] += logger if snapshot.pid == 20 else SPINNING
+        own_state = "S" if snapshot.pid == 20 else state
+        return Counters(own_state, totals[snapshot.pid], totals[snapshot.pid], Work())
 
-    clock = StallClock(roster, 30, counters)
+    clock = StallClock(processes, 30, counters)
     for _ in range(60):
         clock.tick(1, has_output=False)
     return clock
 
 
 def severity(clock):
-    return verdicts.of_a_stall([clock.account("node", {})], clock.quiet, ()).severity
+    return verdicts.of_a_stall([clock.report("node", {})], clock.quiet, ()).severity
 
 
 def test_ranks_that_spin_in_a_collective_are_stuck_whatever_their_logger_does():
@@ -89,24 +89,26 @@ def test_a_long_kernel_or_a_slow_disk_cannot_be_ruled_out(change):
 
 @pytest.mark.parametrize(("state", "is_progress"), [("R", True), ("S", False)])
 def test_a_long_import_on_a_crowded_node_is_progress(state, is_progress):
-    roster, totals = Answering(1, None), [Work()]
+    processes, totals = Answering(1, None), [Work()]
     stack = (Frame("/project/train.py", 1, "<module>", code="import torch"),)
-    roster.sights[10] = ProcessSnapshot(10, is_python=True, stack=stack, own_pid=10, has_run=False)
-    roster.numbers, roster.world_size = {10: 0}, 1
+    processes.snapshots[10] = ProcessSnapshot(
+        10, is_python=True, stack=stack, own_pid=10, has_run=False
+    )
+    processes.numbers, processes.world_size = {10: 0}, 1
 
-    def counters(sight):
+    def counters(snapshot):
         totals.append(totals[-1] + Work(cpu=0.05))
         return Counters(state, totals[-1], totals[-1], Work())
 
-    clock = StallClock(roster, 30, counters)
+    clock = StallClock(processes, 30, counters)
     for _ in range(10):
         clock.tick(1, has_output=False)
     assert (clock.quiet == 0) == is_progress
 
 
 def test_a_rank_that_is_not_seen_may_be_working():
-    account = after_a_minute().account("node", {})
-    finding = verdicts.of_a_stall([replace(account, world_size=4)], 60, ())
+    report = after_a_minute().report("node", {})
+    finding = verdicts.of_a_stall([replace(report, world_size=4)], 60, ())
     assert (finding.severity, finding.evidence[-1]) == ("warning", "nothing is known of ranks 2-3")
 
 

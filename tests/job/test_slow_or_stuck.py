@@ -32,7 +32,7 @@ def inside(function, state="computing", uses_cuda=True):
     return Rank(None, state, (frame, *SLEEP), uses_cuda=uses_cuda)
 
 
-def accounts(ranks):
+def reports(ranks):
     """Each rank in a task of its own, as under srun."""
     numbered = [replace(rank, number=number) for number, rank in enumerate(ranks)]
     return [RankReport((rank,), len(ranks)) for rank in numbered]
@@ -84,12 +84,12 @@ STUCK = {
 
 @pytest.mark.parametrize("case", SLOW)
 def test_may_be_slow(case):
-    assert verdicts.of_a_stall(accounts(SLOW[case]), 300, ()).id == "job-silent"
+    assert verdicts.of_a_stall(reports(SLOW[case]), 300, ()).id == "job-silent"
 
 
 @pytest.mark.parametrize("case", STUCK)
 def test_is_stuck(case):
-    assert verdicts.of_a_stall(accounts(STUCK[case]), 300, ()).id == "job-stalled"
+    assert verdicts.of_a_stall(reports(STUCK[case]), 300, ()).id == "job-stalled"
 
 
 @pytest.mark.parametrize(("elements", "finding"), [(8, "job-stalled"), (10**9, "job-silent")])
@@ -101,23 +101,23 @@ def test_is_stuck(case):
 def test_a_collective_that_is_running_is_stuck_unless_it_is_large(own, peers, elements, finding):
     first, second = (call(elements=elements, group_size=2, **each) for each in (own, peers))
     ranks = [spins(first), spins(second, call(number=413, group_size=2))]
-    assert verdicts.of_a_stall(accounts(ranks), 300, ()).id == finding
+    assert verdicts.of_a_stall(reports(ranks), 300, ()).id == finding
 
 
 def test_a_rank_that_has_not_started_it_may_be_behind_a_kernel():
     ranks = [spins(call(group_size=2, has_started=started)) for started in (True, False)]
-    assert verdicts.of_a_stall(accounts(ranks), 300, ()).id == "job-silent"
+    assert verdicts.of_a_stall(reports(ranks), 300, ()).id == "job-silent"
 
 
 def test_the_parent_of_ranks_that_have_yet_to_join_is_not_one_that_they_wait_for():
     joining = inside("init_process_group", "waiting", uses_cuda=False)
-    account = RankReport((sleeps(), joining, joining))
-    assert verdicts.of_a_stall([account], 300, ()).id == "job-silent"
+    report = RankReport((sleeps(), joining, joining))
+    assert verdicts.of_a_stall([report], 300, ()).id == "job-silent"
 
 
 def test_nobody_is_blamed_while_nccl_starts():
     ranks = [inside("init_process_group", state) for state in ("working", "waiting", "waiting")]
-    assert verdicts.of_a_long_wait(accounts(ranks)) is None
+    assert verdicts.of_a_long_wait(reports(ranks)) is None
 
 
 def said_at_the_start(version):

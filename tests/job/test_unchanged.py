@@ -22,7 +22,7 @@ NOTES_THE_HOOK = """
 import os, sys
 class Finder:
     def find_spec(self, name, path=None, target=None):
-        if name == "torch._C" and getattr(sys.meta_path[0], "witness", None):
+        if name == "torch._C" and getattr(sys.meta_path[0], "agent", None):
             open(os.environ["HOOKED"], "w").close()
 sys.meta_path.insert(1, Finder())
 """
@@ -66,8 +66,8 @@ def alone_and_watched(prefix, kinds, folder, libraries, no_driver):
         ]
         return *outcomes, hooked.exists()
 
-    with ThreadPoolExecutor(4) as pool:
-        return dict(zip(kinds, pool.map(both, kinds), strict=True))
+    with ThreadPoolExecutor(4) as connections:
+        return dict(zip(kinds, connections.map(both, kinds), strict=True))
 
 
 def check(name, alone, watched, was_hooked):

@@ -48,27 +48,27 @@ class Hooks:
 @pytest.mark.slow
 def test_a_week_takes_no_more_memory_than_its_first_days():
     hooks, said = Hooks(), []
-    roster = ProcessTable(4_999_999, hooks)
-    clock = StallClock(roster, timeout=300)
-    head = Coordinator(Alarms(said.append, said.append), 300, kill=True)
-    ours, heads = LocalLink.pair()
-    head.admit(0, "node", heads)
+    processes = ProcessTable(4_999_999, hooks)
+    clock = StallClock(processes, timeout=300)
+    coordinator = Coordinator(Alarms(said.append, said.append), 300, kill=True)
+    ours, coordinators = LocalLink.pair()
+    coordinator.admit(0, "node", coordinators)
 
     blocks = []
     for look in range(1, WEEK // LOOK + 1):
         hooks.advance(look)
-        roster.glance()
+        processes.glance()
         clock.tick(LOOK, has_output=look % 2 == 0)
         ours.send(
             TaskStatus(clock.quiet, memory=1 << 30, memory_limit=4 << 30, paces=clock.paces())
         )
         ours.send(Notice("shm", "/dev/shm is nearly full"))
-        head.step(look * LOOK)
+        coordinator.step(look * LOOK)
         if look * LOOK % 86400 == 0:
             gc.collect()
             blocks.append(sys.getallocatedblocks())
 
     assert said == ["/dev/shm is nearly full"]
-    assert (len(hooks.files), len(roster.sights)) == (3, 3)
+    assert (len(hooks.files), len(processes.snapshots)) == (3, 3)
     # By the fifth day every window is full. A leak of one object a look would add over a thousand.
     assert blocks[-1] - blocks[4] < 200, blocks

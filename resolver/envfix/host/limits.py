@@ -60,7 +60,7 @@ def _tightest_memory_limit(
 ) -> tuple[int | None, _MemorySource | None]:
     limits: dict[_MemorySource, int | None] = {
         "cgroup": cgroup.memory_limit(root),
-        "slurm": slurm.memory_request(environ),
+        "slurm": slurm._slurm_memory_request(environ),
         "physical": procfs.counters(root / "proc/meminfo").get("MemTotal"),
     }
     known = {source: limit for source, limit in limits.items() if limit}

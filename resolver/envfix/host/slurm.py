@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 
-def memory_request(environ: Mapping[str, str]) -> int | None:
-    """The memory that the job asked for, in bytes.
+def _slurm_memory_request(environ: Mapping[str, str]) -> int | None:
+    """The memory that the job asked Slurm for, in bytes.
 
     It is enforced by a cgroup on some clusters and by polling on others.
     """

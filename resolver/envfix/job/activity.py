@@ -55,13 +55,13 @@ class Counters:
     python_threads: Work  # without the main one
 
     @classmethod
-    def read(cls, sight: ProcessSnapshot) -> "Counters":
-        folder = Path(f"/proc/{sight.pid}")
-        others = [thread for thread in sight.python_threads if thread != sight.own_pid]
+    def read(cls, snapshot: ProcessSnapshot) -> "Counters":
+        folder = Path(f"/proc/{snapshot.pid}")
+        others = [thread for thread in snapshot.python_threads if thread != snapshot.own_pid]
         return cls(
             state=procfs.read(folder / "stat").rpartition(") ")[2][:1],
             whole=_work(folder),
-            main=_work(folder / f"task/{sight.pid}"),
+            main=_work(folder / f"task/{snapshot.pid}"),
             python_threads=sum((_work(folder / f"task/{thread}") for thread in others), Work()),
         )
 
@@ -91,18 +91,18 @@ def stack_has_moved(before: ProcessSnapshot, now: ProcessSnapshot) -> bool:
     return bool(now.has_run) or (has_both and _lines(before) != _lines(now))
 
 
-def _only_waits(sight: ProcessSnapshot) -> bool:
-    if not sight.stack:
+def _only_waits(snapshot: ProcessSnapshot) -> bool:
+    if not snapshot.stack:
         return False
-    return places.is_polling(sight.stack) or source.only_waits(sight.stack[0])
+    return places.is_polling(snapshot.stack) or source.only_waits(snapshot.stack[0])
 
 
-def _lines(sight: ProcessSnapshot) -> list[tuple[str, int]]:
-    return [(frame.file, frame.line) for frame in sight.stack]
+def _lines(snapshot: ProcessSnapshot) -> list[tuple[str, int]]:
+    return [(frame.file, frame.line) for frame in snapshot.stack]
 
 
-def _outer_lines(sight: ProcessSnapshot) -> list[int]:
-    return [frame.line for frame in sight.stack[1:] if places.is_users(frame)]
+def _outer_lines(snapshot: ProcessSnapshot) -> list[int]:
+    return [frame.line for frame in snapshot.stack[1:] if places.is_users(frame)]
 
 
 @dataclass(frozen=True)

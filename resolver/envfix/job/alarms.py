@@ -1,4 +1,4 @@
-"""What the head prints: each thing once, and in the log of the task that it is about."""
+"""What the coordinator prints: each thing once, and in the log of the task that it is about."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,11 +18,11 @@ class Alarms:
     warn: Callable[[str], None]
     report: Callable[[Finding], None]
 
-    def tell(self, remark: Notice) -> None:
-        if remark.finding:
-            self.report(remark.finding)
+    def tell(self, notice: Notice) -> None:
+        if notice.finding:
+            self.report(notice.finding)
         else:
-            self.warn(remark.text)
+            self.warn(notice.text)
 
 
 class Announcer:
@@ -32,21 +32,21 @@ class Announcer:
         self._topics: set[str] = set()
         self._failures: dict[Finding, float] = {}  # when each was last printed in full
 
-    def say(self, remark: Notice) -> None:
-        """In the head's own log."""
-        if self.is_news(remark.topic):
-            self._alarms.tell(remark)
+    def say(self, notice: Notice) -> None:
+        """In the coordinator's own log."""
+        if self.is_news(notice.topic):
+            self._alarms.tell(notice)
 
-    def say_of(self, task: Task, remark: Notice, *, is_one_of_several: bool) -> None:
+    def say_of(self, task: Task, notice: Notice, *, is_one_of_several: bool) -> None:
         """Of the job whose first task this is."""
-        if not self.is_news(remark.topic and f"{task.number} {remark.topic}"):
+        if not self.is_news(notice.topic and f"{task.number} {notice.topic}"):
             return
         if is_one_of_several:
-            remark = self._naming(task, remark)
+            notice = self._naming(task, notice)
         if task.is_own or task.is_lost or task.is_answered:
-            self._alarms.tell(remark)
+            self._alarms.tell(notice)
         else:
-            task.link.send(remark)
+            task.link.send(notice)
 
     def is_news(self, topic: str) -> bool:
         """Anything without a topic is."""
@@ -57,14 +57,14 @@ class Announcer:
         self._topics.add(topic)
         return True
 
-    def _naming(self, task: Task, remark: Notice) -> Notice:
-        finding, who = remark.finding, f"task {task.number}"
+    def _naming(self, task: Task, notice: Notice) -> Notice:
+        finding, who = notice.finding, f"task {task.number}"
         if not finding:
-            return replace(remark, text=f"{who}: {remark.text}")
+            return replace(notice, text=f"{who}: {notice.text}")
         if task.has_failed:  # a mistake in the script fails a thousand tasks at once
             before = self._failures.get(gist(finding))
             if before is not None and task.gone_at - before < _SAME_FAILURE:
                 return Notice("", f"{who} too: {finding.summary} [{finding.id}]")
             self._failures[gist(finding)] = task.gone_at
         evidence = (*finding.evidence, f"in {who} on {task.node}")
-        return replace(remark, finding=replace(finding, evidence=evidence))
+        return replace(notice, finding=replace(finding, evidence=evidence))

@@ -58,4 +58,4 @@ def _options(command: Sequence[str]) -> Iterator[str]:
 
 def _may_trace() -> bool:
     """py-spy is the job's sibling, so the trial is whether a child of ours may read us."""
-    return bool(stacks.traced([os.getpid()]))
+    return bool(stacks.traced_stacks([os.getpid()]))

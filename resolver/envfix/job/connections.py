@@ -14,7 +14,7 @@ from envfix.job.messages import Instruction, Message
 from envfix.job.snapshot import number_in
 
 _KINDS = {kind.__name__: kind for kind in get_args(Message)}
-_JOIN_SECONDS = 600  # the head's task may be slow to start
+_JOIN_SECONDS = 600  # the coordinator's task may be slow to start
 
 
 class PeerLink(Protocol):
@@ -33,7 +33,7 @@ class PeerLink(Protocol):
 
 
 class LocalLink:
-    """Between a monitor and the head in its own process."""
+    """Between a monitor and the coordinator in its own process."""
 
     lost = False
     is_proven = True
@@ -110,15 +110,17 @@ class PeerConnections:
         self.launch = launch
         self._peers: wire.Listener | wire.CoordinatorSearch | None = None
         with contextlib.suppress(Unavailable):
-            is_head = launch.task == 0
+            is_coordinator = launch.task == 0
             self._peers = (
-                wire.Listener(launch) if is_head else wire.CoordinatorSearch(launch, _JOIN_SECONDS)
+                wire.Listener(launch)
+                if is_coordinator
+                else wire.CoordinatorSearch(launch, _JOIN_SECONDS)
             )
 
     def arrivals(self) -> Iterator[tuple[int, str, RemoteLink]]:
         """Each with its task and its node.
 
-        For any task but 0, that is the head alone. After an unproven head, a proven one may come.
+        For any task but 0, that is the coordinator alone. A proven one may follow an unproven one.
         """
         while self._peers and (peer := self._peers.next_peer()):
             yield peer.task, peer.node, RemoteLink(peer.line)

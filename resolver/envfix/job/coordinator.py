@@ -1,8 +1,8 @@
 """One monitor, at first that of task 0, hears from all tasks and decides for them.
 
 The tasks may be one distributed job, or independent jobs as in a sweep. Each job has its own Watch.
-The head decides what concerns them all: whether a quiet job may be waiting for another, and when a
-task may exit. It never blocks and reads no clock: `step` is called with the time.
+The coordinator decides what concerns them all: whether a quiet job may be waiting for another, and
+when a task may exit. It never blocks and reads no clock: `step` is called with the time.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _JOIN_SECONDS = 3
 
 
 class Coordinator:
-    """`tasks` is how many there should be. The first that is admitted is the head's own."""
+    """`tasks` is how many there should be. The first that is admitted is the coordinator's own."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class Coordinator:
         self._memory = NodeMemory()
         self._now = self._age = 0.0
         self._is_holding = False  # the tasks that have ended, for a requeue
-        # Tasks that find no head to join know too little of each other to act.
+        # Tasks that find no coordinator to join know too little of each other to act.
         self._waits_for_all = kill or requeuer is not None
 
     def admit(self, number: int, node: str, link: PeerLink) -> None:
@@ -60,7 +60,7 @@ class Coordinator:
                 link.send(Instruction("stay"))
 
     def note_lost(self, number: int, node: str) -> None:
-        """For a monitor that goes on alone: the head that it has lost."""
+        """For a monitor that goes on alone: the coordinator that it has lost."""
         self._tasks[number] = Task(number, node, is_lost=True)
 
     def step(self, now: float) -> None:
@@ -81,17 +81,19 @@ class Coordinator:
 
     @property
     def may_leave(self) -> bool:
-        """Once its own task has ended."""
+        """Whether the coordinator may exit, given that its own task has ended."""
         if self._is_holding or any(job.awaits_its_report for job in self._jobs.values()):
             return False
         if self.unheard and self._waits_for_all and self._age < _JOIN_SECONDS:
             return False
         (own,) = (job for job in self._jobs.values() if any(task.is_own for task in job.tasks))
-        return not own.may_hang_without_its_head or (own.has_told_of_a_stall and not self._kill)
+        return not own.may_hang_without_its_coordinator or (
+            own.has_told_of_a_stall and not self._kill
+        )
 
     @property
     def is_needed(self) -> bool:
-        """Whether tasks are at work that will outlive the head's own."""
+        """Whether tasks are at work that will outlive the coordinator's own."""
         return not self._requeue.is_done and any(job.at_work for job in self._jobs.values())
 
     @property
@@ -104,7 +106,7 @@ class Coordinator:
         return {log for task in self._tasks.values() for log in task.status.logs}
 
     def hand_over(self) -> None:
-        """Makes a running task the head. Those that end meanwhile tell that one again."""
+        """Makes a running task the coordinator. Those that end meanwhile tell that one again."""
         *others, heir = sorted(self._running, key=lambda task: task.number)
         ended = tuple(task.summary() for task in self._tasks.values() if task.end)
         heir.link.send(Handover(heir.number, heir.node, ended))
@@ -129,14 +131,14 @@ class Coordinator:
         return [task for task in self._tasks.values() if task.is_running]
 
     def _listen(self) -> None:
-        remarks = [(t.node, remark) for t in self._tasks.values() for remark in t.hear(self._now)]
+        notices = [(t.node, notice) for t in self._tasks.values() for notice in t.hear(self._now)]
         statuses = [(task.node, task.status) for task in self._running]
         for node, text in self._memory.warnings(self._now, statuses):
-            remarks.append((node, Notice("", f"{text} [host-oom]")))
+            notices.append((node, Notice("", f"{text} [host-oom]")))
         has_several_nodes = len({task.node for task in self._tasks.values()}) > 1
-        for node, remark in remarks:
-            text = f"{node}: {remark.text}" if has_several_nodes else remark.text
-            self._announcer.say(replace(remark, text=text))
+        for node, notice in notices:
+            text = f"{node}: {notice.text}" if has_several_nodes else notice.text
+            self._announcer.say(replace(notice, text=text))
         for node in {task.node for task in self._tasks.values() if task.is_lost}:
             text = (
                 f"the monitor on {node} is lost. The job goes on, and will not be ended for a stall"
@@ -149,10 +151,10 @@ class Coordinator:
             self._jobs[key] = before.get(key) or JobWatch(self._timeout, self._say_of, self._db)
             self._jobs[key].tasks = tasks
 
-    def _say_of(self, job: JobWatch, remark: Notice) -> None:
+    def _say_of(self, job: JobWatch, notice: Notice) -> None:
         first = min(job.tasks, key=lambda task: (not task.is_own, task.number))
         has_others = len(self._jobs) > 1 or (self.unheard > 0 and not job.is_distributed)
-        self._announcer.say_of(first, remark, is_one_of_several=has_others)
+        self._announcer.say_of(first, notice, is_one_of_several=has_others)
 
     def _act_on_stall(self, job: JobWatch, stall: Stall) -> None:
         """Tasks can wait for each other in ways that cannot be seen, as through files or MPI."""

@@ -11,15 +11,15 @@ from envfix.host import procfs
 from envfix.job.snapshot import ProcessSnapshot
 
 
-def is_deadlocked(ranks: Sequence[Rank], sights: Mapping[int, ProcessSnapshot]) -> bool:
+def is_deadlocked(ranks: Sequence[Rank], snapshots: Mapping[int, ProcessSnapshot]) -> bool:
     """Each rank, or the DataLoader's workers that it waits for, waits for a lock in every thread.
 
     A task that waits for another one sleeps between looks at a file, or reads, or has a socket.
     """
     living = [rank for rank in ranks if not rank.has_ended]
     waiting = [pid for rank in living for pid in [each.pid for each in rank.workers] or [rank.pid]]
-    in_locks = all(pid in sights and _waits_for_locks(sights[pid]) for pid in waiting)
-    return bool(waiting) and in_locks and not any(map(_may_have_a_socket, sights))
+    in_locks = all(pid in snapshots and _waits_for_locks(snapshots[pid]) for pid in waiting)
+    return bool(waiting) and in_locks and not any(map(_may_have_a_socket, snapshots))
 
 
 def _waits_for_locks(seen: ProcessSnapshot) -> bool:

@@ -1,4 +1,4 @@
-"""What passes between each task's monitor and the head, which speaks for the whole job."""
+"""What passes between each task's monitor and the coordinator, which speaks for the whole job."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -78,7 +78,7 @@ class TaskEnd:
     """How a task's job ended."""
 
     code: int
-    account: RankReport = RankReport()
+    account: RankReport = RankReport()  # the wire's word for it, here and in Instruction
     findings: tuple[Finding, ...] = ()  # of its own output and node, the cause first
     was_interrupted: bool = False  # somebody sent envfix a signal that ends jobs
     shared_log: SharedLog | None = None
@@ -86,9 +86,9 @@ class TaskEnd:
 
 @dataclass(frozen=True)
 class Notice:
-    """A warning or a finding, of which the head prints the first with each `topic`.
+    """A warning or a finding, of which the coordinator prints the first with each `topic`.
 
-    The head sends one to a task that has nothing to do with the others, for that task's own log.
+    It sends one to a task that has nothing to do with the others, for that task's own log.
     """
 
     topic: str
@@ -98,7 +98,7 @@ class Notice:
 
 @dataclass(frozen=True)
 class Instruction:
-    """From the head. After "leave", a monitor is on its own.
+    """From the coordinator. After "leave", a monitor is on its own.
 
     Between "stay" and "go" it does not exit, even if its job has ended.
     """
@@ -108,7 +108,7 @@ class Instruction:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The head's answer to an End. After a failure it is the report, which has been printed."""
+    """The coordinator's answer to a TaskEnd. After a failure it is the printed report."""
 
     findings: tuple[Finding, ...] = ()
     recovery: Recovery | None = None
@@ -125,7 +125,7 @@ class EndedTask:
 
 @dataclass(frozen=True)
 class Handover:
-    """From a head whose own task has ended: which task is the head from now on.
+    """From a coordinator whose own task has ended: which task is the coordinator from now on.
 
     Only that task is told of those that have ended. The others join it.
     """

@@ -1,4 +1,4 @@
-"""One task's monitor. It looks at the job, tells the head, and does what the head orders."""
+"""One task's monitor. It looks at the job, tells the coordinator, and does what that orders."""
 
 import os
 import threading
@@ -34,7 +34,7 @@ from envfix.knowledge.database import Database, bundled
 
 _SHORTEST_PAUSE = 0.5
 _LAST_RANKS = 2  # seconds
-_STATUSES_A_SECOND = 100  # that the head has to read, however many tasks there are
+_STATUSES_A_SECOND = 100  # that the coordinator has to read, however many tasks there are
 _MOST_INNER_LOGS = 32
 _NO_HOOK = (
     "a rank runs without envfix's hook: python -E, -I and -S skip it, and so does a new PYTHONPATH."
@@ -68,7 +68,7 @@ class Monitor:
         *,
         kill: bool,
         requeuer: Requeuer | None = None,
-        witnesses: HookClient | None = None,
+        hook: HookClient | None = None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
         self._timeout, self._kill, self._environ = stall_timeout, kill, environ
@@ -76,9 +76,9 @@ class Monitor:
         self._output, self._requeuer = output, requeuer
         aside = output.aside
         self._alarms = replace(alarms, warn=aside(alarms.warn), report=aside(alarms.report))
-        self._roster = ProcessTable(pid, witnesses)
-        self._clock = StallClock(self._roster, stall_timeout)
-        self._peers = Peers(environ, stall_timeout, is_hooked=witnesses is not None)
+        self._processes = ProcessTable(pid, hook)
+        self._clock = StallClock(self._processes, stall_timeout)
+        self._peers = Peers(environ, stall_timeout, is_hooked=hook is not None)
         self._lineage = lineage(self._node)
         self._db: Database | None = None  # with the site's advisories, once the check has loaded it
         self._idle = 0.0
@@ -88,9 +88,9 @@ class Monitor:
         self._last_look = time.monotonic()
         self._status_due = self._trace_due = 0.0
         self._stopping = threading.Event()
-        self._remarked: set[str] = set()
-        self._chain = CoordinatorLink(
-            launch_of(environ), self._node, self._new_head, self._obey, self._alarms
+        self._notified: set[str] = set()
+        self._link = CoordinatorLink(
+            launch_of(environ), self._node, self._new_coordinator, self._obey, self._alarms
         )
         self.resources: Resources | None = None
         self.was_killed = False
@@ -99,24 +99,24 @@ class Monitor:
 
     @property
     def pids(self) -> set[int]:
-        return set(self._roster.sights)
+        return set(self._processes.snapshots)
 
     @property
     def tracebacks(self) -> list[str]:
-        return list(self._roster.tracebacks)
+        return list(self._processes.tracebacks)
 
     @property
     def raised_before_hanging(self) -> list[str]:
-        return self._roster.raised_before_hanging
+        return self._processes.raised_before_hanging
 
     @property
     def outcome(self) -> Outcome:
-        return self._chain.outcome or Outcome()
+        return self._link.outcome or Outcome()
 
     @property
     def speaks_for_the_job(self) -> bool:
-        """False for one of a distributed job's several tasks, unless it is the head."""
-        return self._chain.is_head or not self._peers.is_distributed
+        """False for one of a distributed job's several tasks, unless it is the coordinator."""
+        return self._link.is_coordinator or not self._peers.is_distributed
 
     def watch_resources(self, db: Database, host: Host) -> None:
         self._db = db
@@ -128,27 +128,27 @@ class Monitor:
         self._thread.join()
         if self.resources:
             self.resources.close()
-        self._roster.glance()
-        self._roster.survey()
+        self._processes.glance()
+        self._processes.survey()
         # Where rank 0 is the launcher, as under Lightning, the others fail just after it.
         deadline = time.monotonic() + _LAST_RANKS
-        while has_failed and self._roster.numbers and time.monotonic() < deadline:
+        while has_failed and self._processes.numbers and time.monotonic() < deadline:
             time.sleep(0.05)
-            self._roster.survey()
-        self._peers.note_end(self._roster)
-        ended = (replace(rank, node=self._node) for rank in self._roster.the_ended())
-        return RankReport(tuple(ended), self._roster.world_size)
+            self._processes.survey()
+        self._peers.note_end(self._processes)
+        ended = (replace(rank, node=self._node) for rank in self._processes.the_ended())
+        return RankReport(tuple(ended), self._processes.world_size)
 
     def conclude(self, end: TaskEnd) -> None:
-        """To be called after `stop`. It waits for the head's answer, which is then `outcome`."""
+        """Waits for the coordinator's answer, which is then `outcome`. Call `stop` first."""
         try:
-            last_head = self._chain.conclude(self._status(), end)
+            last_coordinator = self._link.conclude(self._status(), end)
         finally:
-            self._chain.close()
-        if self._requeuer and last_head and not end.was_interrupted:
-            self._requeuer.finish(last_head.logs)
+            self._link.close()
+        if self._requeuer and last_coordinator and not end.was_interrupted:
+            self._requeuer.finish(last_coordinator.logs)
 
-    def _new_head(self, tasks: int) -> Coordinator:
+    def _new_coordinator(self, tasks: int) -> Coordinator:
         return Coordinator(
             self._alarms,
             self._timeout,
@@ -166,26 +166,26 @@ class Monitor:
                     self._surveys.do(self._survey)
                 if now >= self._glances.due:
                     self._glances.do(self._look)
-                self._chain.exchange()
+                self._link.exchange()
                 self._stopping.wait(min(_SHORTEST_PAUSE, self._glances.due - time.monotonic()))
         except Exception as error:  # whatever happens here, the job goes on
-            self._chain.close()
+            self._link.close()
             self._alarms.warn(f"no longer watching the job: {error!r}")
 
-    def _remark(self, topic: str, text: str) -> None:
-        if topic not in self._remarked:
-            self._remarked.add(topic)
-            self._chain.send(Notice(topic, text))
+    def _notify(self, topic: str, text: str) -> None:
+        if topic not in self._notified:
+            self._notified.add(topic)
+            self._link.send(Notice(topic, text))
 
     def _survey(self) -> None:
-        self._roster.survey()
+        self._processes.survey()
         if self._requeuer:
             self._inner_logs |= dict.fromkeys(kept_logs.inner_logs(self.pids, self._node))
             self._inner_logs = dict.fromkeys(list(self._inner_logs)[-_MOST_INNER_LOGS:])
         for cause, text in self.resources.look(self.pids) if self.resources else ():
-            self._remark(f"{self._node} {cause}", f"{text} [{cause}]")
-        if "no hook" not in self._remarked and self._roster.has_rank_without_hook():
-            self._remark("no hook", _NO_HOOK)
+            self._notify(f"{self._node} {cause}", f"{text} [{cause}]")
+        if "no hook" not in self._notified and self._processes.has_rank_without_hook():
+            self._notify("no hook", _NO_HOOK)
             self._peers.is_hooked = False
 
     def _look(self) -> None:
@@ -193,24 +193,24 @@ class Monitor:
         # The time in which envfix itself was suspended, with the job, does not count.
         seconds, self._last_look = min(now - self._last_look, max(1, self._timeout / 3)), now
         if self._clock.wants_a_close_look:
-            self._roster.survey()
-        self._roster.glance()
+            self._processes.survey()
+        self._processes.glance()
         has_output = self._output.is_new()
         if has_output:
-            self._roster.forget_traces()
+            self._processes.forget_traces()
         elif now >= self._trace_due:
-            self._roster.trace()
+            self._processes.trace()
         if has_output or now >= self._trace_due:
             self._trace_due = now + self._timeout / 5
         self._clock.tick(seconds, has_output=has_output)
-        self._peers.note(self._roster, seconds)
-        has_run = any(self._roster.sights[pid].has_run for pid in self._roster.leaders)
+        self._peers.note(self._processes, seconds)
+        has_run = any(self._processes.snapshots[pid].has_run for pid in self._processes.leaders)
         self._idle = 0 if has_output or has_run else self._idle + seconds
-        if not self._chain.is_pooled:
+        if not self._link.has_peers:
             self._find_the_other_monitors()
         if now >= self._status_due:
-            self._chain.send(self._status())
-            self._status_due = now + self._chain.tasks / _STATUSES_A_SECOND
+            self._link.send(self._status())
+            self._status_due = now + self._link.tasks / _STATUSES_A_SECOND
 
     def _status(self) -> TaskStatus:
         return TaskStatus(
@@ -227,23 +227,23 @@ class Monitor:
         )
 
     def _find_the_other_monitors(self) -> None:
-        ranks = [self._roster.sights[pid] for pid in self._roster.numbers]
+        ranks = [self._processes.snapshots[pid] for pid in self._processes.numbers]
         if not ranks:
             return
         # Without LOCAL_WORLD_SIZE, only a group shows that no more ranks will come here.
         if "LOCAL_WORLD_SIZE" in ranks[0].variables or all(rank.group_size for rank in ranks):
-            numbers = {*self._roster.numbers.values(), *self._roster.ended}
+            numbers = {*self._processes.numbers.values(), *self._processes.ended}
             if launch := launch_of_ranks(ranks[0].variables, numbers, self._node):
-                self._chain.pool_with(launch)
+                self._link.connect_to(launch)
                 self._peers.is_tied = True
                 if self._requeuer and launch.task:
                     self._requeuer.withdraw()
 
     def _obey(self, order: Instruction) -> None:
         if order.to == "account":
-            account = self._clock.account(self._node, self._environ)
-            is_deadlocked = deadlock.is_deadlocked(account.ranks, self._roster.sights)
-            self._chain.send(replace(account, is_deadlocked=is_deadlocked))
+            report = self._clock.report(self._node, self._environ)
+            is_deadlocked = deadlock.is_deadlocked(report.ranks, self._processes.snapshots)
+            self._link.send(replace(report, is_deadlocked=is_deadlocked))
         elif order.to == "kill" and self._kill:
             self.was_killed = True
-            ending.end(self.pids)
+            ending._end_processes(self.pids)

@@ -32,25 +32,27 @@ class Peers:
             return True
         return self.world.size > 0 and (self._has_joined or not self.is_hooked)
 
-    def note(self, roster: ProcessTable, seconds: float) -> None:
-        self._count(roster)
-        waiting = [roster.sights[pid] for pid in roster.leaders] or [
-            seen for seen in roster.sights.values() if seen.stack
+    def note(self, processes: ProcessTable, seconds: float) -> None:
+        self._count(processes)
+        waiting = [processes.snapshots[pid] for pid in processes.leaders] or [
+            seen for seen in processes.snapshots.values() if seen.stack
         ]
         if waiting:
             self._joining = self._joining + seconds if all(map(self._is_joining, waiting)) else 0
 
-    def note_end(self, roster: ProcessTable) -> None:
-        self._count(roster)
+    def note_end(self, processes: ProcessTable) -> None:
+        self._count(processes)
         # Without a look in time, a rank has a number only if it told its group as it ended.
         self._has_joined |= not self.world.rendezvous or any(
-            places.call_of(rank.stack) for rank in roster.ended.values()
+            places.call_of(rank.stack) for rank in processes.ended.values()
         )
 
-    def _count(self, roster: ProcessTable) -> None:
-        world = self.world if self.world.size == roster.world_size else World(roster.world_size)
-        here, rendezvous = len({*roster.numbers.values(), *roster.ended}), world.rendezvous
-        for seen in map(roster.sights.__getitem__, roster.numbers):
+    def _count(self, processes: ProcessTable) -> None:
+        world = (
+            self.world if self.world.size == processes.world_size else World(processes.world_size)
+        )
+        here, rendezvous = len({*processes.numbers.values(), *processes.ended}), world.rendezvous
+        for seen in map(processes.snapshots.__getitem__, processes.numbers):
             by_torchrun = number_in(seen.variables, "LOCAL_WORLD_SIZE") or 0
             self._has_joined |= bool(seen.group_size or by_torchrun)
             if not self.is_tied:  # or that torchrun is not this task's

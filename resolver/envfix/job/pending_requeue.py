@@ -39,7 +39,7 @@ class PendingRequeue:
     def step(self, jobs: Collection[JobWatch], unheard: int, age: float) -> bool:
         """Returns whether tasks that have ended must not exit yet.
 
-        Under --kill-on-bad-exit or --wait, srun would then end the others, and the head with them.
+        Under --kill-on-bad-exit or --wait, srun would then end the others, the coordinator too.
         """
         if not self._requeuer or not self._wanted or self.is_done:
             return False

@@ -77,20 +77,20 @@ def postmortem(
     return ranked([*findings, *_gpu_holders(host, monitor.pids)])
 
 
-def with_overruns(account: RankReport, output: bytes) -> RankReport:
+def with_overruns(report: RankReport, output: bytes) -> RankReport:
     """Marks the ranks that gloo aborted because a peer passed a larger tensor.
 
     They leave no word, and nor do those that the launcher then ends. So the counts must agree.
     """
-    silent = [rank for rank in account.ranks if rank.state in ("gone", "terminated")]
-    unseen = set(range(account.world_size)) - {rank.number for rank in account.ranks}
+    silent = [rank for rank in report.ranks if rank.state in ("gone", "terminated")]
+    unseen = set(range(report.world_size)) - {rank.number for rank in report.ranks}
     aborts = output.count(_GLOO_OVERRUN)
     if len(silent) + len(unseen) == aborts:  # a rank may have been too short-lived to be seen
         silent += [
-            Rank(number, "gone", node=rank.node) for number in unseen for rank in account.ranks[:1]
+            Rank(number, "gone", node=rank.node) for number in unseen for rank in report.ranks[:1]
         ]
     if not aborts or len(silent) != aborts:
-        return account
+        return report
     aborted = [
         # Its last stack holds only if it was waiting there.
         replace(
@@ -98,7 +98,7 @@ def with_overruns(account: RankReport, output: bytes) -> RankReport:
         )
         for rank in silent
     ]
-    return replace(account, ranks=(*(r for r in account.ranks if r not in silent), *aborted))
+    return replace(report, ranks=(*(r for r in report.ranks if r not in silent), *aborted))
 
 
 def _gpu_holders(host: Host, pids: set[int]) -> list[Finding]:

@@ -25,13 +25,13 @@ _HOLDING_THE_GIL = Frame("<compiled code that holds the GIL>", 0, "")
 
 
 class ProcessTable:
-    """Without `witnesses`, the job runs without the hook."""
+    """`hook` is None for a job that runs without it."""
 
-    def __init__(self, root: int, witnesses: HookClient | None) -> None:
+    def __init__(self, root: int, hook: HookClient | None) -> None:
         self._root = root
-        self._witnesses = witnesses
+        self._hook = hook
         self._strangers: set[int] = set()
-        self.sights: dict[int, ProcessSnapshot] = {}
+        self.snapshots: dict[int, ProcessSnapshot] = {}
         self.numbers: dict[int, int] = {}  # of the living ranks, by pid
         self.ended: dict[int, Rank] = {}  # by number
         self.world_size = 0
@@ -46,7 +46,7 @@ class ProcessTable:
             return dict(self.numbers)
         return {
             pid: None
-            for pid, seen in self.sights.items()
+            for pid, seen in self.snapshots.items()
             if (seen.stack or seen.is_hooked)
             and not places.is_worker(seen.stack)
             and not places.is_launcher(seen.stack)
@@ -57,11 +57,11 @@ class ProcessTable:
 
     def has_rank_without_hook(self) -> bool:
         for pid in self.numbers:
-            process = None if self.sights[pid].is_hooked else sensors.Process.read(pid)
+            process = None if self.snapshots[pid].is_hooked else sensors.Process.read(pid)
             # The hook connects before torch loads that library.
-            if self._witnesses and process and "libtorch_python" in process.file("maps"):
+            if self._hook and process and "libtorch_python" in process.file("maps"):
                 self._admit()
-                return not self.sights[pid].is_hooked
+                return not self.snapshots[pid].is_hooked
         return False
 
     def survey(self) -> None:
@@ -69,111 +69,111 @@ class ProcessTable:
         living = set(psutil.pids())
         self._strangers &= living
         parents: dict[int, list[int]] = {}
-        for pid in living - self._strangers - self.sights.keys():
+        for pid in living - self._strangers - self.snapshots.keys():
             if process := sensors.Process.read(pid):
                 parents.setdefault(process.parent, []).append(pid)
         # What is known stays, even as an orphan. A hooked process may be no descendant at all.
-        queue, found = [self._root, *self.sights], set()
+        queue, found = [self._root, *self.snapshots], set()
         while queue:
             pid = queue.pop()
             if pid in living and pid not in found:
                 found.add(pid)
                 queue += parents.get(pid, ())
         self._strangers = living - found
-        for pid in self.sights.keys() - found:
+        for pid in self.snapshots.keys() - found:
             self._bury(pid)
         for pid in found:
             self._read(pid)
         self._assign_roles()
 
     def glance(self) -> None:
-        if not self._witnesses:
+        if not self._hook:
             return
         self._admit()
-        self._ask(self._witnesses.pids, b"g", _GLANCE)
-        for pid, seen in list(self.sights.items()):
+        self._ask(self._hook.pids, b"g", _GLANCE)
+        for pid, seen in list(self.snapshots.items()):
             if seen.has_run is not None:
                 continue
             process = sensors.Process.read(pid)
             if not process:
                 self._bury(pid)
             elif (
-                seen.is_hooked
-                and pid not in self._witnesses.pids
-                and process.file("statm")[:2] != "0 "
+                seen.is_hooked and pid not in self._hook.pids and process.file("statm")[:2] != "0 "
             ):
                 # It lives on without the hook, as after `exec`. One that is ending has no memory.
-                self.sights[pid] = seen.at(())
+                self.snapshots[pid] = seen.at(())
         self._assign_roles()
 
     def trace(self) -> None:
         """py-spy reads the Python processes that the hook does not, if it may."""
-        unseen = [pid for pid, seen in self.sights.items() if seen.is_python and not seen.is_hooked]
+        unseen = [
+            pid for pid, seen in self.snapshots.items() if seen.is_python and not seen.is_hooked
+        ]
         unseen.sort(key=lambda pid: pid not in self.numbers)
-        for pid, stack in stacks.traced(unseen[:_MOST_TRACED]).items():
-            self.sights[pid] = self.sights[pid].at(stack)
+        for pid, stack in stacks.traced_stacks(unseen[:_MOST_TRACED]).items():
+            self.snapshots[pid] = self.snapshots[pid].at(stack)
 
     def forget_traces(self) -> None:
-        for pid, seen in self.sights.items():
+        for pid, seen in self.snapshots.items():
             if not seen.is_hooked and seen.stack:
-                self.sights[pid] = seen.at(())
+                self.snapshots[pid] = seen.at(())
 
     def examine(self, pids: list[int], *, in_detail: bool) -> dict[int, ProcessSnapshot]:
         """With their recorded collectives. Only for processes that stand still."""
-        hooked = [pid for pid in pids if self.sights[pid].is_hooked]
-        silent = [pid for pid in hooked if self.sights[pid].has_run is None]
+        hooked = [pid for pid in pids if self.snapshots[pid].is_hooked]
+        silent = [pid for pid in hooked if self.snapshots[pid].has_run is None]
         answering = [pid for pid in hooked if pid not in silent]
         answers = self._answers(answering, b"d" if in_detail else b"r", _LONG_LOOK)
-        examined = {pid: self.sights[pid].answered(answers[pid]) for pid in answers}
+        examined = {pid: self.snapshots[pid].answered(answers[pid]) for pid in answers}
         if in_detail:
             self.raised_before_hanging = [
                 each["traceback"] for each in answers.values() if each.get("traceback")
             ]
         unanswered = [pid for pid in hooked if pid not in examined]
-        traced = stacks.traced(unanswered[:_MOST_TRACED]) if in_detail else {}
+        traced = stacks.traced_stacks(unanswered[:_MOST_TRACED]) if in_detail else {}
         for pid in unanswered:
-            seen = replace(self.sights[pid], recorded=())
+            seen = replace(self.snapshots[pid], recorded=())
             examined[pid] = self._unanswered(seen, traced.get(pid)) if in_detail else seen
-        return {pid: examined.get(pid, self.sights[pid]) for pid in pids}
+        return {pid: examined.get(pid, self.snapshots[pid]) for pid in pids}
 
     def _unanswered(self, seen: ProcessSnapshot, traced: list[Frame] | None) -> ProcessSnapshot:
         """The stack of its last answer is out of date, unless the process has been stopped."""
         process = sensors.Process.read(seen.pid)
         if traced or not process or process.stopped:
             return seen.at(traced or seen.stack)
-        question = self._witnesses.open_question(seen.pid) if self._witnesses else None
+        question = self._hook.open_question(seen.pid) if self._hook else None
         if question == b"g" and _has_thread_waiting_for_gil(seen.pid):
             return seen.at([_HOLDING_THE_GIL])
         # The recorder asks the GPU, which after a fault may never answer.
         return seen if question in (b"r", b"d") and seen.was_waiting_for_peers else seen.at(())
 
     def _admit(self) -> None:
-        for pid, greeting in self._witnesses.admit().items() if self._witnesses else ():
+        for pid, greeting in self._hook.admit().items() if self._hook else ():
             self._note(pid, greeting)
 
     def _answers(self, pids: list[int], question: Question, patience: float) -> dict[int, Answer]:
-        return self._witnesses.ask(pids, question, patience) if self._witnesses else {}
+        return self._hook.ask(pids, question, patience) if self._hook else {}
 
     def _ask(self, pids: Collection[int], question: Question, patience: float) -> set[int]:
         answers = self._answers(list(pids), question, patience)
         for pid in pids:
             if pid in answers:
                 self._note(pid, answers[pid])
-        hooked = self._witnesses.pids if self._witnesses else set()
-        for pid, seen in self.sights.items():
+        hooked = self._hook.pids if self._hook else set()
+        for pid, seen in self.snapshots.items():
             if pid not in answers and (pid in pids or pid not in hooked):
-                self.sights[pid] = replace(seen, has_run=None)
+                self.snapshots[pid] = replace(seen, has_run=None)
         return set(answers)
 
     def _note(self, pid: int, answer: Answer) -> None:
-        known = self.sights.get(pid)
+        known = self.snapshots.get(pid)
         if known is None:
             process = sensors.Process.read(pid)
             known = ProcessSnapshot(pid, process.parent if process else None)
-        self.sights[pid] = known.answered(answer)
+        self.snapshots[pid] = known.answered(answer)
 
     def _read(self, pid: int) -> None:
-        process, known = sensors.Process.read(pid), self.sights.get(pid)
+        process, known = sensors.Process.read(pid), self.snapshots.get(pid)
         if process is None:
             self._bury(pid)
         elif not (known and known.is_hooked):
@@ -186,16 +186,16 @@ class ProcessTable:
                 known or ProcessSnapshot(pid), parent=process.parent, is_python=is_python
             )
             uses_cuda = seen.uses_cuda or (is_python and sensors.has_cuda_open(pid))
-            self.sights[pid] = replace(seen, variables=variables, uses_cuda=uses_cuda)
+            self.snapshots[pid] = replace(seen, variables=variables, uses_cuda=uses_cuda)
 
     def _bury(self, pid: int) -> None:
-        seen, number = self.sights.pop(pid, None), self.numbers.pop(pid, None)
+        seen, number = self.snapshots.pop(pid, None), self.numbers.pop(pid, None)
         if seen is None:
             return
         words: Answer = {}
-        if self._witnesses and seen.own_pid is not None:
-            words = self._witnesses.last_words(seen.own_pid)
-            self._witnesses.forget(pid, seen.own_pid)
+        if self._hook and seen.own_pid is not None:
+            words = self._hook.last_words(seen.own_pid)
+            self._hook.forget(pid, seen.own_pid)
         if "traceback" in words:
             self.tracebacks.append(words["traceback"])
         if words.get("group"):
@@ -209,13 +209,15 @@ class ProcessTable:
         # A rank stays one after it has left its group, and its orphans do not become ranks.
         self.numbers = {
             pid: number
-            for pid, number in roles.ranks_among(self.sights).items()
-            if pid in before or number not in self.ended or self.sights[pid].parent in self.sights
+            for pid, number in roles.ranks_among(self.snapshots).items()
+            if pid in before
+            or number not in self.ended
+            or self.snapshots[pid].parent in self.snapshots
         }
         for pid, number in self.numbers.items():
             if pid not in before and number in self.ended:
                 self.ended.clear()  # the launcher has started over
-            self.world_size = self.sights[pid].world_size or self.world_size
+            self.world_size = self.snapshots[pid].world_size or self.world_size
 
 
 def _has_thread_waiting_for_gil(pid: int) -> bool:

@@ -22,16 +22,16 @@ class RankProgress:
 
 
 def progress_of(
-    sights: Mapping[int, ProcessSnapshot],
+    snapshots: Mapping[int, ProcessSnapshot],
     ranks: Mapping[int, int | None],
     intervals: Mapping[int, Interval],
 ) -> RankProgress:
     """A process without an interval is new."""
     moved, computing, elsewhere = set(), set(), False
-    all_wait = bool(ranks) and all(_waits_for_peers(sights[pid]) for pid in ranks)
+    all_wait = bool(ranks) and all(_waits_for_peers(snapshots[pid]) for pid in ranks)
     is_distributed = any(number is not None for number in ranks.values())
-    for pid in sights:
-        interval, owner = intervals.get(pid), roles.owner_of(sights, ranks, pid)
+    for pid in snapshots:
+        interval, owner = intervals.get(pid), roles.owner_of(snapshots, ranks, pid)
         if owner == pid and interval:
             if _rank_has_moved(interval):
                 moved.add(pid)
@@ -39,7 +39,7 @@ def progress_of(
                 computing.add(pid)
             elsewhere |= _threads_have_moved(interval)
         elif owner is not None:
-            elsewhere |= _helper_has_moved(interval, is_awaited=_is_awaited(sights, pid, owner))
+            elsewhere |= _helper_has_moved(interval, is_awaited=_is_awaited(snapshots, pid, owner))
         elif not is_distributed:
             elsewhere |= _helper_has_moved(interval, is_awaited=True)
         elif interval and not places.is_launcher(interval.now.stack):
@@ -73,18 +73,20 @@ def _helper_has_moved(interval: Interval | None, *, is_awaited: bool) -> bool:
     return interval.main_thread_has_moved or is_working or interval.other_threads_have_moved
 
 
-def _is_awaited(sights: Mapping[int, ProcessSnapshot], helper: int, owner: int) -> bool:
+def _is_awaited(snapshots: Mapping[int, ProcessSnapshot], helper: int, owner: int) -> bool:
     """Whether the rank could be waiting for this process of its own."""
-    if _waits_for_peers(sights[owner]):
+    if _waits_for_peers(snapshots[owner]):
         return False
-    if places.waits_for_batch(sights[owner].stack):
-        line = [helper, *roles.ancestors(sights, helper)]
+    if places.waits_for_batch(snapshots[owner].stack):
+        line = [helper, *roles.ancestors(snapshots, helper)]
         is_unseen = (
-            not sights[helper].stack and sights[helper].is_python and sights[helper].is_hooked
+            not snapshots[helper].stack
+            and snapshots[helper].is_python
+            and snapshots[helper].is_hooked
         )
-        return is_unseen or any(places.is_worker(sights[pid].stack) for pid in line)
+        return is_unseen or any(places.is_worker(snapshots[pid].stack) for pid in line)
     return True
 
 
-def _waits_for_peers(sight: ProcessSnapshot) -> bool:
-    return places.awaited(sight.as_rank(None)) is not None
+def _waits_for_peers(snapshot: ProcessSnapshot) -> bool:
+    return places.awaited(snapshot.as_rank(None)) is not None

@@ -33,7 +33,7 @@ class _Note:
 
     step: str
     pids: str  # the node and namespace in which `pid` holds
-    pid: int | None  # None for a launch, whose head changes
+    pid: int | None  # None for a launch, whose coordinator changes
     is_finished: bool = False
     wanted: Recovery | None = None
     logs: tuple[LogFile, ...] = ()
@@ -67,7 +67,7 @@ class Requeuer:
             self._write_note()
 
     def withdraw(self) -> None:
-        """For a run that turns out to be a part of another, whose head speaks for both."""
+        """For a run that turns out to be a part of another, whose coordinator speaks for both."""
         self._note = replace(self._note, is_finished=True)
         self._write_note()
 

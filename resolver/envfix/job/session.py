@@ -71,7 +71,7 @@ class JobSession:
         self._environ, self._options, self._check = environ, options, check
         self._alarms = replace(alarms, report=report)
         self._monitor: Monitor | None = None
-        self._witnesses: HookClient | None = None
+        self._hook: HookClient | None = None
         self._errors: streams.FileOutput | streams.RelayedOutput | None = None
         self._errors_seen = 0
         self.signals_heard: set[int] = set()
@@ -89,8 +89,8 @@ class JobSession:
             environ = self._environ
             with harmless(self._alarms.warn, "the job runs without the hook"):
                 if self._options.hook:
-                    self._witnesses = cleanup.enter_context(contextlib.closing(HookClient()))
-                    environ = self._witnesses.hooked(environ)
+                    self._hook = cleanup.enter_context(contextlib.closing(HookClient()))
+                    environ = self._hook.hooked(environ)
             oom_counter, outputs = OomCounter(), streams.outputs()
             self._errors = outputs.get(2)
             output = JobOutput(outputs.values(), node_name(environ), environ)
@@ -134,7 +134,7 @@ class JobSession:
                 alarms=self._alarms,
                 stall_timeout=options.stall_timeout,
                 kill=options.kill_on_stall,
-                witnesses=self._witnesses,
+                hook=self._hook,
                 environ=self._environ,
             )
             if requeuer and (not launch or launch.task == 0):
@@ -143,7 +143,7 @@ class JobSession:
             if check.db and check.host:
                 self._monitor.watch_resources(check.db, check.host)
             if not launch or launch.task == 0:
-                is_hooked = self._witnesses is not None
+                is_hooked = self._hook is not None
                 for text in blind_spots.of(command, check.stack, check.host, is_hooked=is_hooked):
                     self._alarms.warn(text)
 
@@ -151,21 +151,21 @@ class JobSession:
         monitor = self._monitor
         if not monitor:
             return
-        account = monitor.stop(has_failed=end.code not in _NEEDS_NO_DIAGNOSIS)
+        report = monitor.stop(has_failed=end.code not in _NEEDS_NO_DIAGNOSIS)
         if monitor.was_killed:
             end = replace(end, code=end.code or -signal.SIGTERM)
         if end.code in _NEEDS_NO_DIAGNOSIS and not monitor.was_killed:
-            end = replace(end, code=0, account=account)
+            end = replace(end, code=0, account=report)
         else:
             written = output.read(monitor.tracebacks)
-            end = self._diagnosed(monitor, end, account, written, oom_kills)
+            end = self._diagnosed(monitor, end, report, written, oom_kills)
         monitor.conclude(end)
 
     def _diagnosed(
         self,
         monitor: Monitor,
         end: TaskEnd,
-        account: RankReport,
+        report: RankReport,
         written: Written,
         oom_kills: int | None,
     ) -> TaskEnd:
@@ -183,8 +183,8 @@ class JobSession:
             return check.reconsider(findings)
 
         shared = SharedLog(diagnosis(written.whole), written.others) if written.others else None
-        account = with_overruns(account, written.whole)
-        return replace(end, account=account, findings=diagnosis(written.own), shared_log=shared)
+        report = with_overruns(report, written.whole)
+        return replace(end, account=report, findings=diagnosis(written.own), shared_log=shared)
 
 
 @contextlib.contextmanager

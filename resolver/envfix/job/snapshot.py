@@ -81,15 +81,15 @@ class ProcessSnapshot:
         )
 
 
-def ended(sight: ProcessSnapshot, number: int | None, words: Mapping[str, Any]) -> Rank:
+def ended(snapshot: ProcessSnapshot, number: int | None, words: Mapping[str, Any]) -> Rank:
     """`words` are what the hook left. A process that a signal has ended leaves none."""
     if "how" in words:
-        rank = sight.answered(words).as_rank(number)
+        rank = snapshot.answered(words).as_rank(number)
         return replace(
             rank, state=words["how"], exit_code=words.get("code"), error=words.get("error")
         )
-    rank = replace(sight.as_rank(number), recorded=())
-    return replace(rank, state="terminated" if sight.was_waiting_for_peers else "gone")
+    rank = replace(snapshot.as_rank(number), recorded=())
+    return replace(rank, state="terminated" if snapshot.was_waiting_for_peers else "gone")
 
 
 def collectives_in(dumps: Iterable[str]) -> tuple[Collective, ...]:

@@ -10,7 +10,7 @@ _FRAME = re.compile(r"(?P<name>\S+) \((?P<file>.*):(?P<line>[0-9]+)\)")
 _DEEPEST = 300
 
 
-def traced(pids: Collection[int]) -> dict[int, list[Frame]]:
+def traced_stacks(pids: Collection[int]) -> dict[int, list[Frame]]:
     """The main thread's stack of those processes that py-spy may read, the innermost first."""
     stacks = {}
     for pid, text in py_spy(pids).items():

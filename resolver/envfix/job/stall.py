@@ -1,4 +1,4 @@
-"""Measures for how long a task's job has made no progress, and gives an account of its ranks."""
+"""Measures for how long a task's job has made no progress, and gives a report of its ranks."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -22,11 +22,11 @@ _MOST_WORKERS = 4
 class StallClock:
     def __init__(
         self,
-        roster: ProcessTable,
+        processes: ProcessTable,
         timeout: float,
         read_counters: Callable[[ProcessSnapshot], Counters] = Counters.read,
     ) -> None:
-        self._roster = roster
+        self._processes = processes
         self._timeout = timeout
         self._read_counters = read_counters
         self.quiet = 0.0
@@ -44,38 +44,38 @@ class StallClock:
 
     @property
     def longest_wait(self) -> float:
-        sights = self._roster.sights
+        snapshots = self._processes.snapshots
         waits = [
             seconds
             for pid, seconds in self._still.items()
-            if pid in sights and places.may_wait_for_peers(sights[pid].as_rank(None))
+            if pid in snapshots and places.may_wait_for_peers(snapshots[pid].as_rank(None))
         ]
-        return max(waits, default=0) if self._roster.world_size > 1 else 0
+        return max(waits, default=0) if self._processes.world_size > 1 else 0
 
     def paces(self) -> tuple[Pace, ...]:
         return tuple(timesheet.pace() for timesheet in self._timesheets.values())
 
     def tick(self, seconds: float, *, has_output: bool) -> None:
         """To be called after each look, with the time since the last."""
-        sights, leaders = self._roster.sights, self._roster.leaders
+        snapshots, leaders = self._processes.snapshots, self._processes.leaders
         running = {
             pid
             for pid in leaders
-            if pid not in self._before or stack_has_moved(self._before[pid], sights[pid])
+            if pid not in self._before or stack_has_moved(self._before[pid], snapshots[pid])
         }
-        is_seen = [pid for pid in leaders if sights[pid].is_hooked]
+        is_seen = [pid for pid in leaders if snapshots[pid].is_hooked]
         if (has_output or running) and running >= set(is_seen):
             self._counted = {}
             progress = RankProgress(frozenset(leaders), frozenset(), elsewhere=True)
         else:
             progress = self._from_counters(seconds, running)
-        prompting = {pid for pid in sights if self._is_at_prompt(pid)}
+        prompting = {pid for pid in snapshots if self._is_at_prompt(pid)}
         self._still = {
             pid: 0 if pid in progress.moved else self._still.get(pid, 0) + seconds
             for pid in leaders
         }
         self._computing = progress.computing
-        self._before = dict(sights)
+        self._before = dict(snapshots)
         self._note_paces(running)
 
         if has_output or progress.any or prompting:
@@ -83,42 +83,44 @@ class StallClock:
             return
         self.quiet += seconds
         if self._recorded is None and self.quiet > _RECORDER_AFTER * self._timeout:
-            examined = self._roster.examine(list(leaders), in_detail=False)
+            examined = self._processes.examine(list(leaders), in_detail=False)
             self._recorded = {pid: seen.recorded for pid, seen in examined.items()}
 
     def _from_counters(self, seconds: float, running: set[int]) -> RankProgress:
-        sights, before = self._roster.sights, self._counted
-        self._counted = {pid: self._read_counters(seen) for pid, seen in sights.items()}
+        snapshots, before = self._processes.snapshots, self._counted
+        self._counted = {pid: self._read_counters(seen) for pid, seen in snapshots.items()}
         if not before:  # there is nothing to compare with yet
             return RankProgress(frozenset(running), frozenset(), elsewhere=True)
         intervals = {
             pid: Interval(self._before[pid], seen, before[pid], self._counted[pid], seconds)
-            for pid, seen in sights.items()
+            for pid, seen in snapshots.items()
             if pid in before and pid in self._before
         }
-        return progress_of(sights, self._roster.leaders, intervals)
+        return progress_of(snapshots, self._processes.leaders, intervals)
 
     def _is_at_prompt(self, pid: int) -> bool:
         is_traced = pid in self._counted and self._counted[pid].state == "t"
-        return is_traced or places.is_at_prompt(self._roster.sights[pid].stack)
+        return is_traced or places.is_at_prompt(self._processes.snapshots[pid].stack)
 
     def _note_paces(self, running: set[int]) -> None:
-        sights, known = self._roster.sights, self._timesheets
+        snapshots, known = self._processes.snapshots, self._timesheets
         self._timesheets = {}
-        for pid, number in self._roster.numbers.items():
-            if sights[pid].group_size:
+        for pid, number in self._processes.numbers.items():
+            if snapshots[pid].group_size:
                 self._timesheets[pid] = known.get(pid) or Timesheet(number)
-                rank = sights[pid].as_rank(number)
-                if sights[pid].has_run is None:  # it holds its GIL, so it is in no collective
+                rank = snapshots[pid].as_rank(number)
+                if snapshots[pid].has_run is None:  # it holds its GIL, so it is in no collective
                     rank = replace(rank, stack=())
                 self._timesheets[pid].note(rank, has_moved=pid in running)
 
-    def account(self, node: str, environ: Mapping[str, str]) -> RankReport:
-        roster, leaders = self._roster, self._roster.leaders
+    def report(self, node: str, environ: Mapping[str, str]) -> RankReport:
+        processes, leaders = self._processes, self._processes.leaders
         still = [pid for pid in leaders if self._still.get(pid)]
         workers = {pid: self._busy_workers(pid) for pid in still}
-        silent = [pid for pid in chain(*workers.values()) if roster.sights[pid].has_run is None]
-        examined = roster.sights | roster.examine([*still, *silent], in_detail=True)
+        silent = [
+            pid for pid in chain(*workers.values()) if processes.snapshots[pid].has_run is None
+        ]
+        examined = processes.snapshots | processes.examine([*still, *silent], in_detail=True)
         for pid, before in (self._recorded or {}).items():
             if before and pid in examined and examined[pid].recorded not in ((), before):
                 self.quiet, self._recorded = 0, None  # another thread has called a collective
@@ -131,21 +133,21 @@ class StallClock:
             ranks.append(replace(rank, state=self._state(seen), workers=tuple(stuck)))
         on_gpus = [rank.pid for rank in ranks if rank.uses_cuda and rank.number is not None]
         return RankReport(
-            ranks=tuple(replace(rank, node=node) for rank in (*ranks, *roster.the_ended())),
-            world_size=roster.world_size,
+            ranks=tuple(replace(rank, node=node) for rank in (*ranks, *processes.the_ended())),
+            world_size=processes.world_size,
             quiet=self.quiet,
             doubts=tuple(self._doubts(ranks)),
             from_nccl=ras.troubles(on_gpus, environ) if on_gpus and still else (),
         )
 
     def _busy_workers(self, leader: int) -> list[int]:
-        sights = self._roster.sights
-        if not places.waits_for_batch(sights[leader].stack):
+        snapshots = self._processes.snapshots
+        if not places.waits_for_batch(snapshots[leader].stack):
             return []
         busy = [
             pid
-            for pid, seen in sights.items()
-            if leader in roles.ancestors(sights, pid)
+            for pid, seen in snapshots.items()
+            if leader in roles.ancestors(snapshots, pid)
             and (places.is_worker(seen.stack) or (seen.is_hooked and seen.has_run is None))
             and not (places.is_idle_worker(seen.stack) and seen.has_run is not None)
         ]
@@ -161,29 +163,33 @@ class StallClock:
         return "computing" if seen.pid in self._computing else "waiting"
 
     def _waits_for_an_unseen_child(self, rank: Rank) -> bool:
-        sights = self._roster.sights
+        snapshots = self._processes.snapshots
         return places.waits_for_child(rank.stack) and any(
-            not seen.stack and rank.pid in roles.ancestors(sights, pid)
-            for pid, seen in sights.items()
+            not seen.stack and rank.pid in roles.ancestors(snapshots, pid)
+            for pid, seen in snapshots.items()
         )
 
     def _doubts(self, ranks: list[Rank]) -> list[str]:
         """What a healthy job could be doing, for all that can be seen."""
-        sights, doubts = self._roster.sights, []
+        snapshots, doubts = self._processes.snapshots, []
         unread = [rank for rank in ranks if not rank.stack and rank.state != "stopped"]
-        is_distributed = bool(self._roster.numbers)
+        is_distributed = bool(self._processes.numbers)
         has_unread_python = any(
-            seen.is_python and not seen.stack and roles.owner_of(sights, self._still, pid) is None
-            for pid, seen in sights.items()
+            seen.is_python
+            and not seen.stack
+            and roles.owner_of(snapshots, self._still, pid) is None
+            for pid, seen in snapshots.items()
         )
         if unread:
             doubts.append(f"the stack of {sides.names(unread)} cannot be read")
-        elif (not ranks and not self._roster.ended) or (has_unread_python and not is_distributed):
+        elif (not ranks and not self._processes.ended) or (
+            has_unread_python and not is_distributed
+        ):
             doubts.append("its stacks cannot be read")
         if waiters := [rank for rank in ranks if self._waits_for_an_unseen_child(rank)]:
             doubts.append(f"a child of {sides.names(waiters)} cannot be seen into")
         # Those that wait in a collective are judged with the ranks of the other tasks.
-        has_peers = len(ranks) > 1 or self._roster.world_size > 1
+        has_peers = len(ranks) > 1 or self._processes.world_size > 1
         if computing := [
             rank
             for rank in ranks

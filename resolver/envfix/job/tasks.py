@@ -1,4 +1,4 @@
-"""What the head knows of each task, and which tasks make up one job."""
+"""What the coordinator knows of each task, and which tasks make up one job."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -17,10 +17,10 @@ class Task:
     node: str
     link: PeerLink = field(default_factory=lambda: LocalLink.pair()[0])  # which leads nowhere
     status: TaskStatus = field(default_factory=TaskStatus)
-    account: RankReport | None = None
+    report: RankReport | None = None
     end: TaskEnd | None = None
     outcome: Outcome | None = None  # the answer to its failure
-    is_own: bool = False  # the head's
+    is_own: bool = False  # the coordinator's
     has_spoken: bool = False
     is_answered: bool = False
     is_lost: bool = False
@@ -42,22 +42,22 @@ class Task:
 
     def hear(self, now: float) -> list[Notice]:
         """Takes in what it has sent, and returns what is for the log."""
-        remarks = []
+        notices = []
         for message in self.link.received():
             self.has_spoken = True
             if isinstance(message, TaskStatus):
                 self.status = message
             elif isinstance(message, RankReport):
-                self.account = message
+                self.report = message
             elif isinstance(message, Notice):
-                remarks.append(message)
+                notices.append(message)
             elif isinstance(message, TaskEnd):
-                self.end, self.account, self.gone_at = message, message.account, now
+                self.end, self.report, self.gone_at = message, message.account, now
         if self.link.lost and self.is_running:
             self.is_lost, self.gone_at = self.has_spoken, now
             if not self.has_spoken:  # it had ended as it arrived, which says nothing of its node
-                self.end, self.account = TaskEnd(code=0), RankReport()
-        return remarks
+                self.end, self.report = TaskEnd(code=0), RankReport()
+        return notices
 
     def summary(self) -> EndedTask:
         recovery = self.outcome.recovery if self.outcome else None
@@ -70,7 +70,7 @@ class Task:
             ended.number,
             ended.node,
             status=ended.status,
-            account=RankReport(),
+            report=RankReport(),
             end=TaskEnd(ended.code),
             outcome=Outcome(recovery=ended.recovery) if ended.code else None,
             is_answered=True,

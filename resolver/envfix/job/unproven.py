@@ -56,16 +56,16 @@ class UnprovenPeers:
     def ask_where_they_are(self, now: float) -> None:
         self._asked_at = now
         for peer in self._peers.values():
-            peer.account = None
+            peer.report = None
             peer.link.send(Instruction("account"))
 
     def step(self, now: float) -> None:
         for peer in list(self._peers.values()):
             self._hear(peer)
-        accounts = [peer.account for peer in self._peers.values()]
-        if self._asked_at is not None and (all(accounts) or now > self._asked_at + _ANSWER_SECONDS):
+        reports = [peer.report for peer in self._peers.values()]
+        if self._asked_at is not None and (all(reports) or now > self._asked_at + _ANSWER_SECONDS):
             self._asked_at = None
-            ranks = [rank for account in accounts if account for rank in account.ranks]
+            ranks = [rank for report in reports if report for rank in report.ranks]
             with contextlib.suppress(Exception):  # ranks that no monitor would describe so
                 self._quote(sides.describe(ranks[:_MOST_PEERS]))
 
@@ -79,7 +79,7 @@ class UnprovenPeers:
     def _hear(self, peer: Task) -> None:
         for message in peer.link.received():
             if isinstance(message, RankReport):
-                peer.account = message
+                peer.report = message
             elif isinstance(message, Notice):
                 text = message.finding.summary if message.finding else message.text
                 self._quote([f"{peer.node}: {text}"])

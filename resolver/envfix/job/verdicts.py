@@ -1,4 +1,4 @@
-"""From the accounts of all tasks to one finding: of a stall, of a long wait, or of a failure."""
+"""From the reports of all tasks to one finding: of a stall, of a long wait, or of a failure."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -18,11 +18,11 @@ from envfix.knowledge.observations import observed
 _NO_PROGRESS = "no output, collective, change of stack, read or write"
 
 
-def of_a_stall(accounts: Sequence[RankReport], quiet: float, doubts: Sequence[str]) -> Finding:
+def of_a_stall(reports: Sequence[RankReport], quiet: float, doubts: Sequence[str]) -> Finding:
     """An error only if nothing that was seen could be the work of a healthy job."""
-    ranks = _ranks(accounts)
-    doubts = [*doubts, *(doubt for account in accounts for doubt in account.doubts)]
-    if missing := _missing(accounts):
+    ranks = _ranks(reports)
+    doubts = [*doubts, *(doubt for report in reports for doubt in report.doubts)]
+    if missing := _missing(reports):
         doubts.append(f"nothing is known of {sides.rank_numbers(missing)}")
     seen = [rank for rank in ranks if rank.stack or rank.has_ended]
     if all(rank.has_ended for rank in seen):  # the job's script has gone on to something else
@@ -32,7 +32,7 @@ def of_a_stall(accounts: Sequence[RankReport], quiet: float, doubts: Sequence[st
     explanation = explain(seen).finding() if seen else None
     evidence = [
         *(explanation.evidence if explanation else ()),
-        *next((account.from_nccl for account in accounts if account.from_nccl), ()),
+        *next((report.from_nccl for report in reports if report.from_nccl), ()),
         f"{_NO_PROGRESS} for {duration(quiet)}",
     ]
     if doubts or not explanation:
@@ -60,17 +60,17 @@ def no_answer(monitors: int) -> list[str]:
 
 
 def in_doubt(stall: Finding, doubts: Sequence[str]) -> Finding:
-    """A stall that something outside the job's own accounts may explain."""
+    """A stall that something outside the job's own reports may explain."""
     if not doubts:
         return stall
     return observed("job-silent", dict.fromkeys([*stall.evidence, *doubts]), "possible")
 
 
-def needs_no_other_task(accounts: Sequence[RankReport]) -> bool:
+def needs_no_other_task(reports: Sequence[RankReport]) -> bool:
     """Whether a stuck job is shown not to wait for a task outside it, as through a file or MPI."""
-    if all(account.is_deadlocked for account in accounts):
+    if all(report.is_deadlocked for report in reports):
         return True
-    ranks = _ranks(accounts)
+    ranks = _ranks(reports)
     calls = [places.awaited(rank) for rank in ranks if not rank.has_ended]
     if len(ranks) < 2 or any(rank.number is None for rank in ranks):
         return False
@@ -81,10 +81,10 @@ def needs_no_other_task(accounts: Sequence[RankReport]) -> bool:
     )
 
 
-def of_a_long_wait(accounts: Sequence[RankReport]) -> Finding | None:
+def of_a_long_wait(reports: Sequence[RankReport]) -> Finding | None:
     """Some ranks have waited for the whole time-out, in a job that shows progress."""
-    ranks = _ranks(accounts)
-    if _missing(accounts) or any(rank.state == "debugged" for rank in ranks):
+    ranks = _ranks(reports)
+    if _missing(reports) or any(rank.state == "debugged" for rank in ranks):
         return None
     if all(places.is_joining(rank.stack) for rank in ranks):
         return None
@@ -103,12 +103,12 @@ def of_a_long_wait(accounts: Sequence[RankReport]) -> Finding | None:
 
 @dataclass(frozen=True)
 class TaskFailure:
-    """All that the head knows when a task has failed."""
+    """All that the coordinator knows when a task has failed."""
 
     ends: Sequence[
         tuple[str, TaskEnd]
     ]  # of the tasks that failed, with their nodes, the first first
-    accounts: Sequence[RankReport]
+    reports: Sequence[RankReport]
     stall: Finding | None  # if the job has made next to no progress since
     lost_nodes: Sequence[str]  # likewise
     processes: Collection[str] = ()  # the lineages of all the job's tasks
@@ -171,7 +171,7 @@ def _cause(db: Database, failure: TaskFailure) -> tuple[Finding, Sequence[str]]:
     own = [(node, finding) for node, finding in own if finding.severity == "error"]
     # A failing GPU makes errors on other nodes too, and they may come first.
     own.sort(key=lambda pair: pair[1].cause != "gpu-hardware")
-    several_nodes = len({rank.node for rank in _ranks(failure.accounts)} | {n for n, _ in own}) > 1
+    several_nodes = len({rank.node for rank in _ranks(failure.reports)} | {n for n, _ in own}) > 1
     for node, finding in own:
         if is_specific(finding) and not node:
             return finding, ()
@@ -190,7 +190,7 @@ def _cause(db: Database, failure: TaskFailure) -> tuple[Finding, Sequence[str]]:
     vague = own[0][1] if own else observed("job-failed", (), "possible")
     if any(end.was_interrupted for _, end in failure.ends[:1]):
         return vague, ()
-    if explained := _from_the_ranks(_ranks(failure.accounts), vague):
+    if explained := _from_the_ranks(_ranks(failure.reports), vague):
         return explained, ()
     if failure.stall:
         return replace(failure.stall, severity="error"), ()
@@ -226,15 +226,15 @@ def _from_the_ranks(ranks: Sequence[Rank], vague: Finding) -> Finding | None:
     return replace(vague, evidence=(*vague.evidence, *explanation.evidence))
 
 
-def _ranks(accounts: Sequence[RankReport]) -> list[Rank]:
-    ranks = [rank for account in accounts for rank in account.ranks]
+def _ranks(reports: Sequence[RankReport]) -> list[Rank]:
+    ranks = [rank for report in reports for rank in report.ranks]
     if any(rank.number is not None and not rank.has_ended for rank in ranks):
         return [rank for rank in ranks if rank.number is not None]
     # Ranks that have all ended belong to an earlier step of a script that has gone on.
     return [rank for rank in ranks if not rank.has_ended] or ranks
 
 
-def _missing(accounts: Sequence[RankReport]) -> set[int]:
-    ranks = [rank for rank in _ranks(accounts) if rank.number is not None]
-    world = max(account.world_size for account in accounts) if ranks else 0
+def _missing(reports: Sequence[RankReport]) -> set[int]:
+    ranks = [rank for rank in _ranks(reports) if rank.number is not None]
+    world = max(report.world_size for report in reports) if ranks else 0
     return set(range(world)) - {rank.number for rank in ranks}

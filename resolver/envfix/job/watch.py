@@ -16,7 +16,7 @@ _GRACE = 3  # seconds after the first failure, in which the other tasks may end 
 _LAST_ANSWER_SECONDS = 10
 # A job that has made progress for this long has got over a stall, or the loss of a monitor.
 _RECOVERED = 30
-_STILL_GOING = 5  # seconds of the others' progress, after which a finished head leaves them
+_STILL_GOING = 5  # seconds of the others' progress, after which a finished coordinator leaves them
 
 Purpose = Literal["stall", "wait", "failure"]
 
@@ -34,7 +34,7 @@ class Stall:
 
 
 class JobWatch:
-    """The head sets `tasks` before each `step`, as it learns which of them belong together."""
+    """The coordinator sets `tasks` before each `step`, as it learns which belong together."""
 
     def __init__(
         self, timeout: float, say: Callable[["JobWatch", Notice], None], db: Callable[[], Database]
@@ -84,7 +84,7 @@ class JobWatch:
         return [task for task in self.running if not (has_failed and task.status.is_distributed)]
 
     @property
-    def may_hang_without_its_head(self) -> bool:
+    def may_hang_without_its_coordinator(self) -> bool:
         """Ranks that have not moved since a peer ended well may be waiting for it."""
         if self.has_failed or not self.running:
             return False
@@ -136,8 +136,8 @@ class JobWatch:
         return None
 
     @property
-    def _accounts(self) -> list[RankReport]:
-        return [task.account for task in self.tasks if task.account and not task.is_lost]
+    def _rank_reports(self) -> list[RankReport]:
+        return [task.report for task in self.tasks if task.report and not task.is_lost]
 
     def _look_for_trouble(self, now: float) -> None:
         statuses = [task.status for task in self.running]
@@ -156,26 +156,26 @@ class JobWatch:
     def _ask(self, purpose: Purpose, deadline: float) -> None:
         self._asking, self._deadline = purpose, deadline
         for task in self.running:
-            task.account = None
+            task.report = None
             task.link.send(Instruction("account"))
 
     def _have_all_answered(self, now: float) -> bool:
-        return now > self._deadline or all(task.account for task in self.running)
+        return now > self._deadline or all(task.report for task in self.running)
 
     def _judge_the_answers(self, now: float) -> None:
         if not self._have_all_answered(now):
             return
         purpose, self._asking = self._asking, None
-        quiet = min((task.account.quiet for task in self.running if task.account), default=None)
+        quiet = min((task.report.quiet for task in self.running if task.report), default=None)
         if quiet is None:
             return
-        accounts = self._accounts
-        if purpose == "wait" and (finding := verdicts.of_a_long_wait(accounts)):
+        reports = self._rank_reports
+        if purpose == "wait" and (finding := verdicts.of_a_long_wait(reports)):
             self._say(self, Notice(finding.summary, finding=finding))
         elif purpose == "stall" and quiet >= self._timeout:
-            unheard = len(self.tasks) - len(accounts)
-            finding = verdicts.of_a_stall(accounts, quiet, verdicts.no_answer(unheard))
-            self.stall = Stall(finding, verdicts.needs_no_other_task(accounts))
+            unheard = len(self.tasks) - len(reports)
+            finding = verdicts.of_a_stall(reports, quiet, verdicts.no_answer(unheard))
+            self.stall = Stall(finding, verdicts.needs_no_other_task(reports))
             if self.stall.is_sure:
                 self._next_stall = float("inf")
 
@@ -211,7 +211,7 @@ class JobWatch:
             self._db(),
             verdicts.TaskFailure(
                 ends=[(task.node, task.end) for task in failed if task.end],
-                accounts=self._accounts,
+                reports=self._rank_reports,
                 stall=stall,
                 lost_nodes=sorted(lost),
                 processes={name for task in self.tasks for name in task.status.lineage},

@@ -93,7 +93,7 @@ class Log:
 def read(db: Database, name: str, text: str, situation: Situation | None = None) -> Log:
     """Without a `situation`, the log is asked for its versions."""
     lines = log_lines.split(text)
-    situations = [situation] if situation else versions.situations(text)
+    situations = [situation] if situation else versions._situations_in(text)
     search = SignatureSearch(db, situations)
     all_raised = tracebacks.exceptions(db.log_patterns, lines)
     events = [_exception(search, lines, raised) for raised in all_raised[-_MOST_EVENTS:]]

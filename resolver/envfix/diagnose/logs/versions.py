@@ -13,7 +13,7 @@ _PATTERNS = {
 _MOST_PATCHES = 30
 
 
-def situations(log: str) -> list[Situation]:
+def _situations_in(log: str) -> list[Situation]:
     """Each that the log leaves possible.
 
     A path names Python's minor version only, so there is one for every patch.

@@ -19,8 +19,8 @@ class TorchTrigger:
         self._threads = dict(vars(_thread))  # before gevent patches them
         self._main_thread = _thread.get_ident()
         # The first to be registered runs last, so a job that hangs in its own is still seen.
-        self.witness = None
-        atexit.register(lambda: self.witness and self.witness.stop())
+        self.agent = None
+        atexit.register(lambda: self.agent and self.agent.stop())
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
         if name.partition(".")[0] == _PACKAGE:
@@ -30,9 +30,9 @@ class TorchTrigger:
         if not self._has_fired and name.startswith("torch."):
             self._has_fired = True
             try:
-                __import__(_PACKAGE + ".witness")
-                witness = sys.modules[_PACKAGE + ".witness"]
-                self.witness = witness.Witness(self._folder, self._threads, self._main_thread)
+                __import__(_PACKAGE + ".agent")
+                agent = sys.modules[_PACKAGE + ".agent"]
+                self.agent = agent.Agent(self._folder, self._threads, self._main_thread)
             except Exception:
                 pass  # the job goes on unwatched, and envfix says so
         return None

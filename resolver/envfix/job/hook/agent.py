@@ -25,7 +25,7 @@ from .wrapper import Wrapper
 _NEVER = (1 << 31) - 2  # as the garbage collector's threshold
 
 
-class Witness:
+class Agent:
     """`threads` has the functions of `_thread` as they were when Python started."""
 
     def __init__(self, folder: str, threads: Dict[str, Any], main_thread: int) -> None:
@@ -39,7 +39,7 @@ class Witness:
         self._begin(main_thread)
         self._endings = Endings(self._leave_last_words, self._is_main_thread)
         atexit.register(self._endings.at_exit)
-        multiprocessing.util.register_after_fork(self, Witness._in_multiprocessing_child)
+        multiprocessing.util.register_after_fork(self, Agent._in_multiprocessing_child)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._in_forked_child)
         if sys.version_info >= (3, 12):
