@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from envfix.host import cgroup
-from envfix.job.forecast import forecast
+from envfix.job.memory import forecast
 from support.cli import ENVFIX, envfix, environment
 from support.waiting import wait_for
 

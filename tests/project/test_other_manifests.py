@@ -8,7 +8,7 @@ from envfix.base.errors import BadInput
 from envfix.lock.request import Request
 from envfix.lock.solve.translation import translate
 from envfix.packages.accelerator import Cuda
-from envfix.project.poetry_versions import alternatives
+from envfix.project.poetry_file import alternatives
 from support.project_files import read, read_project, texts, write
 
 GROUPS = """[dependency-groups]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from envfix.host import cgroup, procfs, slurm
+from envfix.host import cgroup, procfs
 from envfix.host.model import Limits
 
 SHM = Path("/dev/shm")
@@ -60,7 +60,7 @@ def _tightest_memory_limit(
 ) -> tuple[int | None, _MemorySource | None]:
     limits: dict[_MemorySource, int | None] = {
         "cgroup": cgroup.memory_limit(root),
-        "slurm": slurm._slurm_memory_request(environ),
+        "slurm": _slurm_memory_request(environ),
         "physical": procfs.counters(root / "proc/meminfo").get("MemTotal"),
     }
     known = {source: limit for source, limit in limits.items() if limit}
@@ -85,3 +85,23 @@ def _filesystem(path: Path, root: Path) -> str | None:
         return None
     deepest = max(above, key=lambda mount: len(mount.point.parts))
     return deepest.filesystem
+
+
+def _slurm_memory_request(environ: Mapping[str, str]) -> int | None:
+    """The memory that the job asked Slurm for, in bytes.
+
+    It is enforced by a cgroup on some clusters and by polling on others.
+    """
+
+    def number(name: str) -> int:
+        text = environ.get(name, "")
+        return int(text) if text.isdecimal() else 0
+
+    mebibytes = (
+        number("SLURM_MEM_PER_NODE")
+        or number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
+        or number("SLURM_MEM_PER_GPU") * number("SLURM_GPUS_ON_NODE")
+    )
+    if mebibytes == 0:  # also how a job asks for the whole node
+        return None
+    return mebibytes << 20

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from envfix.host.model import Host
-from envfix.job import stacks
+from envfix.job import process_table
 from envfix.knowledge.database import BUNDLED
 from envfix.packages.stack import Stack
 from envfix.packages.versions import major_minor
@@ -58,4 +58,4 @@ def _options(command: Sequence[str]) -> Iterator[str]:
 
 def _may_trace() -> bool:
     """py-spy is the job's sibling, so the trial is whether a child of ours may read us."""
-    return bool(stacks.traced_stacks([os.getpid()]))
+    return bool(process_table.traced_stacks([os.getpid()]))

@@ -1,14 +1,19 @@
 """One task's monitor. It looks at the job, tells the coordinator, and does what that orders."""
 
+import contextlib
 import os
+import signal
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
+import psutil
+
+from envfix.host import sensors
 from envfix.host.launcher import launch_of, node_name
 from envfix.host.model import Host
-from envfix.job import deadlock, ending, kept_logs
+from envfix.job import kept_logs, stall
 from envfix.job.alarms import Alarms
 from envfix.job.connections import launch_of_ranks
 from envfix.job.coordinator import Coordinator
@@ -40,6 +45,7 @@ _NO_HOOK = (
     "a rank runs without envfix's hook: python -E, -I and -S skip it, and so does a new PYTHONPATH."
     " Only py-spy can read its stack, if it may"
 )
+_SECONDS_TO_END = 10  # as for a handler that saves a checkpoint
 
 
 class _Chore:
@@ -242,8 +248,28 @@ class Monitor:
     def _obey(self, order: Instruction) -> None:
         if order.to == "account":
             report = self._clock.report(self._node, self._environ)
-            is_deadlocked = deadlock.is_deadlocked(report.ranks, self._processes.snapshots)
+            is_deadlocked = stall.is_deadlocked(report.ranks, self._processes.snapshots)
             self._link.send(replace(report, is_deadlocked=is_deadlocked))
         elif order.to == "kill" and self._kill:
             self.was_killed = True
-            ending._end_processes(self.pids)
+            _end_processes(self.pids)
+
+
+def _end_processes(pids: Collection[int]) -> None:
+    """Ends a stuck job with SIGTERM, and then SIGKILL for those that are left."""
+    processes = []
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            processes.append(psutil.Process(pid))  # which notices if the pid is used again
+    _signal_all(processes, signal.SIGTERM)
+    _signal_all(processes, signal.SIGCONT)
+    deadline = time.monotonic() + _SECONDS_TO_END
+    while time.monotonic() < deadline and any(sensors.Process.read(each.pid) for each in processes):
+        time.sleep(0.05)
+    _signal_all(processes, signal.SIGKILL)
+
+
+def _signal_all(processes: Collection[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)

@@ -1,6 +1,7 @@
 """The job's processes on this node, and what became of the ranks that have ended."""
 
 import contextlib
+import re
 import time
 from collections import deque
 from collections.abc import Collection
@@ -12,16 +13,19 @@ import psutil
 from envfix.diagnose.ranks import places
 from envfix.diagnose.ranks.model import Frame, Rank
 from envfix.host import procfs, sensors
-from envfix.job import roles, snapshot, stacks
+from envfix.host.stacks import innermost, py_spy
+from envfix.job import snapshot
 from envfix.job.hook.protocol import VARIABLES
 from envfix.job.hook_client import Answer, HookClient, Question
-from envfix.job.snapshot import ProcessSnapshot
+from envfix.job.snapshot import ProcessSnapshot, ranks_among
 
 _GLANCE = 0.25  # seconds that a process has to answer
 _LONG_LOOK = 3
 _MOST_TRACED = 64
 _MOST_ENDED = 1024
 _HOLDING_THE_GIL = Frame("<compiled code that holds the GIL>", 0, "")
+_FRAME = re.compile(r"(?P<name>\S+) \((?P<file>.*):(?P<line>[0-9]+)\)")
+_DEEPEST = 300
 
 
 class ProcessTable:
@@ -110,7 +114,7 @@ class ProcessTable:
             pid for pid, seen in self.snapshots.items() if seen.is_python and not seen.is_hooked
         ]
         unseen.sort(key=lambda pid: pid not in self.numbers)
-        for pid, stack in stacks.traced_stacks(unseen[:_MOST_TRACED]).items():
+        for pid, stack in traced_stacks(unseen[:_MOST_TRACED]).items():
             self.snapshots[pid] = self.snapshots[pid].at(stack)
 
     def forget_traces(self) -> None:
@@ -130,7 +134,7 @@ class ProcessTable:
                 each["traceback"] for each in answers.values() if each.get("traceback")
             ]
         unanswered = [pid for pid in hooked if pid not in examined]
-        traced = stacks.traced_stacks(unanswered[:_MOST_TRACED]) if in_detail else {}
+        traced = traced_stacks(unanswered[:_MOST_TRACED]) if in_detail else {}
         for pid in unanswered:
             seen = replace(self.snapshots[pid], recorded=())
             examined[pid] = self._unanswered(seen, traced.get(pid)) if in_detail else seen
@@ -209,7 +213,7 @@ class ProcessTable:
         # A rank stays one after it has left its group, and its orphans do not become ranks.
         self.numbers = {
             pid: number
-            for pid, number in roles.ranks_among(self.snapshots).items()
+            for pid, number in ranks_among(self.snapshots).items()
             if pid in before
             or number not in self.ended
             or self.snapshots[pid].parent in self.snapshots
@@ -235,3 +239,13 @@ def _has_thread_waiting_for_gil(pid: int) -> bool:
         time.sleep(0.1)
         return any(count - before.get(thread, count) > 2 for thread, count in wakes().items())
     return False
+
+
+def traced_stacks(pids: Collection[int]) -> dict[int, list[Frame]]:
+    """The main thread's stack of those processes that py-spy may read, the innermost first."""
+    stacks = {}
+    for pid, text in py_spy(pids).items():
+        found = filter(None, map(_FRAME.fullmatch, innermost(text, _DEEPEST)))
+        if stack := [Frame(each["file"], int(each["line"]), each["name"]) for each in found]:
+            stacks[pid] = stack
+    return stacks

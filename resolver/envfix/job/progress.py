@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from envfix.diagnose.ranks import places
-from envfix.job import roles
 from envfix.job.activity import Interval
-from envfix.job.snapshot import ProcessSnapshot
+from envfix.job.snapshot import ProcessSnapshot, ancestors, owner_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def progress_of(
     all_wait = bool(ranks) and all(_waits_for_peers(snapshots[pid]) for pid in ranks)
     is_distributed = any(number is not None for number in ranks.values())
     for pid in snapshots:
-        interval, owner = intervals.get(pid), roles.owner_of(snapshots, ranks, pid)
+        interval, owner = intervals.get(pid), owner_of(snapshots, ranks, pid)
         if owner == pid and interval:
             if _rank_has_moved(interval):
                 moved.add(pid)
@@ -78,7 +77,7 @@ def _is_awaited(snapshots: Mapping[int, ProcessSnapshot], helper: int, owner: in
     if _waits_for_peers(snapshots[owner]):
         return False
     if places.waits_for_batch(snapshots[owner].stack):
-        line = [helper, *roles.ancestors(snapshots, helper)]
+        line = [helper, *ancestors(snapshots, helper)]
         is_unseen = (
             not snapshots[helper].stack
             and snapshots[helper].is_python

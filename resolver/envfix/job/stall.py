@@ -1,17 +1,22 @@
 """Measures for how long a task's job has made no progress, and gives a report of its ranks."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
+
+import psutil
 
 from envfix.diagnose.ranks import places, sides
 from envfix.diagnose.ranks.model import Collective, Rank, State, Worker
-from envfix.job import ras, roles
+from envfix.host import procfs
+from envfix.job import ras
 from envfix.job.activity import Counters, Interval, stack_has_moved
 from envfix.job.messages import Pace, RankReport
 from envfix.job.process_table import ProcessTable
 from envfix.job.progress import RankProgress, progress_of
-from envfix.job.snapshot import ProcessSnapshot
+from envfix.job.snapshot import ProcessSnapshot, ancestors, owner_of
 from envfix.job.stragglers import Timesheet
 
 _STATES: dict[str, State] = {"t": "debugged", "T": "stopped", "D": "in-kernel"}
@@ -147,7 +152,7 @@ class StallClock:
         busy = [
             pid
             for pid, seen in snapshots.items()
-            if leader in roles.ancestors(snapshots, pid)
+            if leader in ancestors(snapshots, pid)
             and (places.is_worker(seen.stack) or (seen.is_hooked and seen.has_run is None))
             and not (places.is_idle_worker(seen.stack) and seen.has_run is not None)
         ]
@@ -165,7 +170,7 @@ class StallClock:
     def _waits_for_an_unseen_child(self, rank: Rank) -> bool:
         snapshots = self._processes.snapshots
         return places.waits_for_child(rank.stack) and any(
-            not seen.stack and rank.pid in roles.ancestors(snapshots, pid)
+            not seen.stack and rank.pid in ancestors(snapshots, pid)
             for pid, seen in snapshots.items()
         )
 
@@ -175,9 +180,7 @@ class StallClock:
         unread = [rank for rank in ranks if not rank.stack and rank.state != "stopped"]
         is_distributed = bool(self._processes.numbers)
         has_unread_python = any(
-            seen.is_python
-            and not seen.stack
-            and roles.owner_of(snapshots, self._still, pid) is None
+            seen.is_python and not seen.stack and owner_of(snapshots, self._still, pid) is None
             for pid, seen in snapshots.items()
         )
         if unread:
@@ -201,3 +204,35 @@ class StallClock:
         if any(rank.state == "debugged" for rank in ranks):
             doubts.append("it is at a prompt")
         return doubts
+
+
+def is_deadlocked(ranks: Sequence[Rank], snapshots: Mapping[int, ProcessSnapshot]) -> bool:
+    """Whether a task that stands still is beyond the reach of every other task.
+
+    Each rank, or the DataLoader's workers that it waits for, must wait for a lock in every thread.
+    A task that waits for another one sleeps between looks at a file, or reads, or has a socket.
+    """
+    living = [rank for rank in ranks if not rank.has_ended]
+    waiting = [pid for rank in living for pid in [each.pid for each in rank.workers] or [rank.pid]]
+    in_locks = all(pid in snapshots and _waits_for_locks(snapshots[pid]) for pid in waiting)
+    return bool(waiting) and in_locks and not any(map(_may_have_a_socket, snapshots))
+
+
+def _waits_for_locks(seen: ProcessSnapshot) -> bool:
+    folder = Path(f"/proc/{seen.pid}/task")
+    threads = {str(thread) for thread in (seen.pid, *seen.python_threads)}
+    if not seen.is_hooked:  # then any thread may be Python's
+        with contextlib.suppress(OSError):
+            threads = {thread.name for thread in folder.iterdir()}
+    return all("futex" in procfs.read(folder / thread / "wchan") for thread in threads)
+
+
+def _may_have_a_socket(pid: int) -> bool:
+    try:
+        process = psutil.Process(pid)
+        # psutil 6 renamed it.
+        return bool((getattr(process, "net_connections", None) or process.connections)("inet"))
+    except psutil.NoSuchProcess:
+        return False
+    except (psutil.Error, OSError):
+        return True

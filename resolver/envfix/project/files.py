@@ -17,8 +17,7 @@ from envfix.project import (
     pyproject_file,
     uv_lock,
 )
-from envfix.project.extras import Extras
-from envfix.project.model import Project, ReadOptions
+from envfix.project.model import Extras, Project, ReadOptions
 from envfix.project.toml_file import TomlFile
 
 MOST_REQUIREMENTS = 2000

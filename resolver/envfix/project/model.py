@@ -1,11 +1,13 @@
 """What a project's files ask for, before any translation."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from envfix.base.progress import QUIET, Progress
 from envfix.network.sites import Indexes
+from envfix.packages.stack import normalised
 
 
 @dataclass(frozen=True)
@@ -73,3 +75,22 @@ class Project:
     requires_hashes: str | None = None  # where --require-hashes stands
     # How the files spell each absolute path. That stays the same when the project moves.
     spellings: dict[str, str] = field(default_factory=dict)
+
+
+class Extras:
+    """The names that were asked for, and those that the files read so far offer."""
+
+    def __init__(self, asked: Iterable[str]) -> None:
+        names = (name.strip() for text in asked for name in text.split(","))
+        self.asked = list(dict.fromkeys(normalised(name) for name in names if name))
+        self.offered: set[str] = set()
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        """Those of a file's names that were asked for, normalised."""
+        offered = set(map(normalised, names))
+        self.offered |= offered
+        return [name for name in self.asked if name in offered]
+
+    @property
+    def unknown(self) -> list[str]:
+        return [name for name in self.asked if name not in self.offered]

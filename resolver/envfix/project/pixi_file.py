@@ -8,8 +8,7 @@ from envfix.base.errors import BadInput
 from envfix.network.sites import Indexes
 from envfix.packages.stack import normalised
 from envfix.project import markers, requirement
-from envfix.project.extras import Extras
-from envfix.project.model import Pin, Project
+from envfix.project.model import Extras, Pin, Project
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
 

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
 
 from envfix.base.errors import BadInput
 from envfix.network.sites import Indexes
 from envfix.packages.stack import normalised
-from envfix.project import markers, poetry_versions, requirement
-from envfix.project.extras import Extras
-from envfix.project.model import NamedIndex, Pin, Project
+from envfix.project import markers, requirement
+from envfix.project.model import Extras, NamedIndex, Pin, Project
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
 
 _POETRY = ("tool", "poetry")
 _MAIN = (*_POETRY, "dependencies")
+_TERM = re.compile(r"(\^|~=|~|===|==|=|!=|<=|>=|<|>)?\s*v?([\w.*+!-]+)[\s,]*")
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ class PoetryReader:
         if constraint is None:
             return
         where = self._toml.where(_MAIN, "python")
-        options = poetry_versions.alternatives(str(constraint), where)
+        options = alternatives(str(constraint), where)
         if all(options):
             # People write python = "3.9" for any of its patches.
             options = [re.sub(r"^==([0-9]+\.[0-9]+)$", r"\1.*", option) for option in options]
@@ -145,7 +146,7 @@ class PoetryReader:
         marker = self._marker(dependency, where, extras)
         if marker is None:
             return
-        *others, versions = poetry_versions.alternatives(dependency.version, where)
+        *others, versions = alternatives(dependency.version, where)
         if others:  # which PEP 508 cannot say
             self._project.notices.append(f"{where}: of the alternatives, {name}{versions} is used")
         entry = replace(dependency, version=versions, editable=dependency.develop)
@@ -160,7 +161,7 @@ class PoetryReader:
         if dependency.platform and not _is_for_linux(dependency.platform):
             return None
         pythons = markers.pythons_choosing(dependency.markers, extras.asked, self._platform, where)
-        options = poetry_versions.alternatives(dependency.python, where)
+        options = alternatives(dependency.python, where)
         pythons &= frozenset().union(*(markers.pythons_in(SpecifierSet(each)) for each in options))
         if not pythons:
             return None
@@ -184,3 +185,42 @@ def _is_for_linux(platforms: str) -> bool:
     if platforms.startswith("!="):
         return "linux" not in platforms
     return "linux" in platforms or platforms == "*"
+
+
+def alternatives(constraint: str, where: str) -> list[str]:
+    """One for each side of a `||`. An empty one allows any version."""
+    try:
+        return [_specifiers(part.strip()) for part in re.split(r"\|\|?", constraint)]
+    except (InvalidSpecifier, InvalidVersion):
+        raise BadInput(f"{where}: {constraint[:80]!r} is not a version constraint") from None
+
+
+def _specifiers(text: str) -> str:
+    if _TERM.sub("", text):
+        raise InvalidSpecifier(text)
+    terms = ",".join(
+        _term(operator, number) for operator, number in _TERM.findall(text) if number != "*"
+    )
+    SpecifierSet(terms)
+    return terms
+
+
+def _term(operator: str, number: str) -> str:
+    number = re.sub(r"(\.[xX*])+$", ".*", number)
+    if operator in ("", "=", "=="):
+        return f"=={number}"
+    if operator == "!=":
+        return f"!={number}"
+    number = number.removesuffix(".*")
+    if operator == "===":
+        return operator + number
+    version = Version(number)
+    release = version.release
+    if operator == "^":  # the first part that is not zero stays
+        fixed = next((index for index, part in enumerate(release) if part), len(release) - 1)
+    elif operator == "~" or (operator == "~=" and len(release) == 1):
+        fixed = min(1, len(release) - 1)
+    else:
+        return operator + version.public  # PEP 440 has no ranges of builds such as +cu118
+    limit = ".".join(map(str, (*release[:fixed], release[fixed] + 1)))
+    return f">={version.public},<{limit}"

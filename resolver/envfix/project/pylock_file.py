@@ -7,8 +7,7 @@ from typing import Any
 from envfix.base.errors import BadInput
 from envfix.packages.stack import normalised
 from envfix.project import locked, markers, pyproject_file
-from envfix.project.extras import Extras
-from envfix.project.model import Project, ReadOptions
+from envfix.project.model import Extras, Project, ReadOptions
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
 

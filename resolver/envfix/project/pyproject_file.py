@@ -13,9 +13,8 @@ from envfix.base.text import join_names, redact
 from envfix.packages.stack import normalised
 from envfix.project import build_backend, pixi_file, poetry_file, requirement
 from envfix.project.build_backend import BuildSystem, Metadata
-from envfix.project.extras import Extras
 from envfix.project.markers import ALL_PYTHONS, Pythons, narrowed, pythons_for
-from envfix.project.model import Local, Pin, Project, ReadOptions
+from envfix.project.model import Extras, Local, Pin, Project, ReadOptions
 from envfix.project.toml_file import TomlFile, lines_of_strings
 from envfix.project.uv_sources import UvSource, UvSources, Workspaces
 

@@ -8,9 +8,8 @@ from urllib.parse import parse_qs
 
 from envfix.base.errors import BadInput
 from envfix.project import locked, markers, requirement
-from envfix.project.extras import Extras
 from envfix.project.markers import ALL_PYTHONS, Pythons
-from envfix.project.model import Project, ReadOptions
+from envfix.project.model import Extras, Project, ReadOptions
 from envfix.project.table_entry import TableEntry
 from envfix.project.toml_file import TomlFile
 from envfix.project.uv_sources import UvSources, Workspaces

@@ -6,17 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import ahocorasick_rs
+
 from envfix.diagnose.logs import lines as log_lines
-from envfix.diagnose.logs import rules, tracebacks, versions
+from envfix.diagnose.logs import rules, tracebacks
 from envfix.diagnose.logs.lines import LogLine
 from envfix.diagnose.logs.progress import LoggedProgress
 from envfix.diagnose.logs.rules import EndingLine, ReportKind
-from envfix.diagnose.logs.search import SignatureSearch
 from envfix.diagnose.logs.tracebacks import LoggedException, TracebackFrame
-from envfix.diagnose.signatures import Sighting
+from envfix.diagnose.signatures import Sighting, counts
 from envfix.knowledge.conditions import Situation
 from envfix.knowledge.database import Database
 from envfix.knowledge.patterns import Patterns
+from envfix.packages.stack import Package, Stack
 
 # "final": a process ended here. "provisional": it did unless the log goes on. "noise": it did not.
 Force = Literal["final", "provisional", "noise"]
@@ -45,6 +47,12 @@ _GAVE_UP = EndingLine("message", ("",), finding="program-gave-up")
 _LAST_LINES = 8
 _LINES_OF_A_TRACEBACK = 60
 _MOST_EVENTS = 4000  # the last ones
+_VERSION_PATTERNS = {
+    "python": (r"\bPython(?: version:)? (3\.[0-9]{1,2}\.[0-9]{1,2})\b", r"/python(3\.[0-9]{1,2})/"),
+    "torch": (r"\b(?:PyTorch version:? |torch(?:==|-))([12]\.[0-9]{1,2}\.[0-9]{1,2})",),
+    "nccl": (r"\bNCCL version (2\.[0-9]{1,2}\.[0-9]{1,2})",),
+}
+_MOST_PATCHES = 30
 
 
 @dataclass
@@ -90,10 +98,52 @@ class Log:
         return {event.at for event in self.events if event.force != "noise"}
 
 
+class SignatureSearch:
+    def __init__(self, db: Database, situations: Sequence[Situation]) -> None:
+        self._db, self._situations = db, situations
+        self._signatures = [
+            (advisory, signature)
+            for advisory in db.advisories.values()
+            for signature in advisory.signatures
+        ]
+        known = [*rules.endings().reports, EndingLine("complaint", db.log_patterns.failures)]
+        self._reports = [(text, report) for report in known for text in report.texts]
+        needles = [signature.text for _, signature in self._signatures]
+        self._automaton = ahocorasick_rs.AhoCorasick(needles + [text for text, _ in self._reports])
+        self._counts: dict[int, bool] = {}
+
+    def in_line(self, line: LogLine, index: int) -> tuple[list[Sighting], EndingLine | None]:
+        """The prefix is searched too, in case it has taken in the start of a message."""
+        whole = line.prefix + line.text
+        matches = self._automaton.find_matches_as_indexes(whole, overlapping=True)
+        sightings: list[Sighting] = []
+        for number in sorted({number for number, _, _ in matches}):
+            if number >= len(self._signatures):
+                _, report = self._reports[number - len(self._signatures)]
+                if re.search(report.pattern, line.text) or re.search(report.pattern, whole):
+                    return sightings, report
+                continue
+            advisory, signature = self._signatures[number]
+            has_all = all(part in whole for part in signature.also)
+            if has_all and not any(part in line.text for part in signature.unless):
+                shown = line.text if signature.text in line.text else whole
+                sighting = Sighting(advisory, signature, shown.strip(), index)
+                if self._may_apply(number, sighting):
+                    sightings.append(sighting)
+        return sightings, None
+
+    def _may_apply(self, number: int, sighting: Sighting) -> bool:
+        if number not in self._counts:
+            self._counts[number] = any(
+                counts(self._db, sighting, situation) for situation in self._situations
+            )
+        return self._counts[number]
+
+
 def read(db: Database, name: str, text: str, situation: Situation | None = None) -> Log:
     """Without a `situation`, the log is asked for its versions."""
     lines = log_lines.split(text)
-    situations = [situation] if situation else versions._situations_in(text)
+    situations = [situation] if situation else _situations_in(text)
     search = SignatureSearch(db, situations)
     all_raised = tracebacks.exceptions(db.log_patterns, lines)
     events = [_exception(search, lines, raised) for raised in all_raised[-_MOST_EVENTS:]]
@@ -263,3 +313,32 @@ def _bounded(events: list[LogEvent]) -> list[LogEvent]:
     """Of very many, the first and the last."""
     del events[_MOST_EVENTS // 4 : -_MOST_EVENTS]
     return events
+
+
+def _situations_in(log: str) -> list[Situation]:
+    """Each that the log leaves possible.
+
+    A path names Python's minor version only, so there is one for every patch.
+    """
+    packages = {}
+    for name, patterns in _VERSION_PATTERNS.items():
+        found = _first_matches(patterns, log)
+        if len(found) == 1:  # a launcher and its job may run on different ones
+            packages[name] = found.pop()
+    python = packages.pop("python", None)
+    others = tuple(Package(name, number) for name, number in packages.items())
+    if python is None:
+        return [Situation(stack=Stack(others))]
+    if python.count(".") == 2:
+        patches = [python]
+    else:
+        patches = [f"{python}.{patch}" for patch in range(_MOST_PATCHES)]
+    return [Situation(stack=Stack((Package("python", patch), *others))) for patch in patches]
+
+
+def _first_matches(patterns: tuple[str, ...], log: str) -> set[str]:
+    """What the first pattern that matches at all finds."""
+    for pattern in patterns:
+        if found := set(re.findall(pattern, log)):
+            return found
+    return set()

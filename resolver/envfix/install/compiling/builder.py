@@ -17,8 +17,7 @@ from envfix.check.fit import build_in
 from envfix.environment.activation import activated
 from envfix.host.model import Host
 from envfix.install import pypi
-from envfix.install.compiling.failure import failure_of
-from envfix.install.compiling.running import run_build
+from envfix.install.compiling.running import failure_of, run_build
 from envfix.install.compiling.sources import SourcePackage
 from envfix.knowledge.database import Database
 from envfix.knowledge.extensions import Extension
