@@ -5,16 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from envfix.knowledge.database import Database
-from envfix.knowledge.finding import Cause, Finding
-
-OF_THE_NODE: tuple[Cause, ...] = (
-    "gpu-hardware",
-    "driver-mismatch",
-    "driver-unavailable",
-    "fabric-manager",
-    "p2p-hang",
-    "wrong-result",
-)
+from envfix.knowledge.finding import Finding
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from envfix.host.model import Host
 from envfix.job import process_table
 from envfix.knowledge.database import BUNDLED
+from envfix.packages.names import TORCH_NAMES
 from envfix.packages.stack import Stack
 from envfix.packages.versions import major_minor
 
@@ -31,7 +32,7 @@ def of(
                 f"{reason} stacks and collectives cannot be seen, as ptrace is denied here."
                 " A silent job gets a warning, and is never ended"
             )
-    elif stack and host and (torches := stack.named("torch", "pytorch")):
+    elif stack and host and (torches := stack.named(*TORCH_NAMES)):
         yield from of_the_recorder(torches[0].version, "NCCL" if host.usable_gpus else "gloo")
 
 

@@ -11,6 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from envfix.base.errors import BadInput
 from envfix.base.text import redact
+from envfix.packages.names import PYPI_MARK, name_in
 from envfix.packages.stack import normalised
 from envfix.project.model import Local, NamedIndex, Pin, Project
 
@@ -64,7 +65,7 @@ def pep508(text: str, where: str) -> Requirement:
 
 def name_of(text: str) -> str:
     """The normalised name that a requirement starts with."""
-    return normalised(re.split(r"[^\w.-]", text.strip(), maxsplit=1)[0])
+    return normalised(name_in(PYPI_MARK + text))
 
 
 def git_address(repository: str) -> str:

@@ -11,6 +11,7 @@ from envfix.diagnose.logs.clues import Clue, Weight
 from envfix.diagnose.logs.lines import quoted
 from envfix.diagnose.logs.tracebacks import LoggedException
 from envfix.knowledge.finding import Finding
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import Package, Stack, normalised
 
 _LIBRARY = re.compile(r"-packages/([A-Za-z]\w*)")
@@ -132,5 +133,5 @@ def _described(module: str, stack: Stack | None) -> str:
 def _installed(module: str, stack: Stack) -> Package | None:
     names = [normalised(module), module, rules.exceptions().packages.get(module, module)]
     if module == "torch":
-        names.append("pytorch")
+        names.append(CONDA_TORCH)
     return next(iter(stack.named(*names)), None)
