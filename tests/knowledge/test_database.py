@@ -220,7 +220,13 @@ def test_an_edition_from_before_the_later_tables_gives_the_same_answers(db):
     files = edition(
         causes='hang = "It hangs."', ecosystem=None, imports=None, extensions=extensions
     )
-    assert database.load(files, "an old edition") == db
+    old = database.load(files, "an old edition")
+    assert (old, old.causes, old.imports, old.ecosystem) == (
+        db,
+        db.causes,
+        db.imports,
+        db.ecosystem,
+    )
 
 
 def test_the_bundled_overrides_are_in_one_table(db):

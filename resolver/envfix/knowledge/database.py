@@ -5,9 +5,9 @@ import functools
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from envfix.base import records
 from envfix.base.errors import BadInput
@@ -16,15 +16,17 @@ from envfix.base.parse_cache import cached
 from envfix.knowledge import observations
 from envfix.knowledge.advisory import Advisory
 from envfix.knowledge.builds import Builds, Libraries, TorchReleases
-from envfix.knowledge.causes import CauseOverride, CauseTable
-from envfix.knowledge.ecosystem import Ecosystem
 from envfix.knowledge.extensions import Extensions
 from envfix.knowledge.finding import Finding, Retry
 from envfix.knowledge.hardware import Drivers, Gpus
-from envfix.knowledge.imports import ImportTable
 from envfix.knowledge.patterns import Patterns
 from envfix.knowledge.translations import Translations
 from envfix.packages.stack import Package, Stack, normalised
+
+if TYPE_CHECKING:
+    from envfix.knowledge.causes import CauseOverride, CauseTable
+    from envfix.knowledge.ecosystem import Ecosystem
+    from envfix.knowledge.imports import ImportTable
 
 T = TypeVar("T")
 
@@ -70,9 +72,26 @@ class Database:
     translations: Translations
     advisories: dict[str, Advisory]  # with envfix's own observations among them
     extensions: Extensions
-    imports: ImportTable
-    causes: CauseTable
-    ecosystem: Ecosystem
+    # The next three tables are read from it on first use, since quick commands seldom need them.
+    _folder: "_Folder" = field(compare=False, repr=False)
+
+    @functools.cached_property
+    def imports(self) -> "ImportTable":
+        from envfix.knowledge.imports import ImportTable
+
+        return self._folder.read_completed(ImportTable, "imports.toml")
+
+    @functools.cached_property
+    def causes(self) -> "CauseTable":
+        from envfix.knowledge.causes import CauseTable
+
+        return self._folder.read_completed(CauseTable, "causes.toml")
+
+    @functools.cached_property
+    def ecosystem(self) -> "Ecosystem":
+        from envfix.knowledge.ecosystem import Ecosystem
+
+        return self._folder.read_completed(Ecosystem, "ecosystem.toml")
 
     def retry(self, finding: Finding) -> Retry:
         """Where a job that failed in this way is worth another run."""
@@ -88,7 +107,7 @@ class Database:
                 return override.needs_root
         return self.causes[finding.cause].needs_root
 
-    def _overrides(self, name: str) -> list[Advisory | CauseOverride]:
+    def _overrides(self, name: str) -> "list[Advisory | CauseOverride]":
         found = (self.advisories.get(name), self.causes.overrides.get(name))
         return [each for each in found if each]
 
@@ -152,8 +171,10 @@ def bundled() -> Database:
 
 
 def load(files: Mapping[str, str], source: str) -> Database:
-    """`files` are the texts of a compat/ folder, under their relative paths."""
-    return _database(_Folder.parse(_with_our_own(files), source))
+    """Reads and checks all of a compat/ folder. `files` are its texts, by their relative paths."""
+    db = _database(_Folder.parse(_with_our_own(files), source))
+    _ = db.imports, db.causes, db.ecosystem
+    return db
 
 
 def site_folders() -> list[Path]:
@@ -233,9 +254,7 @@ def _database(folder: _Folder) -> Database:
         translations=folder.read(Translations, "translations.toml"),
         advisories=folder.advisories("advisories/"),
         extensions=folder.read_completed(Extensions, "extensions.toml"),
-        imports=folder.read_completed(ImportTable, "imports.toml"),
-        causes=folder.read_completed(CauseTable, "causes.toml"),
-        ecosystem=folder.read_completed(Ecosystem, "ecosystem.toml"),
+        _folder=folder,
     )
     own = folder.read(dict[str, observations.Observation], observations.PATH.name)
     for name, observation in own.items():

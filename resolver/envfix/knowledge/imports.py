@@ -24,9 +24,9 @@ class ImportProbe:
 
     def __post_init__(self) -> None:
         # A database is data: it may have a package asked a question, and nothing else called.
-        allowed = rf"{re.escape(self.module)}(\.\w+)*(:\w+|:is_\w+\(\))?"
         for target in self.targets:
-            if not re.fullmatch(allowed, target):
+            rest = target.removeprefix(self.module)
+            if rest == target or not re.fullmatch(r"(\.\w+)*(:\w+|:is_\w+\(\))?", rest):
                 raise ValueError(f"{target!r} is no part of {self.module}, or calls no is_*()")
 
 
