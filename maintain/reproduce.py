@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from envfix.base.progress import Progress
-from envfix.environment.prefix import read_prefix
+from envfix.environment.reader import read_prefix
 from envfix.host import system
 from envfix.host.detect import detect
 from envfix.install.transaction import install

@@ -3,7 +3,7 @@
 import pytest
 
 from envfix.check.assess import assess
-from envfix.environment.prefix import read_prefix
+from envfix.environment.reader import read_prefix
 from envfix.host.model import Gpu, Host
 from envfix.knowledge.actions import PipInstall, Relock, as_command
 from envfix.pasted.listing import parse_listing

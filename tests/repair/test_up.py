@@ -10,7 +10,7 @@ import pytest
 from envfix.base.errors import Unfit
 from envfix.check.fit import build_in
 from envfix.curate.binary import confirmed_archs
-from envfix.environment.prefix import read_prefix
+from envfix.environment.reader import read_prefix
 from envfix.knowledge.hardware import ArchList
 from support.cli import REPOSITORY, envfix
 from support.project import Project

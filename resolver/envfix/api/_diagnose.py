@@ -14,7 +14,7 @@ from envfix.diagnose.logs.timeline import Moment, Said
 from envfix.diagnose.ranks import dumps
 from envfix.diagnose.recovery import Recovery, recovery_from
 from envfix.diagnose.scheduler import with_slurms_word
-from envfix.environment.prefix import read_prefix
+from envfix.environment.reader import read_prefix
 from envfix.host import hostlist, slurm_job
 from envfix.host.slurm_job import SlurmJob
 from envfix.knowledge import database

@@ -9,7 +9,7 @@ from envfix.api._arguments import PathLike
 from envfix.api._results import SCHEMA, workflow
 from envfix.base import records
 from envfix.base.errors import BadInput
-from envfix.environment.prefix import read_packages
+from envfix.environment.reader import Environment
 from envfix.lock.formats import read_lock
 from envfix.packages.changes import Changes, changes
 from envfix.packages.stack import Stack
@@ -43,4 +43,4 @@ def _stack_at(path: Path) -> Stack:
         raise BadInput(
             f"the folder {path} is not an environment", hint="name a lock, a conda prefix or a venv"
         )
-    return read_packages(path)
+    return Environment.read(path).stack

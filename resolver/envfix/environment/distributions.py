@@ -18,8 +18,6 @@ from envfix.packages.stack import normalised
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
-__all__ = ["Distribution", "FileRecord", "distributions_at", "text_of"]
-
 
 class FileRecord(NamedTuple):
     """What a package's record says of one of its files."""

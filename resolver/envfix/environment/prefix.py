@@ -7,7 +7,6 @@ from pathlib import Path
 
 from envfix.base.errors import BadInput
 from envfix.environment.search_path import text_of
-from envfix.packages.stack import Stack
 
 # A change has its journal from its first step until it is committed or taken back.
 _JOURNALS = ("conda-meta/envfix/journal", ".envfix/journal")
@@ -42,7 +41,7 @@ def check_finished(prefix: Path) -> None:
     if is_unfinished(prefix):
         raise BadInput(
             f"the installation of {prefix} is under way, or was interrupted",
-            hint="run the same envfix command again",
+            hint="wait for the envfix command that is changing it, or run that command again",
         )
 
 
@@ -62,14 +61,3 @@ def python_of(prefix: Path) -> Path:
         raise BadInput(f"the Python that the venv {prefix} was made from is gone", hint=hint)
     problem = "has no bin/python" if prefix.is_dir() else "does not exist"
     raise BadInput(f"the environment {prefix} {problem}", hint="-p takes a conda prefix or a venv")
-
-
-def read_prefix(prefix: Path) -> Stack:
-    python_of(prefix)
-    return read_packages(prefix)
-
-
-def read_packages(prefix: Path) -> Stack:
-    from envfix.environment.reader import Environment
-
-    return Environment.read(prefix).stack

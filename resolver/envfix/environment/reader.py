@@ -15,7 +15,7 @@ from envfix.base.errors import BadInput
 from envfix.environment.distributions import Distribution, FileRecord, distributions_at
 from envfix.environment.file_state import has_hash, is_truncated
 from envfix.environment.package import InstalledPackage
-from envfix.environment.prefix import check_finished
+from envfix.environment.prefix import check_finished, python_of
 from envfix.environment.search_path import (
     PathOrigin,
     Place,
@@ -319,6 +319,12 @@ class Environment:
         return dict(owners)
 
 
+def read_prefix(prefix: Path) -> Stack:
+    """The packages of an environment that must have a Python."""
+    python_of(prefix)
+    return Environment.read(prefix).stack
+
+
 def _series(python: str | None) -> str:
     return series_of(python) if python and is_version(python) else "3"
 
@@ -345,7 +351,7 @@ def _is_overwritten(owner: InstalledPackage, site: str, distribution: Distributi
     if re.search("/(feedstock_root|conda-bld)/", distribution.address or ""):
         return False
     listed = owner.files.get(f"{site}/{distribution.metadata.name}/RECORD", FileRecord())
-    return not (distribution.record.is_file() and has_hash(str(distribution.record), [listed]))
+    return distribution.record.is_file() and not has_hash(str(distribution.record), [listed])
 
 
 def channel_of(url: str) -> str:

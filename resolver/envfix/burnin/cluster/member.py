@@ -24,7 +24,7 @@ from envfix.burnin.ranks import Ranks, StepResult, free_port
 from envfix.burnin.report import Report
 from envfix.burnin.session import BurninSession
 from envfix.environment.activation import activated
-from envfix.environment.prefix import read_prefix
+from envfix.environment.reader import read_prefix
 from envfix.host.launcher import Launch
 from envfix.host.model import Host
 from envfix.host.peers import wire
