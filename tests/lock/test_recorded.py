@@ -18,14 +18,10 @@ from envfix.lock.formats import Format
 from envfix.lock.merge import check_named
 from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.previous import PreviousLock
-from envfix.lock.recorded import (
-    gpus_misfit,
-    made_for,
-    named_packages,
-    recorded_request,
-)
+from envfix.lock.recorded import gpus_misfit, made_for, named_packages
 from envfix.lock.request import Request
 from support.channel import WheelIndex
+from support.locking import recorded_request
 
 LAPTOP = Host("linux-64", hostname="laptop", glibc="2.31", kernel="6.1.0", driver_state="absent")
 ADDED_KEYS = ("project-files", "project-extras", "profiles", "relax", "named", "made-for")

@@ -9,7 +9,7 @@ from envfix.lock import formats
 from envfix.lock.formats import Format
 from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.previous import PreviousLock
-from envfix.lock.recorded import made_for, recorded_request
+from envfix.lock.recorded import check_files, made_for, request_in_header, with_project
 from support.channel import WheelIndex
 
 LAPTOP = Host("linux-64", hostname="laptop", glibc="2.36", kernel="6.1.0", driver_state="absent")
@@ -18,6 +18,13 @@ LAPTOP = Host("linux-64", hostname="laptop", glibc="2.36", kernel="6.1.0", drive
 def gpu_node(driver, name="NVIDIA A100-SXM4-80GB", capability="8.0"):
     gpus = tuple(Gpu(name, capability, index=index) for index in range(4))
     return replace(LAPTOP, hostname="gpu01", driver=driver, driver_state="ok", gpus=gpus)
+
+
+def recorded_request(db, lock, base):
+    """The request that made the lock, with its files read again."""
+    request = request_in_header(db, lock, base)
+    check_files(lock, request.files)
+    return with_project(db, request, lock.platform)
 
 
 class Site:

@@ -54,15 +54,8 @@ class _RequestRecord:
             raise ValueError(f"{self.gpus} is not a number of GPUs")
 
 
-def recorded_request(db: Database, lock: Lock, base: Path) -> Request:
-    """The request that made the lock. Its files are read again, from `base`, the lock's folder."""
-    request = request_in_header(db, lock, base)
-    check_files(lock, request.files)
-    return with_project(db, request, lock.platform)
-
-
 def request_in_header(db: Database, lock: Lock, base: Path) -> Request:
-    """As `recorded_request`, but the project's files are only named."""
+    """The request that made the lock in the folder `base`. Its files are named, and not read."""
     meta = lock.meta
     if meta.request is None:
         hint = "install it with `envfix install`, or make a new lock with `envfix up PACKAGE...`"
