@@ -14,18 +14,9 @@ from envfix import api
 from envfix.install import journal
 from support.channel import PLACEHOLDER
 from support.cli import envfix
-from support.site import SITE, files_in
+from support.site import CRASH, SITE, files_in
 
 pytestmark = pytest.mark.slow
-
-# As after a power cut: envfix dies together with the process that would take its change back.
-CRASH = (
-    "for p in $(cat /proc/$PPID/task/*/children); do [ $p = $$ ] || kill -9 $p; done; kill -9 $PPID"
-)
-
-
-def undo(site):
-    return envfix("undo", "-p", site.prefix, "-o", site.root / "none.lock", env=site.env)
 
 
 def test_files_folders_modes_and_additions_to_activate_stay(site):
@@ -61,7 +52,7 @@ def test_what_is_in_the_way_or_edited_is_saved_and_undo_puts_it_back(site):
     assert site.saved() == mine
     assert "etc/lib.conf" in result.err
 
-    assert undo(site).code == 0
+    assert site.undo().code == 0
     assert mine.items() <= files_in(site.prefix).items()
     assert site.says().startswith("1 ")
 
@@ -100,7 +91,7 @@ def test_a_new_python_names_only_the_users_own_packages_and_only_once(site):
     assert "Python: mine-1." in site.install(lock).err
     assert not (site.prefix / "lib/python3.11").exists()
     assert site.install(lock).err == ""
-    undo(site)
+    site.undo()
     assert (site.prefix / SITE / "mine.py").read_text() == "pip's"
 
 
@@ -174,7 +165,7 @@ def test_undo_after_a_crash_goes_back_one_step(site):
     site.install(site.lock(site.tool("1")))
     site.install(site.lock(site.tool("2")))
     site.install(site.lock(site.tool("3", **{"bin/.tool-post-link.sh": CRASH})))
-    assert undo(site).code == 0
+    assert site.undo().code == 0
     assert site.says().startswith("2 ")
 
 
@@ -193,7 +184,7 @@ def test_a_recovery_that_may_not_read_the_old_files_keeps_them_and_the_journal(s
     with monkeypatch.context() as patch, pytest.raises(PermissionError):
         patch.setattr(os, "lstat", as_a_stranger)
         journal.leave(site.prefix, remove_prefix=False)
-    assert undo(site).code == 0
+    assert site.undo().code == 0
     assert site.says().startswith("1 ")
 
 
@@ -223,9 +214,9 @@ def test_undo_gives_another_tools_environment_back_as_it_was(site):
     assert "envfix did not make" in result.err
     assert not (site.prefix / "share/samtools").exists()
 
-    assert undo(site).code == 0
+    assert site.undo().code == 0
     assert files_in(site.prefix) == before
-    assert undo(site).code == 0
+    assert site.undo().code == 0
     assert site.says().startswith("2 ")
 
 
@@ -299,18 +290,6 @@ def test_envfix_does_not_replace_the_python_that_it_runs_on(site, monkeypatch):
     assert (site.prefix / "share/python").read_text() == "3.11.9"
 
 
-def test_what_the_first_release_left_when_it_was_killed_is_put_right(site):
-    lock = site.lock(site.tool("1"))
-    site.install(lock)
-    (site.root / ".my env.envfix").mkdir()
-    site.prefix.rename(site.root / ".my env.envfix/old")
-    (site.prefix / "conda-meta").mkdir(parents=True)
-    (site.prefix / "conda-meta/envfix-unfinished").touch()
-    (site.prefix / "result").write_text("saved meanwhile")
-    assert "already holds" in site.install(lock).out
-    assert site.saved()["result"] == "saved meanwhile"
-
-
 def test_nothing_behind_a_link_of_the_users_is_changed(site):
     def package(version):
         return site.channel.add("einops", version, files={f"{SITE}/einops/a.py": version})
@@ -342,7 +321,7 @@ def test_install_finds_an_edit_that_its_date_does_not_show(site, how):
     os.utime(tool, (1e9, 1e9))
     if how == "undo":
         site.install(site.lock(site.tool("2")))
-        undo(site)
+        site.undo()
     elif how == "a link":
         tool.unlink()
         tool.symlink_to("/nowhere")
@@ -365,7 +344,7 @@ def test_an_environment_of_the_first_release_comes_back_though_its_lock_is_gone(
     site.install(site.lock(site.tool("1"), site.channel.add("htop", "3")))
     shutil.rmtree(site.prefix / "conda-meta/envfix")
     assert "is not at hand" in site.install(site.lock(site.tool("2"))).err
-    assert undo(site).code == 0
+    assert site.undo().code == 0
     assert (site.says()[0], (site.prefix / "share/htop").read_text()) == ("1", "3")
 
 

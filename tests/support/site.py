@@ -6,6 +6,10 @@ from support.channel import PLACEHOLDER, Channel
 from support.cli import ENVFIX, envfix, environment
 
 SITE = "lib/python3.11/site-packages"
+# As after a power cut: envfix dies together with the process that would take its change back.
+CRASH = (
+    "for p in $(cat /proc/$PPID/task/*/children); do [ $p = $$ ] || kill -9 $p; done; kill -9 $PPID"
+)
 
 
 class Site:
@@ -20,6 +24,10 @@ class Site:
 
     def install(self, lock, *more, **options):
         return envfix("install", lock, "-p", self.prefix, *more, env=self.env, **options)
+
+    def undo(self, *more):
+        lock = self.root / "none.lock"
+        return envfix("undo", "-p", self.prefix, "-o", lock, *more, env=self.env)
 
     def start(self, lock):
         command = [ENVFIX, "install", lock, "-p", self.prefix]

@@ -32,6 +32,8 @@ def info(json: options.Json = False) -> None:
         show(str(prefix), indent=2, wrap=False)
     show(f"{size(found.unused_bytes)}, which `envfix cache clean` frees", label="unused: ")
     show(size(found.index_bytes), label="indexes: ")
+    kept = f"{size(found.undo_bytes)} in your environments, which `envfix cache clean --undo` frees"
+    show(kept, label="for undo: ")
 
 
 @app.command()
@@ -39,9 +41,17 @@ def clean(
     all: Annotated[
         bool, typer.Option("--all", help="Also packages in use, and your copies of indexes.")
     ] = False,
+    undo: Annotated[
+        bool,
+        typer.Option(
+            "--undo",
+            help="Also the old files that your environments keep. `undo` then installs the"
+            " previous lock again, and cannot take back a `fix`.",
+        ),
+    ] = False,
 ) -> None:
     """Remove the packages that no known environment uses. Environments keep working.
 
     Example: envfix cache clean
     """
-    show(f"Freed {size(api.cache_clean(all=all))}.")
+    show(f"Freed {size(api.cache_clean(all=all, undo=undo))}.")

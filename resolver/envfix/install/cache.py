@@ -2,22 +2,35 @@
 
 An archive is checked at every use, and no environment shares a file with the cache. So neither an
 edit in an environment nor another user of the cache can change what is installed.
+
+It knows the environments that use it, and so can also free the files that they keep for `undo`.
 """
 
 import contextlib
+import hashlib
+import json
+import os
+import re
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 from envfix.base import cache_folders
-from envfix.base.files import cache_dir, file_hash
-from envfix.lock.model import LockedPackage, PypiPackage
+from envfix.base.errors import EnvfixError
+from envfix.base.files import cache_dir, file_hash, write_atomically
+from envfix.base.progress import QUIET
+from envfix.install.journal import Places
+from envfix.install.mutex import exclusive
+from envfix.install.state import STAMP
+from envfix.lock.model import Lock, LockedPackage, PypiPackage
 
 ARCHIVES = "archives"
 DOWNLOADS = "downloads"
+_ENVIRONMENTS = "environments"
+_DIGEST = re.compile("[0-9a-f]{32}|[0-9a-f]{64}")
 
 _ABANDONED = 24 * 3600  # seconds after which an unfinished download is nobody's
 _READERS = 8
@@ -51,28 +64,115 @@ def _is_whole(locked: Locked) -> bool:
     return found == locked.digest
 
 
-def fetch(wanted: Sequence[Locked], advance: Callable[[int], None]) -> None:
-    from envfix.install.download import download_all  # `envfix cache` does without py-rattler
-
-    cache_folders.shared(ARCHIVES)
-    downloads = cache_folders.shared(DOWNLOADS)
-    try:
-        remove_abandoned_downloads()
-        with tempfile.TemporaryDirectory(dir=downloads, ignore_cleanup_errors=True) as scratch:
-            places = {locked: Path(scratch, locked.file_name) for locked in wanted}
-            download_all(places, advance, keep=lambda locked: _keep(locked, places[locked]))
-    except OSError as error:
-        raise cache_folders.unusable(error) from None
-
-
-def _keep(locked: Locked, download: Path) -> None:
-    cache_folders.share(download)
-    cache_folders.shared(f"{ARCHIVES}/{locked.digest}")
-    download.replace(archive_of(locked))
-
-
 def remove_abandoned_downloads() -> None:
     for folder in (cache_dir() / DOWNLOADS).glob("tmp*"):
         with contextlib.suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > _ABANDONED:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class CacheUsage:
+    """In bytes."""
+
+    used: int  # archives of known environments
+    unused: int  # other archives
+    indexes: int  # this user's copies of package indexes, uv's files, and compiled extensions
+    undo: int  # what this user's environments keep inside them, of their last change
+
+
+def register(prefix: Path, locks: Sequence[Lock]) -> None:
+    """Notes that `prefix` needs these locks' archives, to be repaired or to go back."""
+    digests = {locked.digest for lock in locks for locked in lock.packages}
+    digests |= {locked.digest for lock in locks for locked in lock.pypi}
+    name = hashlib.sha256(os.fsencode(prefix)).hexdigest()[:32]
+    with contextlib.suppress(EnvfixError, OSError):  # a site may offer its cache read-only
+        path = cache_folders.shared(_ENVIRONMENTS) / f"{name}.json"
+        write_atomically(path, json.dumps({"prefix": str(prefix), "digests": sorted(digests)}))
+        cache_folders.share(path)
+
+
+def environments() -> dict[Path, set[str]]:
+    """Those that still exist, each with the hashes of the archives that it needs."""
+    found = {}
+    for path in sorted((cache_dir() / _ENVIRONMENTS).glob("*.json")):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            note = json.loads(path.read_bytes())
+            if _may_exist(Path(note["prefix"])):
+                found[Path(note["prefix"])] = set(note["digests"])
+    return found
+
+
+def _may_exist(prefix: Path) -> bool:
+    try:
+        return (prefix / STAMP).exists() or Places(prefix).state.exists()
+    except PermissionError:  # a colleague's
+        return True
+
+
+def usage() -> CacheUsage:
+    used, unused = _package_folders()
+    kept = [folder for prefix in environments() for folder in _kept_folders(prefix)]
+    return CacheUsage(_size(used), _size(unused), _size(_index_folders()), _size(kept))
+
+
+def clean(*, everything: bool, undo: bool) -> int:
+    """Returns the bytes freed. It removes only what envfix put there, wherever the cache is."""
+    used, unused = _package_folders()
+    freed = _remove([*unused, *used, *_index_folders()] if everything else unused)
+    remove_abandoned_downloads()
+    for prefix in filter(_kept_folders, environments() if undo else ()):
+        # An unfinished change needs its old files, and is not this command's to take back.
+        if not Places(prefix).journal.exists():
+            with contextlib.suppress(OSError), exclusive(prefix, QUIET):
+                if not Places(prefix).journal.exists():
+                    freed += _remove([*map(_set_aside, _kept_folders(prefix))])
+    return freed
+
+
+def _set_aside(folder: Path) -> Path:
+    """If its removal is interrupted, `undo` must not find a part of it."""
+    return folder.rename(folder.with_name(f"{folder.name}-removed"))
+
+
+def _remove(folders: Sequence[Path]) -> int:
+    before = _size(folders)
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+    return before - _size(folders)
+
+
+def _kept_folders(prefix: Path) -> list[Path]:
+    """Those of this user's changes."""
+    with contextlib.suppress(OSError):
+        folders = Places(prefix).undo.glob("files-*")
+        return [folder for folder in folders if folder.lstat().st_uid == os.geteuid()]
+    return []
+
+
+def _package_folders() -> tuple[list[Path], list[Path]]:
+    """Those in use, and the others."""
+    needed = set().union(*environments().values())
+    archives = _named_by_hash(cache_dir() / ARCHIVES)
+    used = [folder for folder in archives if folder.name in needed]
+    unused = [folder for folder in archives if folder.name not in needed]
+    return used, unused
+
+
+def _named_by_hash(parent: Path) -> list[Path]:
+    return [folder for folder in parent.glob("*") if _DIGEST.fullmatch(folder.name)]
+
+
+def _index_folders() -> list[Path]:
+    own = cache_dir() / "users" / str(os.geteuid())
+    return [own / "index", own / "uv", own / "builds"]
+
+
+def _size(folders: Iterable[Path]) -> int:
+    total = 0
+    for folder in folders:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                with contextlib.suppress(OSError):
+                    total += os.lstat(os.path.join(parent, name)).st_size
+    return total

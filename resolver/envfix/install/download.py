@@ -1,9 +1,10 @@
-"""Downloads a lock's files, and checks their hashes."""
+"""Gets the archives that a plan needs into the cache, and checks their hashes."""
 
 import asyncio
 import hashlib
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import urlsplit
@@ -12,8 +13,23 @@ from urllib.request import url2pathname
 import rattler
 from rattler import package_streaming
 
+from envfix.base import cache_folders
 from envfix.base.errors import NotServed, Unavailable
-from envfix.lock.model import LockedPackage, PypiPackage
+from envfix.base.progress import Progress
+from envfix.base.text import join_names, plural
+from envfix.environment.reader import Environment
+from envfix.install import preflight
+from envfix.install.cache import (
+    ARCHIVES,
+    DOWNLOADS,
+    Locked,
+    archive_of,
+    lacking,
+    remove_abandoned_downloads,
+    size_in_cache,
+)
+from envfix.install.plan import Plan
+from envfix.lock.model import Lock
 from envfix.network import client as network
 from envfix.network import sites
 from envfix.network.rattler_report import RattlerReport
@@ -21,10 +37,70 @@ from envfix.network.rattler_report import RattlerReport
 _PARALLEL = 8
 _SILENCE = 60  # seconds without a byte after which a download is given up
 
-Locked = LockedPackage | PypiPackage
+
+class Downloader:
+    def __init__(self, lock: Lock, prefix: Path, progress: Progress, *, offline: bool) -> None:
+        self._lock, self._prefix, self._progress, self._offline = lock, prefix, progress, offline
+        self._checked: set[Locked] = set()
+
+    def get(self, plan: Plan, environment: Environment) -> None:
+        incoming: list[Locked] = [*plan.conda, *(each for each in plan.pypi if not each.is_git)]
+        missing = lacking([locked for locked in incoming if locked not in self._checked])
+        remote = [locked.package.name for locked in missing if not locked.url.startswith("file:")]
+        if self._offline and remote:
+            raise Unavailable(
+                f"not in the cache: {join_names(remote)}",
+                hint="install once without --offline, where there is a network",
+            )
+        at_hand = sum(size_in_cache(locked) for locked in set(incoming) - set(missing))
+        to_download = self._bytes_of(missing, environment)
+        preflight.check_space(self._prefix, to_download, at_hand + to_download)
+        if missing:
+            title = f"Downloading {plural(len(missing), 'package')}"
+            with self._progress.step(title, to_download or None, in_bytes=True) as advance:
+                _fetch(missing, advance)
+        preflight.check_inodes(self._prefix, incoming)
+        self._checked.update(incoming)
+
+    def _bytes_of(self, missing: Sequence[Locked], environment: Environment) -> int:
+        """A lock gives only totals. This is the total less the others, or 0 if that is unknown."""
+        lock = self._lock
+        installed = {
+            digest: each.download_bytes for each in environment.conda for digest in each.digests
+        }
+        files = [locked for locked in lock.pypi if not locked.is_git]
+        groups: list[tuple[Sequence[Locked], int | None]] = [
+            (lock.packages, lock.meta.download_bytes),
+            (files, lock.meta.pypi_download_bytes),
+        ]
+        in_all = 0
+        for group, total in groups:
+            others = [locked for locked in group if locked not in missing]
+            sizes = [installed.get(each.digest) or size_in_cache(each) for each in others]
+            if total and len(others) < len(group) and all(sizes):
+                in_all += max(0, total - sum(sizes))
+        return in_all
 
 
-def download_all(
+def _fetch(wanted: Sequence[Locked], advance: Callable[[int], None]) -> None:
+    cache_folders.shared(ARCHIVES)
+    downloads = cache_folders.shared(DOWNLOADS)
+    try:
+        remove_abandoned_downloads()
+        with tempfile.TemporaryDirectory(dir=downloads, ignore_cleanup_errors=True) as scratch:
+            places = {locked: Path(scratch, locked.file_name) for locked in wanted}
+            _download_all(places, advance, keep=lambda locked: _keep(locked, places[locked]))
+    except OSError as error:
+        raise cache_folders.unusable(error) from None
+
+
+def _keep(locked: Locked, download: Path) -> None:
+    cache_folders.share(download)
+    cache_folders.shared(f"{ARCHIVES}/{locked.digest}")
+    download.replace(archive_of(locked))
+
+
+def _download_all(
     places: dict[Locked, Path], advance: Callable[[int], None], keep: Callable[[Locked], None]
 ) -> None:
     """Saves each file at its place, and calls `keep` for it once its hash has been checked."""

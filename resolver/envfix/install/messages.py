@@ -108,7 +108,7 @@ def show_saved(
             sorted(f"{each.package.name}-{each.package.version}" for each in gone), 12
         )
         progress.notice(
-            "These, which pip had installed, make way for the lock's packages or its Python:"
+            "These, which pip had installed, make way for other packages or another Python:"
             f" {names}. They are kept in {folder}"
         )
     of_packages = {name for each in gone for name in each.files}

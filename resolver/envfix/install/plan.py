@@ -89,7 +89,8 @@ def plan_for_change(environment: Environment, change: PrefixChange) -> Plan:
         conda=[*change.conda, *map(locked_package, records)],
         pypi=list(change.pypi),
         outgoing=outgoing | again,
-        users_own=set(environment.pip) - outgoing,
+        # One that did not come from an index may be the only copy, so it is saved for good.
+        users_own={each for each in environment.pip if each not in outgoing or each.address},
         python_stays=True,
     )
 

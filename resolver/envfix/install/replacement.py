@@ -84,10 +84,16 @@ class Replacement:
         linked = {folder for folder in folders if self._leads_elsewhere(folder, is_expendable)}
         ours = {name for name in outgoing if os.path.dirname(name) not in linked}
         leaving = [name for name in {*ours, *self._bytecode_of(ours)} if self._is_file(name)]
-        self._move_away({name: self._can_go(name, is_expendable) for name in leaving})
+        # A record may name a file through a package's link, which may be leaving too.
+        real = {folder: self._real_name(folder) for folder in set(map(os.path.dirname, leaving))}
+        can_go: dict[str, bool] = {}
+        for name in leaving:
+            real_name = os.path.join(real[os.path.dirname(name)], os.path.basename(name))
+            can_go[real_name] = can_go.get(real_name) or self._can_go(name, is_expendable)
+        self._move_away(can_go)
         for staging in staged:
             self._bring_in(staging, is_expendable)
-        self._remove_empty_folders(os.path.dirname(name) for name in leaving)
+        self._remove_empty_folders(real.values())
 
     def write(self, path: Path, text: str) -> None:
         """Writes a file outside the prefix, as a part of the change."""
@@ -133,6 +139,12 @@ class Replacement:
         names = map(str, Path(folder, "file").parents)
         links = (name for name in names if os.path.islink(self.prefix / name))
         return not all(self._can_go(name, is_expendable) for name in links)
+
+    def _real_name(self, folder: str) -> str:
+        real = os.path.relpath(
+            os.path.realpath(self.prefix / folder), os.path.realpath(self.prefix)
+        )
+        return folder if real == "." or real.startswith("..") else real
 
     def _is_file(self, name: str) -> bool:
         path = f"{self.prefix}/{name}"

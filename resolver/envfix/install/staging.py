@@ -9,7 +9,7 @@ from envfix.base.text import plural
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.host.model import Host
-from envfix.install import link, preflight, preload, pypi
+from envfix.install import conda_packages, preflight, preload, pypi
 from envfix.install.bytecode import add_to_conda_records, compile_bytecode
 from envfix.install.compiling import activation as toolchain
 from envfix.install.compiling import staleness
@@ -85,7 +85,7 @@ class Stager:
         elif not plan.python_stays:
             self._compile(staged, None)
         self.swap(staged, plan.outgoing)
-        messages = link.run_post_link([each.package for each in plan.conda], self._prefix)
+        messages = conda_packages.run_post_link([each.package for each in plan.conda], self._prefix)
         if not python_works:
             self.swap(self._stage_wheels())
         return messages
@@ -160,10 +160,10 @@ class Stager:
             staying_record = self._prefix / python.record
         staging, scratch = self._replacement.new_folder(), self._replacement.new_folder()
         with self._progress.step(f"Unpacking {plural(len(packages), 'package')}"):
-            unpacked = link.unpack(packages, scratch)
+            unpacked = conda_packages.unpack(packages, scratch)
             for each in unpacked:
                 preflight.check_glibc(db, host, each.locked.file_name, each.record.depends)
-            link.link(unpacked, staging, self._prefix, staying_record)
+            conda_packages.link(unpacked, staging, self._prefix, staying_record)
             shutil.rmtree(scratch, ignore_errors=True)
         return [staging]
 

@@ -25,8 +25,8 @@ from envfix.environment import activation
 from envfix.environment.prefix import CHANGING_HERE, INCOMPLETE, UNFINISHED, unbuilt_in
 from envfix.environment.reader import Environment
 from envfix.host.model import Host
-from envfix.install import history, journal, messages, preflight, preload, pypi, upkeep
-from envfix.install.downloader import Downloader
+from envfix.install import cache, history, journal, messages, preflight, preload, pypi
+from envfix.install.download import Downloader
 from envfix.install.last_change import LastChange, previous_locks, write_last_change
 from envfix.install.mutex import exclusive
 from envfix.install.plan import InstallRequest, Plan, PrefixChange, plan_for_change, plan_for_lock
@@ -140,7 +140,7 @@ class Transaction:
             replacement.commit()
         self._committed_step = self._step
         locks = (read_state(self.prefix).lock, on_disk.lock_in(self._lock_at_start))
-        upkeep.register(self.prefix, list(filter(None, locks)))
+        cache.register(self.prefix, list(filter(None, locks)))
 
     def begin(self, lock_folder: Path = Path()) -> Replacement:
         """Takes the prefix's lock, if the transaction has not got it yet."""

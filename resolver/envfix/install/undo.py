@@ -17,7 +17,7 @@ from envfix.environment import activation
 from envfix.environment.package import InstalledPackage
 from envfix.environment.prefix import INCOMPLETE
 from envfix.environment.reader import Environment
-from envfix.install import history, link, messages, preflight, preload
+from envfix.install import conda_packages, history, messages, preflight, preload
 from envfix.install.journal import Places
 from envfix.install.last_change import USERS, LastChange, digest_of, fingerprint, read_last_change
 from envfix.install.plan import InstallRequest
@@ -47,6 +47,12 @@ def undo_last_change(change: Transaction, path: Path, *, is_prefix_named: bool) 
     prefix = change.prefix
     if recover(prefix, change.progress):  # that was the last change
         return UndoResult(prefix, None, Changes())
+    if is_prefix_named and not (prefix / "pyvenv.cfg").is_file():
+        if not prefix.exists():
+            raise BadInput(
+                f"the environment {prefix} does not exist", hint="check the path after -p"
+            )
+        preflight.check_prefix(prefix)
     with change.all_or_nothing():
         if os.access(Places(prefix).state, os.W_OK):
             change.begin(path.parent)
@@ -240,7 +246,7 @@ class _Restoration:
         """What these scripts write belongs to no package, so it was not kept."""
         for package in (each.package for each in self._returning if each.is_conda):
             try:
-                link.run_post_link([package], self._prefix)
+                conda_packages.run_post_link([package], self._prefix)
             except Unavailable as error:
                 self._progress.warning(error.message)
 
