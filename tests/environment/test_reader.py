@@ -87,6 +87,13 @@ def test_metadata_is_condas_if_a_record_lists_it_and_pip_has_not_written_over_it
     assert bool(Environment.read(packages.prefix).pip) == is_pips
 
 
+def test_a_damaged_record_does_not_make_its_package_pips(packages):
+    packages.conda("six", {"six-1.0.dist-info/INSTALLER": "conda"})
+    write(packages.prefix, {"conda-meta/six-1.0-0.json": '{"files": ["lib/py'})
+    environment = Environment.read(packages.prefix)
+    assert (environment.pip, environment.named("six").digests) == ((), frozenset())
+
+
 @pytest.mark.parametrize("noarch", [False, True])
 def test_a_file_is_a_packages_own_by_its_hash(packages, noarch):
     with_hashes(packages, "six", {"six.py": "A = 1\n", "same.py": "A = 1\n"}, noarch=noarch)

@@ -24,7 +24,7 @@ from envfix.environment.search_path import (
     text_of,
     venv_settings,
 )
-from envfix.packages.names import CONDA_TORCH, pypi_name
+from envfix.packages.names import CONDA_TORCH, plain_name, pypi_name
 from envfix.packages.stack import Package, Stack, channel_name, normalised
 from envfix.packages.versions import is_version, series_of
 
@@ -80,6 +80,9 @@ class Environment:
         for folder, site in own_sites(prefix, _series(python)).items():
             for distribution in distributions_at(Place(folder, PathOrigin.OWN)):
                 owner = listed_by.get(distribution.metadata.name)
+                if owner is None and distribution.installer == "conda":  # its record is damaged
+                    alike = (each for each in conda if plain_name(each.name) == distribution.name)
+                    owner = next(alike, None)
                 if owner and not _is_overwritten(owner, site, distribution):
                     owner.distributions += (replace(distribution, is_conda=True),)
                 else:
