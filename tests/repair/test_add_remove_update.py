@@ -24,6 +24,7 @@ BREAKS_PYTHON = {"etc/conda/activate.d/bad.sh": "export PYTHONHOME=/nowhere"}
 @pytest.fixture
 def project(tmp_path, oldest, no_driver):
     project = Project(tmp_path, oldest, no_driver)
+    project.burns_in = False
     for name in ("tqdm", "einops", "wandb"):
         project.publish(name, "1")
     return project
@@ -40,6 +41,7 @@ def stages_run(result):
 
 
 def test_each_command_moves_as_little_as_it_can_and_reruns_only_what_it_can_affect(project):
+    project.burns_in = True
     project.publish("lib", "1")
     project.publish("einops", "2", ["lib"])
     project.run("up", "tqdm", "wandb")
@@ -65,6 +67,7 @@ def test_each_command_moves_as_little_as_it_can_and_reruns_only_what_it_can_affe
 
 
 def test_a_change_that_fails_its_burn_in_is_taken_back(project):
+    project.burns_in = True
     project.publish("bad", "1", **BREAKS_PYTHON)
     install(project, "tqdm")
     before = project.lock.read_text()
@@ -250,6 +253,7 @@ def test_a_pypi_package_comes_and_goes_and_its_cached_wheel_is_not_trusted(tmp_p
 
 
 def test_a_change_that_envfix_did_not_make_voids_the_proof(project):
+    project.burns_in = True
     project.run("up")
     with (project.prefix / SITE / "torch/version.py").open("a") as module:
         module.write("raise RuntimeError('oops')\n")
@@ -258,6 +262,7 @@ def test_a_change_that_envfix_did_not_make_voids_the_proof(project):
 
 
 def test_an_addition_that_needs_another_torch_is_warned_about(project):
+    project.burns_in = True
     project.publish_torch("cpu_py36_h0_1", version="1.7.1")
     project.publish("old", "1", ["pytorch <1.7"], **BREAKS_PYTHON)
     install(project)

@@ -53,11 +53,11 @@ def broken(project):
 
 
 def state(project):
-    """The environment's files, without bytecode and what is kept for `undo`."""
+    """Its files, without bytecode, the record of passed stages and what `undo` keeps."""
     found = {}
     for folder, folders, names in os.walk(project.prefix):
         folders[:] = [name for name in folders if name not in ("__pycache__", "undo")]
-        paths = (os.path.join(folder, name) for name in names)
+        paths = (os.path.join(folder, name) for name in names if name != "proof.json")
         found |= {path: os.lstat(path).st_size for path in paths}
     return found
 
@@ -134,6 +134,7 @@ def test_a_kill_leaves_the_old_state_or_the_new_one_and_undo_goes_between_them(b
 
 
 def test_a_fault_that_another_hides_is_mended_in_a_further_round(broken, tmp_path):
+    broken.burns_in = False
     index = WheelIndex(tmp_path / "index")
     index.add("tool", "1", uploaded="2020-01-01")
     index.add("tool", "2", uploaded="2022-01-01", code="def new(): pass")
@@ -157,6 +158,7 @@ from tool import new"""
 
 
 def test_a_base_environment_stays_and_gets_a_new_one_beside_it(broken):
+    broken.burns_in = False
     for name in ("condabin", "pkgs"):
         (broken.prefix / name).mkdir()
     before = state(broken)
@@ -166,6 +168,20 @@ def test_a_base_environment_stays_and_gets_a_new_one_beside_it(broken):
     broken.run("check", report["lock"], "-p", report["new_prefix"])
     broken.prefix = broken.folder / "env-fixed"
     assert broken.programs() == {"numpy": "1.26.4", "unrelated": "1"}
+
+
+def test_a_new_environment_names_the_files_that_it_lacks(project):
+    project.burns_in = False
+    publish_numpy(project, "1.26.4", **{f"{SITE}/numpy/__init__.py": ""})
+    install(project, *STACK, "numpy-1.26.4-0")
+    mine = [f"{SITE}/conda.pth", f"{SITE}/dropped_in.py", "etc/conda/activate.d/mine.sh"]
+    write(project.prefix, dict.fromkeys([*mine, "bin/unrelated"], "# the user's own, and longer"))
+    write(project.prefix, {"conda-meta/state": '{"env_vars": {"DATA": "/data"}}'})
+    report = project.run(*FIX, "--beside", "new", "--yes", "--json").json
+    assert (report["outcome"], report["verdict"]) == ("rebuilt", "warn")
+    (lacking,) = report["skipped"]
+    for name in [*mine, "bin/unrelated", "notes.txt", "conda env config vars"]:
+        assert name in lacking["reason"]
 
 
 def test_a_cuda_that_the_driver_cannot_run_is_exchanged_or_left_to_the_administrator(project, nvml):

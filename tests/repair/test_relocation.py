@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from envfix.environment.former_place import former_place
-from envfix.repair.prefix_planner.relocation import stage_programs
+from envfix.repair.prefix_planner.relocation import programs_for
 from support.channel import WheelIndex
+from support.packages import write
 
 UV = Path(sys.executable).with_name("uv")
 ENTRY_POINTS = "[console_scripts]\ntorchrun = tool:main\n"
@@ -31,7 +32,22 @@ def test_a_copys_programs_are_made_to_use_the_copy(tmp_path, maker, old_name):
     (tmp_path / "link").symlink_to(old)
     assert [former_place(each) for each in (old, tmp_path / "link", new)] == [None, None, old]
 
-    stage_programs(new, old, tmp_path)
-    shutil.copytree(tmp_path / "bin", new / "bin", dirs_exist_ok=True)
+    write(new, programs_for(new, old))
     shown = subprocess.check_output(["bash", "-c", ". bin/activate; torchrun"], cwd=new, text=True)
     assert (shown, former_place(new)) == (f"{new}\n", None)
+
+
+@pytest.mark.parametrize("places", [["copy"], ["my copy", "x" * 130, "short"]])
+def test_a_script_keeps_its_docstring_and_its_future_import(tmp_path, places):
+    body = '"""Evaluates."""\nfrom __future__ import annotations\nimport sys\n'
+    body += "print(__doc__, sys.prefix, sys.argv[1])"
+    old = tmp_path / "old"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", old], check=True)
+    write(old, {"bin/evaluate": f"#!{old}/bin/python\n{body}"})
+    (old / "bin/evaluate").chmod(0o755)
+    for place in places:
+        new = old.rename(tmp_path / place)
+        write(new, programs_for(new, old))
+        done = subprocess.run([new / "bin/evaluate", "a b"], capture_output=True, text=True)
+        assert (done.stdout, done.stderr) == (f"Evaluates. {new} a b\n", "")
+        old = new

@@ -7,7 +7,7 @@ import pytest
 
 from envfix.lock.formats import read_lock
 from support.channel import WheelIndex, source_tree
-from support.packages import dated_index
+from support.packages import dated_index, write
 from support.project import SITE, Project
 
 pytestmark = pytest.mark.network
@@ -27,6 +27,7 @@ RELEASES = {
 @pytest.fixture
 def project(tmp_path, oldest, no_driver):
     project = Project(tmp_path, oldest, no_driver)
+    project.burns_in = False
     index = dated_index(tmp_path / "pypi", RELEASES)
     project.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": index, "TMPDIR": tmp_path}
     project.command = lambda *arguments: [
@@ -54,6 +55,7 @@ def repairs(project):
 
 
 def test_an_old_pin_with_todays_dependency_never_passes_and_is_repaired(project):
+    project.burns_in = True
     file = project.folder / "environment.yml"
     file.write_text("dependencies: [pytorch, scikit-learn=1.1.3]")
     up = ["up", "-f", file.name, "--gpus", "0", "--as-of", "today"]
@@ -88,7 +90,6 @@ def test_what_helps_is_kept_and_what_does_not_is_dropped_and_reported(project):
     assert list(repairs(project)) == ["libgl"]
 
 
-@pytest.mark.heavy
 def test_a_change_is_repaired_or_taken_back_and_undo_takes_all_of_it(project):
     project.run("lock", "-o", "env.lock")
     project.run("install", "env.lock", "-p", "env")
@@ -102,7 +103,6 @@ def test_a_change_is_repaired_or_taken_back_and_undo_takes_all_of_it(project):
     assert (project.lock.read_text(), project.programs()) == (before, {})
 
 
-@pytest.mark.heavy
 def test_a_pin_moves_only_with_relax_and_then_stays_moved(project):
     file = project.folder / "environment.yml"
     file.write_text("dependencies: [scikit-learn=1.1.3, joblib=2.0]")
@@ -122,3 +122,25 @@ def test_a_source_package_that_does_not_build_moves_only_with_relax(project, tmp
     result = project.run("up", "pypi:old==1.0", "--relax")
     assert "old==1.0 becomes 2.0" in result.err
     assert repairs(project) == {"old>=1.1": "old 1.0 failed to build"}
+
+
+@pytest.mark.parametrize("damaged", ["ol", "odd = 1"])
+def test_a_damaged_file_is_restored_before_any_version_moves(project, damaged):
+    project.run("up", "scikit-learn", "joblib<2", "helper")
+    lock, joblib = project.lock.read_text(), project.prefix / SITE / "joblib.py"
+    joblib.write_text(damaged)
+    (project.prefix / SITE / "helper.py").write_text("PATCHED = True")
+    project.run("up")
+    assert (project.lock.read_text(), joblib.read_text()) == (lock, "old = 1")
+    assert (project.prefix / SITE / "helper.py").read_text() == "PATCHED = True"
+
+
+def test_what_pip_has_installed_over_a_locked_package_is_reported(project):
+    assert project.run("up", "helper").json["verdict"] == "pass"
+    files = {"helper.py": "", "helper-9.dist-info/METADATA": "Name: helper\nVersion: 9\n"}
+    files["helper-9.dist-info/INSTALLER"] = "pip"
+    files["helper-9.dist-info/RECORD"] = "".join(f"{path},,\n" for path in files)
+    write(project.prefix / SITE, files)
+    result = project.run("up")
+    assert (result.json["verdict"], result.first["id"]) == ("warn", "lock-drift")
+    assert "helper 9" in result.evidence

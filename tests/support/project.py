@@ -2,6 +2,7 @@
 
 import subprocess
 
+from support import without_burn_in
 from support.channel import PLACEHOLDER, Channel, WheelIndex
 from support.cli import ENVFIX, envfix, environment, pasted
 
@@ -16,6 +17,7 @@ class Project:
         # The real PyPI has sounder releases of torch than this channel.
         self.env["PIP_INDEX_URL"] = WheelIndex(root / "empty-index").folder.as_uri()
         self.folder.mkdir()
+        self.burns_in = True  # False makes `run` take a stand-in that passes
         path = f"{PLACEHOLDER}/{SITE}${{PYTHONPATH:+:$PYTHONPATH}}"
         real_python = f'PYTHONPATH="{path}" exec {real_prefix}/bin/python "$@"'
         self.channel.add("python", "3.6.15", files={"bin/python": f"#!/bin/sh\n{real_python}\n"})
@@ -39,7 +41,9 @@ class Project:
         return [*arguments, *(["--ranks", "1", "--no-triage"] if burns_in else [])]
 
     def run(self, *arguments, env=None, code=0):
-        result = envfix(*self.command(*arguments), cwd=self.folder, env=self.env | (env or {}))
+        program = {} if self.burns_in else without_burn_in.COMMAND
+        variables = self.env | (env or {})
+        result = envfix(*self.command(*arguments), cwd=self.folder, env=variables, **program)
         assert result.code == code, result.out + result.err
         return result
 

@@ -86,7 +86,6 @@ __all__ = [
 
 # A command's module is loaded at its first use: all of them together would double a short run.
 _MODULES = {
-    "repair.attempt": ("UpResult",),
     "api._burnin": ("BurninResult", "burnin"),
     "api._cache": ("CacheInfo", "cache_clean", "cache_info"),
     "api._catalog": ("BuiltEntry", "CatalogEntry", "CatalogList", "catalog_build", "catalog_list"),
@@ -96,15 +95,14 @@ _MODULES = {
     "api._detect": ("DetectResult", "detect"),
     "api._diagnose": ("DiagnoseResult", "diagnose"),
     "api._diff": ("DiffResult", "diff"),
-    "api._fix": ("fix",),
-    "repair.fix": ("FixResult",),
+    "api._fix": ("FixResult", "fix"),
     "api._install": ("InstallResult", "install"),
     "api._lock": ("LockResult", "lock"),
     "api._lock_options": ("LockOptions",),
     "api._run": ("RunResult", "run"),
     "api._undo": ("undo",),
     "install.undo": ("UndoResult",),
-    "api._up": ("up",),
+    "api._up": ("UpResult", "up"),
 }
 
 if TYPE_CHECKING:
@@ -123,16 +121,14 @@ if TYPE_CHECKING:
     from envfix.api._detect import DetectResult, detect
     from envfix.api._diagnose import DiagnoseResult, diagnose
     from envfix.api._diff import DiffResult, diff
-    from envfix.api._fix import fix
+    from envfix.api._fix import FixResult, fix
     from envfix.api._install import InstallResult, install
     from envfix.api._lock import LockResult, lock
     from envfix.api._lock_options import LockOptions
     from envfix.api._run import RunResult, run
     from envfix.api._undo import undo
-    from envfix.api._up import up
+    from envfix.api._up import UpResult, up
     from envfix.install.undo import UndoResult
-    from envfix.repair.attempt import UpResult
-    from envfix.repair.fix import FixResult
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,6 +1,7 @@
 """add, remove and update"""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import PathLike
 from envfix.api._burnin import check_options
-from envfix.api._events import Callback, Confirm, Reporter
+from envfix.api._events import Callback, Confirm, Reporter, asking_once
 from envfix.api._lock_options import LockOptions, lock_command
 from envfix.api._results import workflow
+from envfix.api._up import UpResult, gpus_to_prove, result_of
 from envfix.base.errors import BadInput
 from envfix.base.text import join_names
 from envfix.burnin.plan import BurninOptions
@@ -25,9 +27,8 @@ from envfix.lock.model import Lock
 from envfix.lock.previous import PreviousLock
 from envfix.packages.names import CONDA_MARK
 from envfix.packages.stack import normalised
-from envfix.repair.attempt import UpResult
-from envfix.repair.proving import Prover
-from envfix.repair.up import BringUp, asking_once, gpus_to_prove
+from envfix.repair.lock_planner import LockPlanner
+from envfix.repair.up import bring_up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,7 @@ def add(
     if not wanted:
         raise BadInput("there is nothing to add", hint="name a package, as in: envfix add tqdm")
     reporter = Reporter(progress, asking_once(confirm))
-    return _prepare(ChangeOptions(**options), reporter, specs=wanted).run()
+    return _change(ChangeOptions(**options), reporter, specs=wanted)
 
 
 @workflow
@@ -71,13 +72,7 @@ def remove(
     # A mark tells a package from a part of the request that has its name, such as `file`.
     forget = tuple(CONDA_MARK + name if name in PARTS else name for name in unwanted)
     reporter = Reporter(progress, asking_once(confirm))
-    work = _prepare(ChangeOptions(**options), reporter, forget=forget)
-    result = work.run()
-    staying = formats.read_lock(work.path).stack.named(*work.asked.unwanted)
-    if staying and not result.taken_back:
-        listing = join_names(package.name for package in staying)
-        work.reporter.notice(f"Still in the lock, as other packages need it: {listing}")
-    return result
+    return _change(ChangeOptions(**options), reporter, forget=forget)
 
 
 @workflow
@@ -89,24 +84,11 @@ def update(
     `options` are the fields of ChangeOptions.
     """
     reporter = Reporter(progress, asking_once(confirm))
-    work = _prepare(ChangeOptions(**options), reporter, latest=not names)
-    assert work.kept is not None
-    if not names:
-        return work.run()
-    moving: set[str] = set()
-    for name in arguments.specs(names):
-        if not (found := _names_in(work.kept.lock, name)):
-            hint = "`update` takes names; `envfix add` takes a new package, or a version"
-            raise BadInput(f"{work.path} has no package {name}", hint=hint)
-        moving |= found
-    old = work.kept.lock
-    result = replace(work, kept=PreviousLock(old, frozenset(moving))).run()
-    if not result.taken_back:
-        _tell_what_stays(old, formats.read_lock(work.path), moving, work.reporter)
-    return result
+    moving = arguments.specs(names)
+    return _change(ChangeOptions(**options), reporter, moving=moving, latest=not names)
 
 
-def _tell_what_stays(old: Lock, new: Lock, names: set[str], reporter: Reporter) -> None:
+def _tell_what_stays(old: Lock, new: Lock, names: frozenset[str], reporter: Reporter) -> None:
     repairs = {normalised(repair.name): repair for repair in recorded.recorded_repairs(new)}
     for package in new.stack.named(*sorted(names)):
         if package not in old.stack.packages:
@@ -117,15 +99,16 @@ def _tell_what_stays(old: Lock, new: Lock, names: set[str], reporter: Reporter) 
         reporter.notice(f"{package.name} stays at {package.version}: {why}")
 
 
-def _prepare(
+def _change(
     options: ChangeOptions,
     reporter: Reporter,
     *,
     specs: tuple[str, ...] = (),
     forget: tuple[str, ...] = (),
+    moving: tuple[str, ...] = (),
     latest: bool = False,
-) -> BringUp:
-    """All set to lock the recorded request again, for the machines that it was locked for."""
+) -> UpResult:
+    """Locks the recorded request again, for the machines that it was locked for."""
     burn = BurninOptions(
         ranks=options.ranks, stall_timeout=options.stall_timeout, triage=not options.no_triage
     )
@@ -146,26 +129,37 @@ def _prepare(
         raise BadInput(f"{path} was not written by envfix, so it records no request", hint=hint)
     host = detect()
     asked = task_for(db, typed, lock, lambda: host, reporter, follows_machine=False)
-    burn = replace(burn, gpus=gpus_to_prove(asked.request, host))
-    return BringUp(
+    planner = LockPlanner(
         db=db,
-        asked=asked,
-        request=asked.request,
-        options=typed.options,
-        kept=PreviousLock(lock),
-        path=path,
+        task=asked,
+        prefix=prefix,
+        host=host,
+        previous=PreviousLock(lock, _moving(lock, moving, path)),
         old_text=text,
         form=formats.format_of(text),
-        prover=Prover(db, prefix, host, asked.machines, burn, reporter),
-        reporter=reporter,
+        progress=reporter,
+        may_repair=burn.triage,
         use_catalog=False,
         is_follow_up=True,
-        excused=asked.unwanted,
     )
+    gpus = gpus_to_prove(asked.request, host)
+    result = result_of(planner, bring_up(planner, replace(burn, gpus=gpus), asked.machines), gpus)
+    if not result.taken_back and (moving or forget):
+        new = formats.read_lock(path)
+        _tell_what_stays(lock, new, _moving(lock, moving, path), reporter)
+        if staying := new.stack.named(*asked.unwanted):
+            listing = join_names(package.name for package in staying)
+            reporter.notice(f"Still in the lock, as other packages need it: {listing}")
+    return result
 
 
-def _names_in(lock: Lock, name: str) -> set[str]:
-    """The names under which the lock has this package."""
-    is_name = not re.search("[<>=!~ ]", name.strip())
-    names = (package.name for package in lock.stack.packages)
-    return {each for each in names if is_name and key_of(each) == key_of(name)}
+def _moving(lock: Lock, names: Sequence[str], path: Path) -> frozenset[str]:
+    """The names under which the lock has these packages."""
+    moving = set()
+    for name in names:
+        found = {each.name for each in lock.stack.packages if key_of(each.name) == key_of(name)}
+        if not found or re.search("[<>=!~ ]", name.strip()):
+            hint = "`update` takes names; `envfix add` takes a new package, or a version"
+            raise BadInput(f"{path} has no package {name}", hint=hint)
+        moving |= found
+    return frozenset(moving)

@@ -1,6 +1,7 @@
 """How a function tells its caller what it is doing."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -41,6 +42,11 @@ class Event:
 
 Callback = Callable[[Event], object]
 Confirm = Callable[[str], bool]  # gets the warning that it is to decide on
+
+
+def asking_once(confirm: Confirm | None) -> Confirm | None:
+    """A change may be installed several times, with repairs, and the answer holds for all."""
+    return functools.cache(lambda concern: confirm(concern)) if confirm else None
 
 
 class Reporter(Progress):

@@ -1,25 +1,43 @@
 """fix"""
 
 import os
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from envfix.api._arguments import Hosts, PathLike, Texts, path, target_options
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
-from envfix.api._results import workflow
+from envfix.api._results import Result, workflow
 from envfix.base.errors import BadInput
 from envfix.burnin.plan import BurninOptions
+from envfix.burnin.report import Report
 from envfix.check.machines import target_hosts
 from envfix.environment import activation
-from envfix.environment.prefix import active_prefix, python_of
+from envfix.environment.prefix import active_prefix, is_unfinished, python_of
 from envfix.environment.survey import survey
 from envfix.host.detect import detect
-from envfix.install.journal import Places
 from envfix.install.transaction import recover
 from envfix.knowledge import database
+from envfix.knowledge.finding import Finding
 from envfix.lock.request import Request
-from envfix.repair import fix_beside
-from envfix.repair.case import Case
-from envfix.repair.fix import Fixer, FixResult, Wish
+from envfix.packages.changes import Changes
+from envfix.repair import administrator
+from envfix.repair.examined import ExaminedPrefix
+from envfix.repair.fix import Fixer, FixOptions, FixOutcome
+from envfix.repair.rebuild import checked_place
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixResult(Report, Result):
+    """The findings are those that are left. After "taken-back" they are those of the proof."""
+
+    prefix: Path
+    outcome: FixOutcome = "unchanged"
+    found: tuple[Finding, ...] = ()  # the errors that there were to begin with
+    changes: Changes = field(default_factory=Changes)  # made, planned or taken back
+    new_prefix: Path | None = None  # where the environment itself could not be repaired
+    lock: Path | None = None  # of the new one
+    message_for_administrator: str | None = None
 
 
 @workflow
@@ -48,10 +66,10 @@ def fix(
     db, reporter = database.current(), Reporter(progress, confirm)
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)
     folder = (path("prefix", prefix) if prefix else active_prefix(os.environ)).resolve()
-    new_place = fix_beside.checked_place(path("beside", beside)) if beside else None
+    new_place = checked_place(path("beside", beside)) if beside else None
     if not dry_run:
         recover(folder, reporter)
-    elif Places(folder).journal.exists():
+    elif is_unfinished(folder):
         raise BadInput(
             f"a change to {folder} is under way, or was interrupted before it was proved",
             hint="run the command that made it again; --dry-run takes nothing back",
@@ -65,7 +83,7 @@ def fix(
             f"the target is {min(others)}, and fix repairs only for this machine's {here.platform}",
             hint="run it on the target, or lock these packages for it with `envfix lock --from`",
         )
-    case = Case(
+    examined = ExaminedPrefix(
         db,
         survey(folder, environ),
         machines=machines,
@@ -74,8 +92,21 @@ def fix(
         offline=offline,
         progress=reporter,
     )
-    if case.torch_in(case.survey.stack) is None:
+    if examined.torch_in(examined.survey.stack) is None:
         hint = "`envfix up` makes an environment with it"
         raise BadInput(f"{folder} has no torch, which is what envfix repairs", hint=hint)
     request = Request(gpus=gpus, target=target)
-    return Fixer(case, here, environ, options, reporter, Wish(request, new_place, dry_run)).run()
+    fixed = Fixer(examined, here, environ, FixOptions(options, request, new_place, dry_run)).run()
+    left = fixed.report.findings
+    if fixed.outcome == "planned":
+        left = tuple(each for each in left if administrator.needs_administrator(db, each))
+    return FixResult(
+        **vars(fixed.report),
+        prefix=folder,
+        outcome=fixed.outcome,
+        found=fixed.found,
+        changes=fixed.changes,
+        new_prefix=fixed.new_prefix,
+        lock=fixed.lock,
+        message_for_administrator=administrator.message(db, left, machines),
+    )

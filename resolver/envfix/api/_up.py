@@ -1,20 +1,25 @@
 """up"""
 
-from dataclasses import replace
+import shlex
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from envfix.api._arguments import PathLike
 from envfix.api._burnin import check_options
-from envfix.api._events import Callback, Confirm, Reporter
+from envfix.api._events import Callback, Confirm, Reporter, asking_once
 from envfix.api._lock import checked_format
 from envfix.api._lock_options import LockOptions, lock_command, typed_request
-from envfix.api._results import workflow
+from envfix.api._results import Result, workflow
 from envfix.base.errors import BadInput
+from envfix.base.records import NOT_IN_JSON
+from envfix.base.text import shell_quoted
 from envfix.burnin.plan import BurninOptions
+from envfix.burnin.report import Report
 from envfix.host.detect import detect
 from envfix.host.model import Host
 from envfix.install import preflight
+from envfix.install.plan import InstallRequest
 from envfix.install.transaction import recover
 from envfix.knowledge import database
 from envfix.knowledge.database import Database
@@ -24,9 +29,24 @@ from envfix.lock.formats import Format
 from envfix.lock.model import Lock
 from envfix.lock.previous import PreviousLock
 from envfix.lock.request import Request
-from envfix.repair.attempt import UpResult
-from envfix.repair.proving import Prover
-from envfix.repair.up import BringUp, asking_once, gpus_to_prove
+from envfix.packages.changes import Changes
+from envfix.repair.lock_planner import LockPlanner
+from envfix.repair.model import RepairAttempt
+from envfix.repair.up import bring_up
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpResult(Report, Result):
+    """The burn-in's report, and what was burnt in."""
+
+    prefix: Path
+    lock: Path
+    stack: str  # its torch and Python, in words
+    next: str | None  # the command to run on a GPU node, if the target's GPUs are not here
+    changes: Changes = field(default_factory=Changes)  # to the environment
+    taken_back: bool = False  # the burn-in failed, so lock and environment are as they were
+    # The commands that install what was taken back, without a burn-in.
+    unproven: str | None = field(default=None, metadata=NOT_IN_JSON)
 
 
 @workflow
@@ -92,20 +112,50 @@ def up(
         else:
             proving_for = (host,)
     gpus = request.gpus if given.gpus is not None else gpus_to_prove(request, host)
-    return BringUp(
+    planner = LockPlanner(
         db=db,
-        asked=asked,
-        request=request,
-        options=typed.options,
-        kept=PreviousLock(old) if old else None,
-        path=path,
+        task=asked,
+        prefix=folder,
+        host=host,
+        previous=PreviousLock(old) if old else None,
         old_text=old_text,
         form=form,
-        prover=Prover(db, folder, host, proving_for, replace(burn, gpus=gpus), reporter, smoke),
-        reporter=reporter,
+        progress=reporter,
+        may_repair=burn.triage,
         may_lock_again=may_lock_again,
-        excused=asked.unwanted,
-    ).run(lock)
+    )
+    attempt = bring_up(planner, replace(burn, gpus=gpus), proving_for, lock, smoke)
+    return result_of(planner, attempt, gpus)
+
+
+def gpus_to_prove(request: Request, host: Host) -> int | None:
+    """A recorded --gpus may be more than this machine has."""
+    return min(request.gpus, len(host.gpus)) if request.gpus and host.gpus else request.gpus
+
+
+def result_of(
+    planner: LockPlanner, attempt: RepairAttempt[InstallRequest], gpus: int | None
+) -> UpResult:
+    assert attempt.plan
+    report, command = attempt.proof.report, planner.task.command
+    on_gpu_node = ["envfix", "burnin", "-p", str(planner.prefix)]
+    if gpus:
+        on_gpu_node += ["--gpus", str(gpus)]
+    unproven = None
+    # `lock` cannot move single packages.
+    if not attempt.is_kept and not (planner.previous and planner.previous.moving):
+        lock, prefix = (shell_quoted(str(path)) for path in (command.path, command.prefix))
+        unproven = f"{command.as_lock_command()} && envfix install {lock} -p {prefix}"
+    return UpResult(
+        **vars(report),
+        prefix=planner.prefix,
+        lock=command.path.resolve(),
+        stack=attempt.plan.edit.lock.meta.stack,
+        next=shlex.join(on_gpu_node) if report.gpus_untried else None,
+        changes=attempt.changes,
+        taken_back=not attempt.is_kept,
+        unproven=unproven,
+    )
 
 
 def _as_it_is(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from envfix.base import records
+from envfix.packages.stack import PYPI, Package
 
 Manager = Literal["conda", "pypi"]
 
@@ -42,6 +43,10 @@ class Demand:
     def __str__(self) -> str:
         verb = "hold" if self.action == "limit" else self.action
         return f"{verb} {self.name}{self.versions}"
+
+
+def manager_of(package: Package) -> Manager:
+    return "pypi" if package.origin == PYPI else "conda"
 
 
 @dataclass(frozen=True)

@@ -5,29 +5,20 @@ from collections.abc import Iterable, Sequence
 from envfix.base.text import join_names, one_line
 from envfix.check.machines import describe
 from envfix.host.model import Host
+from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 
-_NEEDS_ROOT = (
-    "driver-mismatch",
-    "driver-unavailable",
-    "fabric-manager",
-    "gpu-hardware",
-    "memlock",
-    "shm-exhausted",
-)
-_ALSO_NEED_ROOT = ("gpu-compute-prohibited", "infiniband-memlock-limit")
 _DRIVER = "driver-too-old"
 _MOST_LINES = 3  # of evidence
 
 
-def needs_administrator(finding: Finding) -> bool:
-    needs_root = finding.cause in _NEEDS_ROOT or finding.id in _ALSO_NEED_ROOT
-    return needs_root and finding.severity != "info"
+def needs_administrator(db: Database, finding: Finding) -> bool:
+    return db.needs_root(finding) and finding.severity != "info"
 
 
-def message(findings: Iterable[Finding], machines: Sequence[Host]) -> str | None:
+def message(db: Database, findings: Iterable[Finding], machines: Sequence[Host]) -> str | None:
     """`findings` are those that are left. An old driver is among them if no torch suits it."""
-    theirs = [each for each in findings if needs_administrator(each) or each.cause == _DRIVER]
+    theirs = [each for each in findings if needs_administrator(db, each) or each.cause == _DRIVER]
     if not theirs:
         return None
     names = join_names(host.hostname for host in machines if host.hostname) or "the GPU nodes"

@@ -1,85 +1,138 @@
-"""Tries repairs, round by round, and keeps those after which more can be imported."""
+"""The repair loop: apply a plan, prove it, keep it if it is better, and plan the next."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
 
-from envfix.base.errors import Declined, Unavailable
+from envfix.base.errors import BuildFailed, Declined, Unavailable
 from envfix.base.progress import Progress
-from envfix.base.text import join_names
-from envfix.burnin.requirements.outcome import ImportResults
-from envfix.lock.model import Lock
-from envfix.lock.recorded import recorded_repairs
-from envfix.repair.attempt import Attempt
-from envfix.repair.lock_planner import Plan, Repairer
-from envfix.repair.proving import Proved
-
-_MOST_ROUNDS = 5
-
-# Installs and proves a lock, and takes that back unless the function that it is given says yes.
-Install = Callable[[Lock, Callable[[Proved], bool]], Attempt]
+from envfix.install.transaction import Transaction
+from envfix.repair.faults import Faults, improves
+from envfix.repair.model import WHOLE, Edit, Problem, Remedy, RepairAttempt, RepairPlan
+from envfix.repair.proof import Proof
 
 
-def repair(first: Attempt, repairer: Repairer, install: Install, progress: Progress) -> Attempt:
-    """The attempt that got furthest. Unless it was taken back, the environment holds it.
+class Planner(Protocol[Edit]):
+    """LockPlanner solves a lock, and PrefixPlanner the smallest change to a prefix."""
 
-    A round builds on `current`, which may be no better than `best` yet: it fails in another way.
+    def announce(self, plan: RepairPlan[Edit]) -> None:
+        """Tells the user what is about to change. Raises Declined if they say no."""
+
+    def problems(self, attempt: RepairAttempt[Edit]) -> Sequence[Problem]:
+        """What is wrong, with its remedies. The environment still holds the attempt."""
+
+    def kept(self, attempt: RepairAttempt[Edit]) -> None:
+        """The attempt has been committed."""
+
+    def plan(
+        self, current: RepairAttempt[Edit], useless: Sequence[Remedy]
+    ) -> RepairPlan[Edit] | None:
+        """What to try on top of `current`; None at the end. `useless` must not come again."""
+
+
+def repair(
+    plan: RepairPlan[Edit] | None,
+    start: RepairAttempt[Edit],
+    planner: Planner[Edit],
+    prove: Callable[[Edit, Faults], Proof],
+    change: Transaction,
+    progress: Progress,
+) -> RepairAttempt[Edit]:
+    """Returns the attempt that got furthest. If it `is_kept`, the environment holds it.
+
+    `prove` gets what has been applied, and the faults of what that would replace.
     """
-    best = current = first
-    for rounds_left in reversed(range(_MOST_ROUNDS)):
-        before = current.proved.tried
-        if before is None or not before.failures:
-            break
-        progress.notice(f"Cannot import {join_names(before.failures)}.")
-        plan = repairer.plan(current.lock, before)
-        if plan is None:
-            break
-        this = _Round(repairer, plan, before, best, is_last=not rounds_left)
+    held = start.proof.faults  # of what was committed last
+    # One fault can hide the next, so a plan builds on an attempt that only fails in another way.
+    current = start
+    best: RepairAttempt[Edit] | None = None
+    while plan:
         try:
-            attempt = install(plan.lock, this.accepts)
-        except Unavailable as error:
-            progress.notice(f"The repair cannot be installed: {error.message}")
-            repairer.judge(plan, before, None)
-            continue
+            attempt = _try(plan, held, planner, prove, change, is_first=best is None)
         except Declined:
+            if best is None:
+                raise
             break
-        if this.has_helped:
-            current = attempt
-        if this.is_better:
-            best = attempt.in_place_of(best)
+        if attempt.error and best:
+            progress.notice(f"The repair cannot be installed: {attempt.error.message}")
+        useless = _useless(plan, current, attempt)
+        for remedy in useless:
+            progress.notice(f"Dropped, as it did not help: {remedy}")
+        # Where a part did not help, the next round does without that.
+        may_count = not attempt.error and (plan.is_last or not useless)
+        faults = attempt.proof.faults
+        if attempt.is_kept or (may_count and improves(held, faults)):
+            change.commit()
+            attempt, held = replace(attempt, is_kept=True), faults
+            planner.kept(attempt)
+        if attempt.is_kept or not useless:
+            current = replace(attempt, problems=tuple(planner.problems(attempt)))
+        if change.is_open:
+            change.take_back()
+
+        if _is_furthest(attempt, best, may_count=may_count):
+            if best:
+                best.proof.discard_logs()
+            best = attempt
         else:
-            attempt.discard_logs()
-    if best is not first and not best.result.taken_back:
-        _tell(first.lock, best.lock, progress)
-    return best
+            attempt.proof.discard_logs()
+        plan = planner.plan(current, useless)
+    if best is None and current.error:
+        raise current.error
+    return best or start
 
 
-@dataclass
-class _Round:
-    repairer: Repairer
-    plan: Plan
-    before: ImportResults
-    best: Attempt
-    is_last: bool
-    has_helped: bool = False  # all of the plan did
-    is_better: bool = False  # than `best`
+def _try(
+    plan: RepairPlan[Edit],
+    held: Faults,
+    planner: Planner[Edit],
+    prove: Callable[[Edit, Faults], Proof],
+    change: Transaction,
+    *,
+    is_first: bool,
+) -> RepairAttempt[Edit]:
+    planner.announce(plan)
+    try:
+        applied = change.apply(plan.edit)
+    except Unavailable as error:
+        return RepairAttempt(plan, Proof(), error=error)
+    # A first environment, and one that only gets lost files back, stay whatever the proof says:
+    # nothing that worked is lost, and the user needs them to look into the failure.
+    risks_nothing = is_first and (held.is_absent or (held.is_outdated and not applied.changes))
+    if risks_nothing:
+        change.commit()
+    return RepairAttempt(plan, prove(plan.edit, held), risks_nothing, change.changes)
 
-    def accepts(self, proved: Proved) -> bool:
-        earlier = self.best.proved
-        broke_torch = proved.torch_fails and not earlier.torch_fails
-        after = None if broke_torch else proved.tried
-        self.has_helped = self.repairer.judge(self.plan, self.before, after)
-        # Where a part did not help, the next round does without it.
-        is_final = self.has_helped or self.is_last
-        self.is_better = is_final and not broke_torch and proved.failing < earlier.failing
-        if self.best.result.taken_back:  # an environment that worked is at stake
-            return self.is_better and not proved.has_failed
-        return self.is_better
+
+def _is_furthest(
+    attempt: RepairAttempt[Edit], best: RepairAttempt[Edit] | None, *, may_count: bool
+) -> bool:
+    if attempt.is_kept or best is None:
+        return not attempt.error
+    return may_count and not best.is_kept and improves(best.proof.faults, attempt.proof.faults)
 
 
-def _tell(old: Lock, new: Lock, progress: Progress) -> None:
-    for made in recorded_repairs(new):
-        if made not in recorded_repairs(old):
-            progress.notice(f"Repaired: {made}, because {made.reason}")
-    for note in new.meta.notes:
-        if note not in old.meta.notes:
-            progress.notice(note)
+def _useless(
+    plan: RepairPlan[Edit], before: RepairAttempt[Edit], after: RepairAttempt[Edit]
+) -> list[Remedy]:
+    """The guesses that left their subjects failing as they did."""
+    guesses = list(dict.fromkeys(plan.guesses.values()))
+    broke_torch = after.proof.faults.torch_fails and not before.proof.faults.torch_fails
+    if guesses and not before.error and (after.error or broke_torch):
+        # The others get another chance without the one that is likeliest to blame.
+        return [max(guesses, key=lambda each: each.demands[0].action == "limit")]
+    helpful = [
+        remedy
+        for subject, remedy in plan.guesses.items()
+        if _complaint(after, subject) != _complaint(before, subject)
+    ]
+    return [remedy for remedy in guesses if remedy not in helpful]
+
+
+def _complaint(attempt: RepairAttempt[Edit], subject: str) -> object:
+    if isinstance(attempt.error, BuildFailed):
+        return type(attempt.error), attempt.error.package
+    if attempt.error:
+        return attempt.error.message
+    faults = attempt.proof.faults
+    return (faults.imports, faults.errors) if subject == WHOLE else faults.imports.get(subject)

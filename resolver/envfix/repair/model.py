@@ -1,56 +1,79 @@
-"""What is wrong with an environment, the ways out, and the change that comes of them."""
+"""What is wrong with an environment, the remedies for it, and one try at them."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Literal, TypeVar
 
+from envfix.base.errors import Unavailable
 from envfix.check.candidates import Candidate
+from envfix.install.plan import InstallRequest, PrefixChange
 from envfix.knowledge.finding import Finding
-from envfix.lock.model import LockedPackage, PypiPackage
-from envfix.packages.stack import Package, Stack
+from envfix.packages.changes import Changes
+from envfix.packages.demand import Demand
+from envfix.packages.stack import Package
+from envfix.repair.proof import Proof
 
+# What a planner gives the transaction to apply.
+Edit = TypeVar("Edit", InstallRequest, PrefixChange)
 
-@dataclass(frozen=True)
-class Demand:
-    """For one package. "reinstall" brings its files again even if its version can stay."""
-
-    kind: Literal["move", "reinstall", "remove"]
-    name: str
-    is_conda: bool
-    versions: str = ""  # such as >=1,<2, which conda and pip read alike
+# The subject of a problem that is not one requirement's.
+WHOLE = ""
 
 
 @dataclass(frozen=True)
 class Remedy:
-    """One way out of a trouble."""
+    """One way out of a problem."""
 
-    steps: tuple[Demand, ...] = ()
+    demands: tuple[Demand, ...] = ()
     torch: Candidate | None = None  # to take the place of the present one
+    avoid: Package | None = None  # for a lock with any other stack
+    moves_a_pin: bool = field(default=False, compare=False)
+
+    def __str__(self) -> str:
+        return ", ".join(sorted(map(str, self.demands)))
 
 
 @dataclass(frozen=True)
 class Problem:
-    finding: Finding
-    ways: tuple[Remedy, ...]  # the best first; none if it cannot be mended in place
+    """Its kind is its evidence.
+
+    - "damage": files differ from their package's record.
+    - "build": a source package does not build.
+    - "metadata": versions, requirements or symbols do not go together.
+    - "import": a traceback and the dates of releases suggest a culprit.
+    - "stack": the burn-in failed in a way that blames torch or a library below it.
+    """
+
+    kind: Literal["damage", "build", "metadata", "import", "stack"]
+    description: str
+    remedies: tuple[Remedy, ...]  # the likeliest first
+    subject: str = WHOLE  # the requirement that fails for it
     ends_with: tuple[str, ...] = ()  # it is over once one of these packages is replaced
-    is_ranked: bool = False  # its ways are guesses, and the first that solves is the likeliest
+
+    @classmethod
+    def of(
+        cls, finding: Finding, remedies: Iterable[Remedy], ends_with: tuple[str, ...] = ()
+    ) -> "Problem":
+        """For a finding of `check`."""
+        description = f"{finding.id} ({', '.join(finding.evidence[:2])})"
+        return cls("metadata", description, tuple(remedies), ends_with=ends_with)
 
 
 @dataclass(frozen=True)
-class Repair:
-    stack: Stack  # what would be in effect afterwards
-    conda: tuple[LockedPackage, ...] = ()
-    pypi: tuple[PypiPackage, ...] = ()
-    outgoing: frozenset[Package] = frozenset()  # also those that come again
-    user_site_last: bool = False
-    preload: bool = False  # of the newest C++ runtime, as in an environment that envfix installs
-    former_place: Path | None = None  # of a venv whose programs are to be corrected
+class RepairPlan(Generic[Edit]):
+    edit: Edit
+    # The remedies in it that are guesses, by subject. Each must change how its subject fails.
+    guesses: Mapping[str, Remedy] = field(default_factory=dict)
+    is_last: bool = False  # no round is left to try it again without the guesses that were wrong
 
-    @property
-    def is_empty(self) -> bool:
-        changes_files = self.user_site_last or self.preload or self.former_place
-        return not (self.incoming or self.outgoing or changes_files)
 
-    @property
-    def incoming(self) -> tuple[Package, ...]:
-        return (*(each.package for each in self.conda), *(each.package for each in self.pypi))
+@dataclass(frozen=True)
+class RepairAttempt(Generic[Edit]):
+    """A plan, and what came of it."""
+
+    plan: RepairPlan[Edit] | None  # None for the environment as the command found it
+    proof: Proof
+    is_kept: bool = False
+    changes: Changes = field(default_factory=Changes)  # since the command began
+    error: Unavailable | None = None  # why it could not be installed
+    problems: tuple[Problem, ...] = ()

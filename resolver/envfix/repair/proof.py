@@ -1,101 +1,155 @@
-"""Tries an environment: the imports of the user's packages, and a burn-in."""
+"""The proof of an environment: its requirements import, it passes the burn-in, and --smoke runs."""
 
+import re
 import shutil
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from envfix.base.progress import Progress
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import GPU_STAGES, Report
 from envfix.burnin.requirements.outcome import ImportResults, ImportTargets
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.session import burn_in
-from envfix.check.conflicts import Dependencies
-from envfix.environment.search_path import PathOrigin
-from envfix.environment.survey import Survey
+from envfix.burnin.smoke import with_smoke
 from envfix.host.model import Host
+from envfix.install.proof import PassedStages, read_proof
 from envfix.knowledge.database import Database
-from envfix.knowledge.finding import Finding, Skipped, errors_among
-from envfix.knowledge.imports import known
-from envfix.knowledge.translations import among
-from envfix.lock.existing.reader import outermost
-from envfix.packages.stack import normalised
-from envfix.repair.administrator import needs_administrator
-from envfix.repair.case import Case
-from envfix.repair.prefix_planner.planning import revealing_imports
-
-# Importing these proves nothing of a job, and some of them warn or fail when they are imported.
-_TOOLS = ("pip", "setuptools", "wheel", "uv", "conda", "conda-*", "anaconda-*", "*mamba*")
+from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
+from envfix.repair.faults import Faults
 
 
 @dataclass(frozen=True)
 class Proof:
-    report: Report  # with the imports
-    failing: frozenset[str]  # the packages that cannot be imported
-    errors: tuple[Finding, ...]  # of the burn-in alone
+    faults: Faults = field(default_factory=Faults)
+    report: Report = field(default_factory=lambda: Report.without_stages("unknown", ()))
+    imports: ImportResults | None = None  # None where there was nothing to import
+    stack_errors: tuple[Finding, ...] = ()  # of the burn-in's ranks alone
+    passed: PassedStages = field(default_factory=PassedStages)  # for a later proof to leave out
+
+    def discard_logs(self) -> None:
+        for folder in filter(None, (self.report.logs, self.imports.logs if self.imports else None)):
+            shutil.rmtree(folder, ignore_errors=True)
 
 
-def users_packages(db: Database, survey: Survey) -> list[str]:
-    """Those that no other needs, whose imports load the rest, and those that build on torch."""
-    dependencies = Dependencies(db, survey)
-    own = [name for name, each in survey.in_effect.items() if each.place.source is PathOrigin.OWN]
-    own = [
-        name
-        for name in own
-        if not among(name, (*_TOOLS, *known().left_to_torch))
-        and not db.translations.why_unwanted(name, conda=False)
-    ]
-
-    def needs(name: str) -> list[str]:
-        return [normalised(each.name) for each in dependencies.of(name)]
-
-    near_torch = [name for name in own if name in db.torch_family or "torch" in needs(name)]
-    return sorted({*outermost(own, needs), *near_torch})
-
-
+@dataclass(frozen=True)
 class Prover:
-    """Makes the same trials of an environment before its repair, and after."""
+    db: Database
+    prefix: Path
+    host: Host
+    options: BurninOptions
+    environ: Mapping[str, str]
+    progress: Progress
+    not_on_gpus: str | None = None  # why the GPUs that the environment is for cannot be tried
+    smoke: str | None = None  # the project's own proof
 
-    def __init__(self, case: Case, host: Host, options: BurninOptions) -> None:
-        self._case, self._host = case, host
-        self._names = users_packages(case.db, case.survey)
-        self._further = revealing_imports(case.examination.assessment.matches)
-        self._not_on_gpus = _why_not_on_gpus(case, host)
-        self._options = replace(options, gpus=0) if self._not_on_gpus else options
+    def prove(
+        self,
+        targets: ImportTargets | None,
+        found: Sequence[Finding] = (),
+        *,
+        only_affected: bool = False,
+        goes_on: Callable[[Faults], bool] = lambda faults: False,
+    ) -> Proof:
+        """Imports the targets, and burns in. `found` is what `check` says of the environment.
 
-    def imports(
-        self, prefix: Path, environ: Mapping[str, str], without: Collection[str] = ()
-    ) -> ImportResults:
-        names = tuple(name for name in self._names if name not in without)
-        has_gpus = bool(self._not_on_gpus or (self._host.gpus and self._options.gpus != 0))
-        wanted = ImportTargets(names, further=self._further, is_for_gpus=has_gpus)
-        stage = RequirementsStage(self._case.db, self._host, prefix, wanted, self._options, environ)
-        return stage.run(self._case.progress)
+        If an import fails, only the burn-in's own `import` stage runs, to tell whether torch is at
+        fault, unless `goes_on` says that the rest is worth its time. With `only_affected`, the
+        stages and imports are left out whose last pass still holds.
+        """
+        so_far = self.try_imports(targets, found, only_affected=only_affected)
+        has_failed = bool(so_far.imports and so_far.imports.has_failed)
+        return self.burn_in(so_far, stops_early=has_failed and not goes_on(so_far.faults))
 
-    def prove(self, prefix: Path, environ: Mapping[str, str], imports: ImportResults) -> Proof:
-        case = self._case
-        report = burn_in(case.db, self._host, prefix, self._options, environ, case.progress)
-        errors = tuple(errors_among(report.findings))
-        if self._not_on_gpus:
-            untried = Skipped(GPU_STAGES, f"not proven on GPUs: {self._not_on_gpus}")
+    def try_imports(
+        self,
+        targets: ImportTargets | None,
+        found: Sequence[Finding] = (),
+        *,
+        only_affected: bool = False,
+    ) -> Proof:
+        """The first half of a proof."""
+        passed = read_proof(self.prefix) if only_affected else PassedStages()
+        if passed.machine != self._machine() or self.options.duration:
+            passed = PassedStages(self._machine())
+        imports = None
+        if targets is not None:
+            options = self._options(passed)
+            stage = RequirementsStage(
+                self.db, self.host, self.prefix, targets, options, self.environ
+            )
+            imports = stage.run(self.progress)
+        report = Report.without_stages("unknown", found)
+        return Proof(self._faults(imports, found), report, imports, passed=passed)
+
+    def burn_in(self, so_far: Proof, *, stops_early: bool = False) -> Proof:
+        """The second half of a proof. `so_far` is from `try_imports`."""
+        imports, options = so_far.imports, self._options(so_far.passed)
+        if stops_early:
+            options = replace(options, stages=())
+        report = burn_in(self.db, self.host, self.prefix, options, self.environ, self.progress)
+        stack_errors = tuple(errors_among(report.findings))
+        if self.not_on_gpus:
+            untried = Skipped(GPU_STAGES, f"not proven on GPUs: {self.not_on_gpus}")
             report = replace(report, skipped=(*report.skipped, untried))
-        return Proof(imports.joined_to(report), frozenset(imports.failures), errors)
+        stages = so_far.passed.stages | report.modules_sought
+        if imports:
+            report, stages = imports.joined_to(report), stages | imports.passes
+        if self.smoke:
+            report = with_smoke(
+                report, self.smoke, self.prefix, options, self.environ, self.progress
+            )
+        found = so_far.report.findings
+        of_imports = imports.findings if imports else ()
+        others = [each for each in report.findings if each not in of_imports]
+        faults = replace(
+            self._faults(imports, [*found, *stack_errors, *others]),
+            torch_fails=("import", "fail") in [(each.name, each.status) for each in report.stages],
+            stopped_early=stops_early,
+        )
+        if found:
+            report = replace(report, findings=ranked([*report.findings, *found]))
+        passed = PassedStages() if stack_errors else PassedStages(self._machine(), stages)
+        return Proof(faults, report, imports, stack_errors, passed)
+
+    def _options(self, passed: PassedStages) -> BurninOptions:
+        gpus = 0 if self.not_on_gpus else self.options.gpus
+        return replace(self.options, gpus=gpus, proven=frozenset(passed.stages))
+
+    def _machine(self) -> str:
+        """A pass on one machine says nothing of another's limits."""
+        host, options = self.host, self._options(PassedStages())
+        gpus = [gpu.label for gpu in host.usable_gpus]
+        return repr(
+            [host.hostname, host.driver, gpus, options.gpus, options.ranks, str(self.prefix)]
+        )
+
+    def _faults(self, imports: ImportResults | None, findings: Iterable[Finding]) -> Faults:
+        errors = errors_among(findings)
+        failures = imports.failures if imports else {}
+        return Faults(
+            # The numbers in a message may only be those of the versions that were moved.
+            imports={
+                name: f"{failure.target}: {re.sub('[0-9]', '', failure.summary)}"
+                for name, failure in failures.items()
+            },
+            import_errors=frozenset(
+                each.id for each in errors_among(imports.findings if imports else ())
+            ),
+            errors=frozenset(each.id for each in errors if not self.db.needs_root(each)),
+            machine_errors=frozenset(each.id for each in errors if self.db.needs_root(each)),
+        )
 
 
-def _why_not_on_gpus(case: Case, host: Host) -> str | None:
-    """Where GPUs are the target, and cannot be tried."""
-    if case.gpus == 0:
-        return None
-    if host not in case.machines:
+def why_not_on_gpus(
+    db: Database, host: Host, machines: Sequence[Host], found: Sequence[Finding] = ()
+) -> str | None:
+    """For an environment that is for GPUs. `found` is what `check` says of it on `machines`."""
+    if host not in machines:
         return "the target's GPUs are not here"
-    errors = errors_among(case.examination.findings)
-    if any(needs_administrator(each) and each.cause != "shm-exhausted" for each in errors):
+    if any(db.needs_root(each) and each.cause != "shm-exhausted" for each in errors_among(found)):
         return "they need an administrator first"
-    if not host.gpus and case.target.gpus:
+    if not host.gpus and not host.driver_broken:  # a broken driver is for the burn-in to report
         return "no GPU is visible here"
     return None
-
-
-def discard_logs(*folders: str | None) -> None:
-    for folder in filter(None, folders):
-        shutil.rmtree(folder, ignore_errors=True)

@@ -1,19 +1,27 @@
-"""What the requirements stage is to prove of a lock."""
+"""What the requirements stage is to import: what a lock names, or what a user seems to use."""
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.sources import root_of
 from envfix.environment.reader import Environment
+from envfix.environment.search_path import PathOrigin
+from envfix.host.model import Host
 from envfix.install.pypi import local_addresses, local_folders
 from envfix.install.state import read_state
+from envfix.knowledge.translations import among
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import Lock
 from envfix.lock.recorded import named_packages
 from envfix.lock.recorded_hosts import hosts_from_text
 from envfix.lock.request import Request
+from envfix.packages.stack import normalised
+
+if TYPE_CHECKING:
+    from envfix.repair.examined import ExaminedPrefix
 
 
 def wanted_of(lock: Lock, base: Path, request: Request | None = None) -> ImportTargets:
@@ -50,6 +58,40 @@ def wanted_in(prefix: Path) -> ImportTargets | None:
         bases += [place, *place.parents]
     fitting = (base for base in bases if {*local_addresses(lock, base).values()} <= addresses)
     return wanted_of(lock, next(fitting, prefix.parent))
+
+
+def wanted_without_lock(examined: "ExaminedPrefix", host: Host) -> ImportTargets:
+    """The packages that no other needs, whose imports load the rest, and those that need torch."""
+    from envfix.lock.existing.reader import outermost  # only `fix` needs what this imports
+
+    db, ecosystem = examined.db, examined.db.ecosystem
+    # Importing a tool proves nothing of a job, and some warn or fail when they are imported.
+    ignored = (*ecosystem.python_tools, *ecosystem.conda_tools, *db.imports.left_to_torch)
+    own = [
+        name
+        for name, each in examined.survey.in_effect.items()
+        if each.place.source is PathOrigin.OWN
+        and not among(name, ignored)
+        and not db.translations.why_unwanted(name, conda=False)
+    ]
+
+    def needs(name: str) -> list[str]:
+        return [normalised(each.name) for each in examined.dependencies.of(name)]
+
+    near_torch = [name for name in own if name in db.torch_family or "torch" in needs(name)]
+    # An advisory that the versions only suggest may have an import that settles it.
+    further: dict[str, tuple[str, ...]] = {}
+    for match in examined.examination.assessment.matches:
+        for name, targets in db.imports.revealed_by.get(match.advisory.id, {}).items():
+            further[name] = (*further.get(name, ()), *targets)
+    may_have_gpus = (
+        host not in examined.machines or host.driver_broken or bool(examined.target.gpus)
+    )
+    return ImportTargets(
+        tuple(sorted({*outermost(own, needs), *near_torch})),
+        further=further,
+        is_for_gpus=examined.gpus != 0 and may_have_gpus,
+    )
 
 
 def _named_by_address(lock: Lock, request: Request | None) -> list[str]:

@@ -1,10 +1,9 @@
-"""Takes the steps that concern conda's packages, and moves as few others as it can."""
+"""Meets the demands that concern conda's packages, and moves as few others as it can."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from envfix.check.candidates import Candidate, judge
-from envfix.knowledge.database import CONDA_TORCH
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable, locked_package
 from envfix.lock.backends.matchspec import spec_allows
@@ -12,9 +11,10 @@ from envfix.lock.model import LockedPackage, Solution
 from envfix.lock.solve.constraints import constraint_sets, torch_spec, virtual_packages
 from envfix.lock.solve.keeping import Holds
 from envfix.packages.accelerator import CPU
+from envfix.packages.demand import Demand
+from envfix.packages.names import CONDA_TORCH
 from envfix.packages.stack import Package
-from envfix.repair.case import Case
-from envfix.repair.model import Demand
+from envfix.repair.examined import ExaminedPrefix
 
 
 @dataclass(frozen=True)
@@ -23,26 +23,30 @@ class CondaChange:
     outgoing: frozenset[Package] = frozenset()
 
 
-def change_conda(case: Case, steps: Sequence[Demand], torch: Candidate | None) -> CondaChange:
-    installed = {package.name: package for package in case.conda_stack.packages}
-    removed = {step.name for step in steps if step.kind == "remove"}
-    wanted = [step for step in steps if step.kind != "remove"]
-    again = {step.name for step in wanted if step.kind == "reinstall"}
+def change_conda(
+    examined: ExaminedPrefix, demands: Sequence[Demand], torch: Candidate | None
+) -> CondaChange:
+    installed = {package.name: package for package in examined.conda_stack.packages}
+    removed = {demand.name for demand in demands if demand.action == "remove"}
+    wanted = [demand for demand in demands if demand.action != "remove"]
+    again = {demand.name for demand in wanted if demand.action == "reinstall"}
     if CONDA_TORCH in again:
         again.add("libtorch")  # which has files in the same folder
 
-    def is_met(step: Demand) -> bool:
-        package = installed.get(step.name)
-        return package is not None and spec_allows(_spec(step), package)
+    def is_met(demand: Demand) -> bool:
+        package = installed.get(demand.name)
+        return package is not None and spec_allows(_spec(demand), package)
 
-    changes_companion = any(step.name in case.db.releases.companions() for step in wanted)
+    changes_companion = any(demand.name in examined.db.releases.companions() for demand in wanted)
     if torch or changes_companion or not all(map(is_met, wanted)):
-        after = {each.package.name: each for each in _solve(case, wanted, removed, torch).packages}
+        after = {
+            each.package.name: each for each in _solve(examined, wanted, removed, torch).packages
+        }
     else:  # without a solver, which would also tidy what it was not asked about
-        records = case.environment.conda_records
+        records = examined.environment.conda_records
         after = {name: locked_package(records[name]) for name in installed.keys() - removed}
     for name in after:
-        if needed := removed.intersection(case.environment.conda_depends(name)):
+        if needed := removed.intersection(examined.environment.conda_depends(name)):
             raise Unsolvable(f"conda's {name} needs its {min(needed)}")
 
     staying = {
@@ -57,32 +61,36 @@ def change_conda(case: Case, steps: Sequence[Demand], torch: Candidate | None) -
 
 
 def _solve(
-    case: Case, steps: Sequence[Demand], removed: set[str], torch: Candidate | None
+    examined: ExaminedPrefix, demands: Sequence[Demand], removed: set[str], torch: Candidate | None
 ) -> Solution:
-    loose = _comes_with_torch(case) if torch else set()
-    present = [each for each in case.conda_stack.packages if each.name not in removed]
-    specs = [*(each.name for each in present if each.name not in loose), *map(_spec, steps)]
+    loose = _comes_with_torch(examined) if torch else set()
+    present = [each for each in examined.conda_stack.packages if each.name not in removed]
+    specs = [*(each.name for each in present if each.name not in loose), *map(_spec, demands)]
     fixed = [_exactly(each) for each in present if each.name == "python"]
-    build = torch.build if torch else case.examination.build
+    build = torch.build if torch else examined.examination.build
     choices: list[list[str]] = [[]]
     if torch:
         specs.append(torch_spec(torch.packages))
-        choices = constraint_sets(case.db, torch)
+        choices = constraint_sets(examined.db, torch)
     elif build and (own := [each for each in present if each.name == CONDA_TORCH]):
         fixed.append(_exactly(own[0]))
-        if any(step.name in case.db.releases.companions() for step in steps):
+        if any(demand.name in examined.db.releases.companions() for demand in demands):
             # Only the first of these sets holds a companion to torch's accelerator.
-            choices.insert(0, constraint_sets(case.db, judge(case.db, build, own, case.target))[-1])
-    virtual = virtual_packages(case.target, build.accelerator if build else CPU)
-    if "cuda-version" in case.environment.conda_records and "__cuda" not in virtual:
-        virtual["__cuda"] = str(case.environment.conda_records["cuda-version"].version)
-    moving = {*loose, *(step.name for step in steps)}
+            choices.insert(
+                0, constraint_sets(examined.db, judge(examined.db, build, own, examined.target))[-1]
+            )
+    virtual = virtual_packages(examined.target, build.accelerator if build else CPU)
+    if "cuda-version" in examined.environment.conda_records and "__cuda" not in virtual:
+        virtual["__cuda"] = str(examined.environment.conda_records["cuda-version"].version)
+    moving = {*loose, *(demand.name for demand in demands)}
     others = [each for each in present if each.name not in moving]
-    others.sort(key=lambda each: not case.environment.is_for_python(each.name))
+    others.sort(key=lambda each: not examined.environment.is_for_python(each.name))
 
     def solve_within(limits: Sequence[str]) -> Solution:
         def solve(held: Sequence[str]) -> Solution:
-            return case.index.solve(specs, [*fixed, *limits, *held], virtual, case.conda_stack)
+            return examined.index.solve(
+                specs, [*fixed, *limits, *held], virtual, examined.conda_stack
+            )
 
         holds = Holds(solve, _meets)
         holds.add_most([f"{each.name} =={each.version}" for each in others])
@@ -97,9 +105,9 @@ def _solve(
     return solve_within(choices[-1])
 
 
-def _comes_with_torch(case: Case) -> set[str]:
+def _comes_with_torch(examined: ExaminedPrefix) -> set[str]:
     """The libraries below torch, and the packages that only choose its build."""
-    records, words = case.environment, case.db.translations
+    records, words = examined.environment, examined.db.translations
     libraries = {
         name for name in records.conda_below([CONDA_TORCH]) if not records.is_for_python(name)
     }
@@ -111,8 +119,8 @@ def _comes_with_torch(case: Case) -> set[str]:
     }
 
 
-def _spec(step: Demand) -> str:
-    return f"{step.name} {step.versions}".strip()
+def _spec(demand: Demand) -> str:
+    return f"{demand.name} {demand.versions}".strip()
 
 
 def _exactly(package: Package) -> str:

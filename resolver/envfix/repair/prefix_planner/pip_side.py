@@ -1,4 +1,4 @@
-"""Takes the steps that concern pip's packages, and moves as few others as it can.
+"""Meets the demands that concern pip's packages, and moves as few others as it can.
 
 uv is not asked about the whole environment, which may hold private packages and old conflicts. It
 gets the packages that move, and empty stand-ins for those that stay.
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from envfix.base.errors import Unavailable
 from envfix.check.candidates import Candidate
@@ -17,7 +17,6 @@ from envfix.check.conflicts import meets
 from envfix.environment.distributions import Distribution
 from envfix.environment.search_path import PathOrigin
 from envfix.knowledge.builds import TorchBuild
-from envfix.knowledge.imports import known
 from envfix.knowledge.translations import among
 from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.makers_wheels import WheelQuery
@@ -25,10 +24,10 @@ from envfix.lock.backends.torch_index import INDEX_UNREACHABLE
 from envfix.lock.backends.uv_request import NeedsTorch, Resolution, UvRequest
 from envfix.lock.model import PypiPackage
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
+from envfix.packages.demand import Demand
 from envfix.packages.stack import PYPI, Package, normalised
-from envfix.packages.versions import major_minor
-from envfix.repair.case import Case
-from envfix.repair.model import Demand
+from envfix.packages.versions import pep440, series_of
+from envfix.repair.examined import ExaminedPrefix
 from envfix.repair.prefix_planner.conda_side import CondaChange
 
 _MOST_ROUNDS = 10
@@ -42,35 +41,41 @@ class PipChange:
 
 class PipSide:
     def __init__(
-        self, case: Case, steps: Sequence[Demand], torch: Candidate | None, conda: CondaChange
+        self,
+        examined: ExaminedPrefix,
+        demands: Sequence[Demand],
+        torch: Candidate | None,
+        conda: CondaChange,
     ) -> None:
-        self._case, self._torch = case, torch
-        self._build: TorchBuild | None = torch.build if torch else case.examination.build
+        self._examined = examined
+        self._build: TorchBuild | None = torch.build if torch else examined.examination.build
         self._present = {
-            name: each for name, each in case.survey.in_effect.items() if not each.is_conda
+            name: each for name, each in examined.survey.in_effect.items() if not each.is_conda
         }
-        arriving = {case.pypi_name(each.package): each.package.version for each in conda.incoming}
-        self._removed = {step.name for step in steps if step.kind == "remove"}
+        arriving = {
+            examined.pypi_name(each.package): each.package.version for each in conda.incoming
+        }
+        self._removed = {demand.name for demand in demands if demand.action == "remove"}
         self._removed |= arriving.keys() & self._present.keys()
-        self._gone_from_conda = set(map(case.pypi_name, conda.outgoing))
+        self._gone_from_conda = set(map(examined.pypi_name, conda.outgoing))
         self._before = {
-            name: case.dependencies.versions(name)[0]
-            for name in (*case.survey.in_effect, *case.dependencies.of_conda)
+            name: examined.dependencies.versions(name)[0]
+            for name in (*examined.survey.in_effect, *examined.dependencies.of_conda)
         }
-        self._versions = self._after_conda(arriving)  # of all that is there before pip's steps
+        self._versions = self._after_conda(arriving)  # of all that is there before pip's changes
         self._moving: dict[str, list[str]] = {}  # with the ranges that each must be in
         self._again: set[str] = set()
-        for step in steps:
-            if step.kind != "remove":
-                self._move(step.name, step.versions, again=step.kind == "reinstall")
+        for demand in demands:
+            if demand.action != "remove":
+                self._move(demand.name, demand.versions, again=demand.action == "reinstall")
         if torch:
             self._follow(torch)
         torch_goes = "torch" in self._removed or (torch is not None and torch.is_wheel)
-        below = case.dependencies.below("torch") if torch_goes else set()
-        self._loose = {name for name in below if among(name, known().left_to_torch)}
+        below = examined.dependencies.below("torch") if torch_goes else set()
+        self._loose = {name for name in below if among(name, examined.db.imports.left_to_torch)}
 
     def _after_conda(self, arriving: Mapping[str, str]) -> dict[str, str]:
-        found = {name: each.version for name, each in self._case.dependencies.of_conda.items()}
+        found = {name: each.version for name, each in self._examined.dependencies.of_conda.items()}
         for name, number in self._before.items():
             if name not in self._present:
                 found[name] = number
@@ -91,11 +96,11 @@ class PipSide:
 
     def _follow(self, torch: Candidate) -> None:
         """What was compiled against the old torch has to come again for the new one."""
-        db = self._case.db
+        db = self._examined.db
         release = db.releases.of(torch.build.version)
         if release and torch.is_wheel:
             own = self._before.get("torch", "").partition("+")[0]
-            is_same = own in release.torch and self._case.examination.build != torch.build
+            is_same = own in release.torch and self._examined.examination.build != torch.build
             self._move("torch", f"=={own}" if is_same else str(release.torch), again=True)
         for name in self._present.keys() - self._removed:
             if release and name in release.companions:
@@ -122,8 +127,8 @@ class PipSide:
         """The requirements that hold today, of the packages that are to stay as they are."""
         leaving = {*self._moving, *self._removed, *self._loose}
         leaving |= self._gone_from_conda - self._present.keys()
-        for asker in self._case.survey.in_effect.keys() - leaving:
-            for requirement in self._case.dependencies.of(asker):
+        for asker in self._examined.survey.in_effect.keys() - leaving:
+            for requirement in self._examined.dependencies.of(asker):
                 name = normalised(requirement.name)
                 is_among_conda = asker not in self._present and name not in self._present
                 holds = name in self._before and meets(self._before[name], requirement)
@@ -145,7 +150,7 @@ class PipSide:
         staying = {
             name: number
             for name, number in self._versions.items()
-            if name not in moving and name not in self._loose and _is_pep_440(number)
+            if name not in moving and name not in self._loose and pep440(number)
         }
         fixed = {name: number for name, number in staying.items() if not self._may_follow(name)}
         asked = list(self._asked())
@@ -177,7 +182,7 @@ class PipSide:
         limits: Sequence[tuple[str, Requirement]],
     ) -> UvRequest:
         return UvRequest(
-            python=self._case.survey.python or "3",
+            python=self._examined.survey.python or "3",
             requirements=tuple(map(self._line, moving)),
             constraints=tuple(
                 f"{each.name}{each.specifier}"
@@ -188,7 +193,7 @@ class PipSide:
             preferred={
                 name: Version(number).public
                 for name, number in self._versions.items()
-                if name not in provided and _is_pep_440(number) and name not in self._for_torch
+                if name not in provided and pep440(number) and name not in self._for_torch
             },
             wheels_only=frozenset(filter(self._is_built_on_torch, moving)),
             wheels_preferred=frozenset(moving),
@@ -197,7 +202,7 @@ class PipSide:
 
     def _ask_uv(self, request: UvRequest) -> Resolution:
         try:
-            return self._case.pypi.resolve(request)
+            return self._examined.pypi.resolve(request)
         except NeedsTorch as needy:
             raise Unsolvable(f"{needy.name} would have to be compiled") from None
         except Unavailable:
@@ -215,32 +220,35 @@ class PipSide:
 
     @property
     def _for_torch(self) -> set[str]:
-        return self._moving.keys() & self._case.db.torch_family
+        return self._moving.keys() & self._examined.db.torch_family
 
     def _backend(self) -> str | None:
         """The part of PyTorch's index with the variant of this torch, unless PyPI has that."""
         build = self._build
         if not self._for_torch or build is None or not isinstance(build.accelerator, Cpu | Cuda):
             return None
-        release = self._case.db.releases.of(build.version)
-        cuda = release.cuda_on_pypi(self._case.target.platform) if release else None
+        release = self._examined.db.releases.of(build.version)
+        cuda = release.cuda_on_pypi(self._examined.target.platform) if release else None
         if (cuda and build.toolkit == cuda) or (release and not cuda and not build.toolkit):
             return None
         return wheel_tag(build.accelerator)
 
     def _makers_wheels(self) -> dict[str, PypiPackage]:
         """They are for PyTorch's own wheels. An index has only the source of such an extension."""
-        case, found = self._case, {}
+        examined, found = self._examined, {}
         if self._build is None or "torch" not in self._present.keys() - self._removed:
             return {}
-        series = "{}.{}".format(*major_minor(case.survey.python or "3"))
+        series = series_of(examined.survey.python or "3")
         for name in self._again & self._present.keys():
-            extension, number = case.db.extensions.named(name), self._before[name].partition("+")[0]
+            extension, number = (
+                examined.db.extensions.named(name),
+                self._before[name].partition("+")[0],
+            )
             if extension and extension.wheels:
-                address = case.pypi.makers.address(
+                address = examined.pypi.makers.address(
                     extension, WheelQuery(number, self._build, series)
                 )
-                if address and (file := case.pypi.makers.locked(extension, address)):
+                if address and (file := examined.pypi.makers.locked(extension, address)):
                     found[name] = file
         return found
 
@@ -253,9 +261,11 @@ class PipSide:
                 for name, number in resolution.versions.items()
                 if name not in self._again and _are_equal(number, self._versions.get(name))
             }
-            files += self._case.pypi.files(resolution, {*same, *resolution.request.provided})
+            files += self._examined.pypi.files(resolution, {*same, *resolution.request.provided})
         asked = (normalised(requirement.name) for _, requirement in self._asked())
-        needed |= self._case.dependencies.below(*(name for name in asked if name in self._loose))
+        needed |= self._examined.dependencies.below(
+            *(name for name in asked if name in self._loose)
+        )
         orphans = (self._loose - needed) & self._present.keys()
         gone = {*self._removed, *orphans, *(file.package.name for file in files)}
         return PipChange(tuple(files), frozenset(gone & self._present.keys()))
@@ -267,24 +277,26 @@ class PipSide:
         return is_free and name != "torch" and "+" not in self._before[name]
 
     def _is_movable(self, package: Distribution) -> bool:
-        is_foreign = package.name in self._case.db.translations.not_on_pypi
+        is_foreign = package.name in self._examined.db.translations.not_on_pypi
         is_from_an_index = not package.direct_url and not package.is_editable and not is_foreign
         if package.place.source is PathOrigin.OWN:
             return is_from_an_index and self._is_ours(package)
         # One from outside stays where it is, and the new one comes in front of it.
-        places = [place.source for place in self._case.survey.places]
-        return PathOrigin.OWN in places[: self._case.survey.places.index(package.place)]
+        places = [place.source for place in self._examined.survey.places]
+        return PathOrigin.OWN in places[: self._examined.survey.places.index(package.place)]
 
     def _is_ours(self, package: Distribution) -> bool:
         """Whether its files can be taken away."""
         return package.place.source is PathOrigin.OWN and package.metadata.suffix == ".dist-info"
 
     def _is_built_on_torch(self, name: str) -> bool:
-        return name in self._case.db.torch_family or bool(self._case.db.extensions.named(name))
+        return name in self._examined.db.torch_family or bool(
+            self._examined.db.extensions.named(name)
+        )
 
 
-def outgoing_packages(case: Case, change: PipChange) -> list[Package]:
-    stack = case.survey.stack
+def outgoing_packages(examined: ExaminedPrefix, change: PipChange) -> list[Package]:
+    stack = examined.survey.stack
     return [each for each in stack.packages if each.origin == PYPI and each.name in change.gone]
 
 
@@ -296,13 +308,5 @@ def _has_libraries(package: Distribution) -> bool:
     return any(name.endswith(".so") for name in package.files)
 
 
-def _is_pep_440(number: str) -> bool:
-    try:
-        Version(number)
-    except InvalidVersion:
-        return False
-    return True
-
-
 def _are_equal(number: str, other: str | None) -> bool:
-    return other is not None and _is_pep_440(other) and Version(number) == Version(other)
+    return other is not None and Version(number) == pep440(other)

@@ -1,6 +1,6 @@
-"""Finds the smallest change that leaves no trouble.
+"""Finds the smallest change that leaves no problem.
 
-One way out may lead into another trouble, so changes are judged before they are made. The smallest
+One remedy may lead into another problem, so changes are judged before they are made. The smallest
 so far is always the next to be looked into.
 """
 
@@ -9,20 +9,27 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from envfix.install.plan import PrefixChange
 from envfix.lock.backends.conda import Unsolvable
 from envfix.packages.changes import changes
 from envfix.packages.stack import Stack
-from envfix.repair.case import Case
-from envfix.repair.model import Problem, Remedy, Repair
+from envfix.repair.examined import ExaminedPrefix
+from envfix.repair.model import Problem, Remedy
 from envfix.repair.prefix_planner.conda_side import change_conda
 from envfix.repair.prefix_planner.pip_side import PipSide, outgoing_packages
-from envfix.repair.remedies.findings import first_trouble
+from envfix.repair.remedies.findings import first_problem
 
 _MOST_SOLVES = 40
 
 
 class NoRepair(Exception):
     """Its text says why none can be made in place."""
+
+
+@dataclass(frozen=True)
+class Solved:
+    edit: PrefixChange
+    remedies: tuple[Remedy, ...] = ()  # that it was solved for
 
 
 @dataclass(order=True)
@@ -33,76 +40,80 @@ class _Try:
     doubt: int  # how many likelier guesses it passes over
     size: int  # the packages that change
     number: int
-    ways: tuple[Remedy, ...] = field(compare=False)
-    seen: int = field(compare=False)  # how many of the symptoms its ways are for
-    repair: Repair | None = field(default=None, compare=False)
+    remedies: tuple[Remedy, ...] = field(compare=False)
+    seen: int = field(compare=False)  # how many of the given problems its remedies are for
+    solved: Solved | None = field(default=None, compare=False)
 
 
-def smallest_repair(case: Case, symptoms: Sequence[Problem], shown: Collection[str]) -> Repair:
-    """`symptoms` count as mended by any of their ways. All else is judged again after each."""
+def smallest_repair(
+    examined: ExaminedPrefix, problems: Sequence[Problem], shown: Collection[str]
+) -> Solved:
+    """`problems` count as mended by any of their remedies. All else is judged again after each."""
     numbers, reasons = itertools.count(), []
-    waiting = [_Try(0, 0, 0, next(numbers), (), 0, Repair(case.survey.stack))]
+    nothing = Solved(PrefixChange(before=examined.survey.own, stack=examined.survey.stack))
+    waiting = [_Try(0, 0, 0, next(numbers), (), 0, nothing)]
     solves = 0
     while waiting and solves < _MOST_SOLVES:
         best = heapq.heappop(waiting)
-        if best.repair is None:
+        if best.solved is None:
             solves += 1
             try:
-                best.repair = _solve(case, best.ways)
-            except Unsolvable as problem:
-                reasons.append(str(problem))
+                best.solved = solve(examined, best.remedies)
+            except Unsolvable as error:
+                reasons.append(str(error))
                 continue
-            best.size = _size(case, best.repair)
+            best.size = _size(examined, best.solved.edit)
             heapq.heappush(waiting, best)
             continue
 
-        trouble, seen = first_trouble(case, best.repair.stack, shown), best.seen
-        while trouble is None and seen < len(symptoms):
-            if not _is_overtaken(symptoms[seen], case, best.repair, best.ways):
-                trouble = symptoms[seen]
+        problem, seen = first_problem(examined, best.solved.edit.stack, shown), best.seen
+        while problem is None and seen < len(problems):
+            if not _is_overtaken(problems[seen], examined, best.solved):
+                problem = problems[seen]
             seen += 1
-        if trouble is None:
-            return best.repair
-        ways = [way for way in trouble.ways if way not in best.ways]
+        if problem is None:
+            return best.solved
+        remedies = [each for each in problem.remedies if each not in best.remedies]
         if best.torch_rank:
-            ways = [way for way in ways if way.torch is None]
-        if not ways:
-            reasons.append(_dead_end(trouble))
-        for place, way in enumerate(ways, 1):
-            rank = place if way.torch else best.torch_rank
-            doubt = best.doubt + (place - 1 if trouble.is_ranked else 0)
-            later = _Try(rank, doubt, best.size, next(numbers), (*best.ways, way), seen)
+            remedies = [each for each in remedies if each.torch is None]
+        if not remedies:
+            reasons.append(f"no other packages for its Python clear {problem.description}")
+        for place, remedy in enumerate(remedies, 1):
+            rank = place if remedy.torch else best.torch_rank
+            doubt = best.doubt + (place - 1 if problem.kind == "import" else 0)
+            later = _Try(rank, doubt, best.size, next(numbers), (*best.remedies, remedy), seen)
             heapq.heappush(waiting, later)
     raise NoRepair(reasons[0] if reasons else "too many changes would have to be tried")
 
 
-def _solve(case: Case, ways: Sequence[Remedy]) -> Repair:
-    steps = [step for way in ways for step in way.steps]
-    torch = next((way.torch for way in ways if way.torch), None)
-    of_conda = [step for step in steps if step.is_conda]
-    conda = change_conda(case, of_conda, torch if torch and not torch.is_wheel else None)
-    pip = PipSide(case, [step for step in steps if not step.is_conda], torch, conda).change()
-    outgoing = conda.outgoing.union(outgoing_packages(case, pip))
-    staying = (each for each in case.survey.stack.packages if each not in outgoing)
-    incoming = (
-        *(each.package for each in conda.incoming),
-        *(each.package for each in pip.incoming),
+def solve(examined: ExaminedPrefix, remedies: Sequence[Remedy]) -> Solved:
+    """Meets their demands, and moves as little else as it can. Raises Unsolvable."""
+    demands = [demand for remedy in remedies for demand in remedy.demands]
+    torch = next((remedy.torch for remedy in remedies if remedy.torch), None)
+    of_conda = [demand for demand in demands if demand.is_conda]
+    conda = change_conda(examined, of_conda, torch if torch and not torch.is_wheel else None)
+    pip = PipSide(examined, [each for each in demands if not each.is_conda], torch, conda).change()
+    outgoing = conda.outgoing.union(outgoing_packages(examined, pip))
+    packages = [each for each in examined.survey.stack.packages if each not in outgoing]
+    packages += [each.package for each in conda.incoming]
+    packages += [each.package for each in pip.incoming]
+    edit = PrefixChange(
+        before=examined.survey.own,
+        stack=Stack(tuple(packages)),
+        conda=conda.incoming,
+        pypi=pip.incoming,
+        outgoing=outgoing,
     )
-    return Repair(Stack((*staying, *incoming)), conda.incoming, pip.incoming, outgoing)
+    return Solved(edit, tuple(remedies))
 
 
-def _size(case: Case, repair: Repair) -> int:
+def _size(examined: ExaminedPrefix, edit: PrefixChange) -> int:
     """A package that only comes again counts for nothing, and a new one for little."""
-    difference = changes(case.survey.stack, repair.stack)
+    difference = changes(examined.survey.stack, edit.stack)
     return len(difference.added) + 3 * (len(difference.removed) + len(difference.moved))
 
 
-def _is_overtaken(symptom: Problem, case: Case, repair: Repair, ways: Sequence[Remedy]) -> bool:
-    if any(way in ways for way in symptom.ways):
+def _is_overtaken(problem: Problem, examined: ExaminedPrefix, solved: Solved) -> bool:
+    if any(remedy in solved.remedies for remedy in problem.remedies):
         return True
-    return any(case.pypi_name(each) in symptom.ends_with for each in repair.outgoing)
-
-
-def _dead_end(trouble: Problem) -> str:
-    evidence = ", ".join(trouble.finding.evidence[:2])
-    return f"no other packages for its Python clear {trouble.finding.id} ({evidence})"
+    return any(examined.pypi_name(each) in problem.ends_with for each in solved.edit.outgoing)

@@ -12,7 +12,7 @@ from pathlib import Path
 from envfix.check.examination import Examination
 from envfix.environment.search_path import PathOrigin
 from envfix.knowledge.finding import Finding, errors_among
-from envfix.repair.case import Case
+from envfix.repair.examined import ExaminedPrefix
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,12 @@ class Shell:
         kept = {name: value for name, value in environ.items() if name not in changes}
         return kept | {name: value for name, value in changes.items() if value}
 
-    def suspecting(self, case: Case, failing: Collection[str]) -> "Shell | None":
+    def suspecting(self, examined: ExaminedPrefix, failing: Collection[str]) -> "Shell | None":
         """As if the entries of PYTHONPATH were harmful from which these packages get anything."""
-        below = case.dependencies.below(*failing)
+        below = examined.dependencies.below(*failing)
         folders = frozenset(
             each.place.folder
-            for each in case.survey.intruders
+            for each in examined.survey.intruders
             if each.place.source is PathOrigin.PYTHONPATH and each.name in below
         )
         return Shell(replace(self.examination, proved_harmful=folders)) if folders else None

@@ -1,1 +1,57 @@
-"""What might mend a problem, the likeliest first."""
+"""The one source of remedies: from what an attempt has shown to its problems."""
+
+from collections.abc import Iterator
+
+from envfix.base.errors import BuildFailed, CompileFailed
+from envfix.environment.reader import Environment
+from envfix.install.plan import InstallRequest, PrefixChange
+from envfix.knowledge.database import Database
+from envfix.lock import reuse
+from envfix.lock.backends.releases import PypiReleases
+from envfix.lock.model import Lock
+from envfix.lock.pins import Pins
+from envfix.repair.examined import ExaminedPrefix
+from envfix.repair.model import Problem, Remedy, RepairAttempt
+from envfix.repair.remedies import symptoms
+from envfix.repair.remedies.builds import other_releases
+from envfix.repair.remedies.damage import damage_below
+from envfix.repair.remedies.imports import ImportRemedies
+
+
+def problems_of(
+    db: Database,
+    attempt: RepairAttempt[InstallRequest] | RepairAttempt[PrefixChange],
+    environment: Environment,
+    releases: PypiReleases,
+    made_from: Lock | ExaminedPrefix,
+    pins: Pins | None = None,
+    *,
+    relax: bool = False,
+) -> Iterator[Problem]:
+    """In the order in which to mend them. `environment` holds the attempt, if it was installed.
+
+    A lock's packages have been solved together, so their metadata is looked into only for a prefix.
+    """
+    lock = made_from if isinstance(made_from, Lock) else None
+    error, proof = attempt.error, attempt.proof
+    if error:
+        if lock and isinstance(error, BuildFailed) and not isinstance(error, CompileFailed):
+            demands = other_releases(db, lock, error.package, None if relax else pins, releases)
+            remedies = tuple(Remedy((demand,)) for demand in demands)
+            yield Problem("build", f"{error.package} does not build", remedies)
+        return
+
+    failures = proof.imports.failures if proof.imports else {}
+    failing = [*failures, "torch"] if proof.stack_errors else list(failures)
+    yield from damage_below(db, environment, failing)
+    if isinstance(made_from, ExaminedPrefix):
+        yield from symptoms.of_imports(made_from, failures)
+    if proof.imports:
+        stack = made_from.survey.stack if isinstance(made_from, ExaminedPrefix) else made_from.stack
+        source = ImportRemedies(db, proof.imports.environment, stack, releases, lock, pins)
+        for name, failure in failures.items():
+            remedies = tuple(source.remedies(name, failure))
+            yield Problem("import", f"{name}: {failure.summary}", remedies, subject=name)
+    if lock and (culprit := reuse.blamed(db, lock, proof.stack_errors)):
+        description = f"The burn-in failed on {culprit} ({proof.stack_errors[0].cause})"
+        yield Problem("stack", description, (Remedy(avoid=culprit),))

@@ -1,50 +1,55 @@
-"""The errors that other versions can clear, each with its ways out."""
+"""The errors that other versions can clear, each with its remedies."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 
 from envfix.check.assess import Assessment
+from envfix.check.candidates import last_patch, nearest_torches, official_wheels
 from envfix.check.extension_fit import torch_misfits
 from envfix.check.fit import build_in
+from envfix.check.remedies import ranges_outside
 from envfix.knowledge.actions import CondaInstall, PipInstall, PipUninstall
 from envfix.knowledge.advisory import PackageRange
 from envfix.knowledge.conditions import Match
 from envfix.knowledge.finding import Finding, errors_among
-from envfix.packages.names import name_in
+from envfix.packages.demand import Demand, manager_of
+from envfix.packages.names import CONDA_TORCH, name_in
 from envfix.packages.stack import PYPI, Package, Stack
-from envfix.packages.versions import Range
-from envfix.repair.case import Case
-from envfix.repair.model import Demand, Problem, Remedy
-from envfix.repair.remedies.torches import other_torches
+from envfix.packages.versions import major_minor
+from envfix.repair.examined import ExaminedPrefix
+from envfix.repair.model import Problem, Remedy
+from envfix.repair.remedies.damage import same_again
+from envfix.repair.remedies.symptoms import companions_again
 
-_OPPOSITES = {"<": ">=", "<=": ">", ">=": "<", ">": "<=", "==": "!="}
+_MOST_TORCHES = 12
 _EXTENSION = "extension-for-other-torch"
 
 
-def first_trouble(case: Case, stack: Stack, shown: Collection[str]) -> Problem | None:
+def first_problem(examined: ExaminedPrefix, stack: Stack, shown: Collection[str]) -> Problem | None:
     """`shown` are the advisories that a failed import has given evidence for."""
-    return next(_Troubles(case, stack, shown).all(), None)
+    return next(_Problems(examined, stack, shown).all(), None)
 
 
-class _Troubles:
-    def __init__(self, case: Case, stack: Stack, shown: Collection[str]) -> None:
-        self._case, self._stack, self._shown = case, stack, shown
+class _Problems:
+    def __init__(self, examined: ExaminedPrefix, stack: Stack, shown: Collection[str]) -> None:
+        self._examined, self._stack, self._shown = examined, stack, shown
 
     def all(self) -> Iterator[Problem]:
         """What decides on torch goes first, since the rest follows torch."""
-        assessment = self._case.assess(self._stack)
+        assessment = self._examined.assess(self._stack)
         errors = {finding.id: finding for finding in errors_among(assessment.findings)}
         if finding := errors.get("pip-torch-over-conda"):
-            yield Problem(finding, tuple(self._one_torch()))
+            yield Problem.of(finding, self._one_torch())
         for finding in errors_among(assessment.misfits):
-            yield Problem(finding, tuple(other_torches(self._case, self._stack, lambda _: True)))
+            yield Problem.of(finding, _other_torches(self._examined, self._stack, lambda _: True))
         for match in self._bugs(assessment):
-            yield Problem(match.finding(), tuple(self._out_of(match)))
+            yield Problem.of(match.finding(), self._out_of(match))
         if finding := errors.get("torchvision-mismatch"):
-            yield Problem(finding, (*self._companions(finding), *self._torches_without(finding)))
+            yield Problem.of(finding, (*self._companions(finding), *self._torches_without(finding)))
         if finding := errors.get("cuda-wheels-mixed"):
-            yield Problem(finding, tuple(_as_its_actions_say(finding)))
+            yield Problem.of(finding, _as_its_actions_say(finding))
         if finding := errors.get(_EXTENSION):
-            yield Problem(finding, (*self._extensions(), *self._torches_without(finding)))
+            yield Problem.of(finding, (*self._extensions(), *self._torches_without(finding)))
 
     def _bugs(self, assessment: Assessment) -> list[Match]:
         return [
@@ -54,82 +59,98 @@ class _Troubles:
         ]
 
     def _one_torch(self) -> Iterator[Remedy]:
-        pips, condas, *_ = self._case.db.packages_of(self._stack, "torch")
-        yield back_to_condas(pips, condas)
+        pips, condas, *_ = self._examined.db.packages_of(self._stack, "torch")
+        yield _back_to_condas(pips, condas)
         of_conda = self._stack.named(condas.name, "libtorch", "pytorch-cpu", "pytorch-gpu")
-        removals = (Demand("remove", each.name, is_conda=True) for each in of_conda)
-        yield Remedy((*removals, Demand("reinstall", "torch", False, f"=={pips.version}")))
+        removals = (Demand("remove", each.name, manager="conda") for each in of_conda)
+        yield Remedy((*removals, Demand("reinstall", "torch", f"=={pips.version}", "pypi")))
 
     def _out_of(self, match: Match) -> Iterator[Remedy]:
         """Another Python needs another environment, so that is no way here."""
         for name, affected in match.condition.packages.items():
             if name not in ("torch", "python"):
-                yield from self._away_from(self._case.db.packages_of(self._stack, name), affected)
+                yield from self._away_from(
+                    self._examined.db.packages_of(self._stack, name), affected
+                )
         if "torch" in match.condition.packages:
 
             def clears(stack: Stack) -> bool:
-                others = self._case.assess(stack).matches
+                others = self._examined.assess(stack).matches
                 return all(other.advisory is not match.advisory for other in others)
 
-            yield from other_torches(self._case, self._stack, clears)
+            yield from _other_torches(self._examined, self._stack, clears)
 
     def _away_from(self, packages: list[Package], affected: PackageRange) -> Iterator[Remedy]:
         package, *below = packages
         for other in below:
             if package.origin == PYPI and other.build and other.version not in affected.version:
-                yield back_to_condas(package, other)
-        terms = next(t for t in affected.version.alternatives if package.version in Range((t,)))
-        for operator, bound in sorted(terms):  # `<` sorts first, so a later release is tried first
-            if operator in _OPPOSITES:
-                versions = _OPPOSITES[operator] + bound
-                yield Remedy((Demand("move", package.name, package.origin != PYPI, versions),))
+                yield _back_to_condas(package, other)
+        for versions in ranges_outside(package, affected.version):
+            yield Remedy((Demand("add", package.name, versions, manager_of(package)),))
 
     def _companions(self, finding: Finding) -> Iterator[Remedy]:
-        case = self._case
-        torch = case.torch_in(self._stack)
-        release = case.db.releases.of(torch.version) if torch else None
-        if torch is None or release is None:
-            return
         installs = (each for each in finding.actions if isinstance(each, PipInstall | CondaInstall))
-        names = {name_in(spec) for action in installs for spec in action.specs}
-        wanted = {name: str(each) for name, each in release.companions.items() if name in names}
-        pips = [each.name for each in self._stack.named(*wanted) if each.origin == PYPI]
-        if wanted and torch.origin != PYPI:
-            removals = (Demand("remove", name, is_conda=False) for name in pips)
-            yield Remedy(
-                (*removals, *(Demand("reinstall", name, True, wanted[name]) for name in wanted))
-            )
-        if wanted:
-            yield Remedy(tuple(Demand("reinstall", name, False, wanted[name]) for name in wanted))
+        names = sorted({name_in(spec) for action in installs for spec in action.specs})
+        if names := [name for name in names if name in self._examined.db.releases.companions()]:
+            yield from companions_again(self._examined, self._stack, names)
 
     def _extensions(self) -> Iterator[Remedy]:
-        case = self._case
-        if build := build_in(case.db, self._stack, case.target.platform):
-            misfits = torch_misfits(case.db, self._stack, build)
-            yield Remedy(tuple(Demand("reinstall", each.package.name, False) for each in misfits))
+        examined = self._examined
+        if build := build_in(examined.db, self._stack, examined.target.platform):
+            misfits = torch_misfits(examined.db, self._stack, build)
+            yield Remedy(
+                tuple(Demand("reinstall", each.package.name, manager="pypi") for each in misfits)
+            )
 
     def _torches_without(self, finding: Finding) -> list[Remedy]:
         def clears(stack: Stack) -> bool:
-            errors = errors_among(self._case.assess(stack).findings)
+            errors = errors_among(self._examined.assess(stack).findings)
             return all(other.id != finding.id for other in errors)
 
-        return other_torches(self._case, self._stack, clears)
+        return _other_torches(self._examined, self._stack, clears)
 
 
-def back_to_condas(pips: Package, condas: Package) -> Remedy:
+def _other_torches(
+    examined: ExaminedPrefix, stack: Stack, clears: Callable[[Stack], bool]
+) -> list[Remedy]:
+    """The nearest first, from the same source, and only those with which `clears` holds."""
+    torch, build, python = (
+        examined.torch_in(stack),
+        examined.examination.build,
+        examined.survey.python,
+    )
+    if torch is None or build is None or python is None:
+        return []
+    if torch.origin == PYPI:
+        available = official_wheels(examined.db, python)
+    else:
+        major, minor = major_minor(python)
+        available = [
+            each
+            for each in examined.index.available(CONDA_TORCH)
+            if re.search(rf"py{major}\.?{minor}", each.package.build or "")
+        ]
+    rest = [each for each in stack.packages if each not in examined.db.packages_of(stack, "torch")]
+    available = [each for each in available if clears(Stack((last_patch(each.package), *rest)))]
+    found = nearest_torches(examined.db, build, available, examined.target)
+    # PyTorch's own index may be out of reach, and PyPI's variants far away.
+    chosen = [*found[:_MOST_TORCHES], *(each for each in found[_MOST_TORCHES:] if each.on_pypi)]
+    return [Remedy(torch=candidate) for candidate in chosen]
+
+
+def _back_to_condas(pips: Package, condas: Package) -> Remedy:
     """pip removed conda's files when it installed its own."""
-    restore = Demand("reinstall", condas.name, True, f"=={condas.version}")
-    return Remedy((Demand("remove", pips.name, is_conda=False), restore))
+    return Remedy((Demand("remove", pips.name, manager="pypi"), same_again(condas)))
 
 
 def _as_its_actions_say(finding: Finding) -> Iterator[Remedy]:
-    steps = []
+    demands = []
     for action in finding.actions:
         if isinstance(action, PipUninstall):
-            steps += [Demand("remove", name, is_conda=False) for name in action.specs]
+            demands += [Demand("remove", name, manager="pypi") for name in action.specs]
         elif isinstance(action, PipInstall):
             for spec in action.specs:
                 name = name_in(spec)
-                steps.append(Demand("reinstall", name, False, spec.removeprefix(name)))
-    if steps:
-        yield Remedy(tuple(steps))
+                demands.append(Demand("reinstall", name, spec.removeprefix(name), "pypi"))
+    if demands:
+        yield Remedy(tuple(demands))

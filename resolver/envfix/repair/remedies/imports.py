@@ -1,4 +1,4 @@
-"""The changes to a lock that might mend a failed import, the likeliest first."""
+"""The moves that might mend a failed import, the likeliest first."""
 
 import re
 import textwrap
@@ -8,7 +8,7 @@ from datetime import date, timedelta
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from envfix.burnin.requirements.blame import ImportBlame, blames
 from envfix.burnin.requirements.importing import ImportFailure
@@ -16,30 +16,18 @@ from envfix.burnin.requirements.judging import missing_module, removed_from_pyth
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.knowledge.database import Database
-from envfix.knowledge.imports import known
 from envfix.lock.backends.releases import PypiRelease, PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.pins import Pins
 from envfix.lock.recorded import recorded_repairs
 from envfix.packages.demand import Demand
 from envfix.packages.stack import Stack
-from envfix.packages.versions import major_minor
+from envfix.packages.versions import major_minor, pep440
+from envfix.repair.model import Remedy
 
 _CATCHING_UP = timedelta(days=365)  # what a package may take to support another's release
 _LONGEST_QUOTE = 120
 _PYTHON_PATCHES = 30
-
-
-@dataclass(frozen=True)
-class Proposal:
-    repairs: tuple[Demand, ...]
-    moves_a_pin: bool = False
-    undoes_a_repair: bool = False
-
-    @property
-    def demands(self) -> frozenset[str]:
-        """Equal for proposals that ask the same, for whichever requirement."""
-        return frozenset(map(str, self.repairs))
 
 
 @dataclass(frozen=True)
@@ -51,21 +39,17 @@ class _Move:
 
 
 @dataclass(frozen=True)
-class Proposer:
-    """`environment` is as `lock` made it."""
+class ImportRemedies:
+    """`environment` holds `stack`. There is a `lock`, with its `pins`, if one has made it."""
 
     db: Database
-    lock: Lock
     environment: Environment
-    pins: Pins
+    stack: Stack
     releases: PypiReleases
-    installed: Stack | None = None  # in place of the lock's, where no lock made the environment
+    lock: Lock | None = None
+    pins: Pins | None = None
 
-    @property
-    def _stack(self) -> Stack:
-        return self.installed or self.lock.stack
-
-    def proposals(self, name: str, failure: ImportFailure) -> list[Proposal]:
+    def remedies(self, name: str, failure: ImportFailure) -> list[Remedy]:
         requirement = self.environment.named(name)
         if requirement is None or failure.after:  # no date tells which releases load in any order
             return []
@@ -75,29 +59,23 @@ class Proposer:
         failed = f"{requirement} failed to import ({quote})"
         older_python = self._older_python(name, failure, failed)
         if addition := self._addition(name, failure, failed):
-            return [Proposal((addition,)), *older_python]
+            return [Remedy((addition,)), *older_python]
         found = []
         for moves in self._moves(requirement, failure):
-            repairs = tuple(
-                Demand(
-                    "limit",
-                    self._name(each.package),
-                    each.versions,
-                    None,
-                    f"{failed}; {each.why}",
-                    name,
-                )
-                for each in moves
+            demands = tuple(
+                Demand("limit", self._name(x.package), x.versions, None, f"{failed}; {x.why}", name)
+                for x in moves
             )
-            moves_a_pin = any(map(self._breaks_a_pin, moves))
-            found.append(Proposal(repairs, moves_a_pin, any(map(self._undoes_a_repair, moves))))
-        found += older_python  # last, since it changes the most
-        return sorted(found, key=lambda each: (each.moves_a_pin, each.undoes_a_repair))
+            remedy = Remedy(demands, moves_a_pin=any(map(self._breaks_a_pin, moves)))
+            found.append((remedy, any(map(self._undoes_a_repair, moves))))
+        found += [(remedy, False) for remedy in older_python]  # last, since it changes the most
+        found.sort(key=lambda each: (each[0].moves_a_pin, each[1]))
+        return [remedy for remedy, _ in found]
 
     def _addition(self, name: str, failure: ImportFailure, reason: str) -> Demand | None:
-        if library := known().library_for(failure.text):
+        if library := self.db.imports.library_for(failure.text):
             return Demand("add", library.package, library.versions, "conda", reason, name)
-        line = known().undeclared.get(missing_module(failure) or "")
+        line = self.db.imports.undeclared.get(missing_module(failure) or "")
         if line is None:
             return None
         supplier = Requirement(line)
@@ -106,22 +84,22 @@ class Proposer:
             return Demand("add", supplier.name, versions, "pypi", reason, name)
         return Demand("limit", supplier.name, versions, None, reason, name) if versions else None
 
-    def _older_python(self, name: str, failure: ImportFailure, failed: str) -> list[Proposal]:
+    def _older_python(self, name: str, failure: ImportFailure, failed: str) -> list[Remedy]:
         removed = removed_from_python(failure)
         if removed is None:
             return []
         missed, series = removed
-        python = self._stack.named("python")[0].version
+        python = self.stack.named("python")[0].version
         if major_minor(python) < major_minor(series):  # then something else hides it
             return []
+        reason = f"{failed}; Python {series} removed {missed}"
+        demand = Demand("limit", "python", f"<{series}", None, reason, name)
         is_allowed = any(
-            self.pins.allow("python", f"3.{minor}.{patch}")
+            self._allowed("python", f"3.{minor}.{patch}")
             for minor in range(major_minor(series)[1])
             for patch in range(_PYTHON_PATCHES)
         )
-        reason = f"{failed}; Python {series} removed {missed}"
-        repair = Demand("limit", "python", f"<{series}", None, reason, name)
-        return [Proposal((repair,), self.pins.allow("python", python) and not is_allowed)]
+        return [Remedy((demand,), moves_a_pin=self._allowed("python", python) and not is_allowed)]
 
     def _moves(
         self, requirement: InstalledPackage, failure: ImportFailure
@@ -157,12 +135,12 @@ class Proposer:
             yield later
         # For an index without dates, and for where other packages forbid going so far back.
         is_too_new = to_importer and to_importer.versions.startswith("<")
-        if (is_too_new or not self._date(culprit)) and (installed := _version(culprit)):
+        if (is_too_new or not self._date(culprit)) and (installed := pep440(culprit.version)):
             series = f"0.{installed.minor}" if installed.major == 0 else installed.major
             yield self._within(culprit, f"<{series}", f"{importer} does not work with {culprit}")
 
     def _within(self, package: InstalledPackage, versions: str, why: str) -> _Move | None:
-        allowed, installed = SpecifierSet(versions), _version(package)
+        allowed, installed = SpecifierSet(versions), pep440(package.version)
         if not self._may_move(package) or not installed or allowed.contains(installed, True):
             return None
         fitting = [each for each in self._installable(package) if each.version in allowed]
@@ -174,7 +152,7 @@ class Proposer:
         self, package: InstalledPackage, other: InstalledPackage, later_by: timedelta = timedelta()
     ) -> _Move | None:
         """To its last release by the day of the other's, or the first that this Python can run."""
-        installed = _version(package)
+        installed = pep440(package.version)
         day = self._date(other) if installed and self._may_move(package) else None
         if installed is None or day is None:
             return None
@@ -194,17 +172,19 @@ class Proposer:
         """torch and Python were chosen for the GPUs. A git commit has no other releases."""
         if package.name == "python" or package.name in self.db.torch_family:
             return False
-        if any(each.is_git and each.package.name == package.name for each in self.lock.pypi):
+        locked = self.lock.pypi if self.lock else ()
+        if any(each.is_git and each.package.name == package.name for each in locked):
             return False
         # Nor does one that the user has installed, over the lock's or beside it.
-        return any(each.version == package.version for each in self._stack.named(package.name))
+        return any(each.version == package.version for each in self.stack.named(package.name))
 
     def _breaks_a_pin(self, move: _Move) -> bool:
         """One that --relax has moved already is none any more."""
         name = self._name(move.package)
-        return self.pins.allow(name, move.package.version) and not self.pins.allow(
-            name, move.target
-        )
+        return self._allowed(name, move.package.version) and not self._allowed(name, move.target)
+
+    def _allowed(self, name: str, version: str) -> bool:
+        return self.pins is None or self.pins.allow(name, version)
 
     def _undoes_a_repair(self, move: _Move) -> bool:
         """NumPy, once held back for one package, is not to be moved up again for the next."""
@@ -212,14 +192,14 @@ class Proposer:
             repair.name == self._name(move.package)
             and move.target
             and move.target not in SpecifierSet(repair.versions)
-            for repair in recorded_repairs(self.lock)
+            for repair in (recorded_repairs(self.lock) if self.lock else ())
         )
 
     def _name(self, package: InstalledPackage) -> str:
         return self.environment.pypi_name(package)
 
     def _installable(self, package: InstalledPackage) -> list[PypiRelease]:
-        name, python = self._name(package), self._stack.named("python")[0].version
+        name, python = self._name(package), self.stack.named("python")[0].version
         return [
             each
             for each in self.releases.of(name)
@@ -229,7 +209,7 @@ class Proposer:
         ]
 
     def _date(self, package: InstalledPackage) -> date | None:
-        installed = _version(package)
+        installed = pep440(package.version)
         if installed is None:
             return None
         if package.name == "python":
@@ -238,11 +218,4 @@ class Proposer:
         for release in self.releases.of(self._name(package)):
             if release.version.release == installed.release and release.uploaded:
                 return release.uploaded
-        return None
-
-
-def _version(package: InstalledPackage) -> Version | None:
-    try:
-        return Version(package.version)
-    except InvalidVersion:
         return None

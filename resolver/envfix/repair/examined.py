@@ -11,20 +11,20 @@ from envfix.check.conflicts import Dependencies
 from envfix.check.examination import Examination
 from envfix.check.target import Target, reduce_target
 from envfix.environment.reader import Environment
-from envfix.environment.survey import Survey
+from envfix.environment.survey import Survey, survey
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.uv import Pypi
 from envfix.network.sites import Indexes
-from envfix.packages.stack import PYPI, Package, Stack, normalised
-from envfix.repair.model import Demand
-
-_OLDEST_GLIBC = "2.17"
+from envfix.packages.demand import Demand
+from envfix.packages.names import pypi_name
+from envfix.packages.stack import PYPI, Package, Stack
+from envfix.packages.versions import OLDEST_GLIBC
 
 
 @dataclass(frozen=True)
-class Case:
+class ExaminedPrefix:
     db: Database
     survey: Survey
     machines: Sequence[Host]
@@ -85,11 +85,15 @@ class Case:
 
     @property
     def glibc(self) -> str:
-        return self.target.oldest("glibc") or _OLDEST_GLIBC
+        return self.target.oldest("glibc") or OLDEST_GLIBC
 
     @cached_property
     def conda_stack(self) -> Stack:
         return Stack(tuple(each for each in self.survey.own.packages if each.build))
+
+    def read_again(self, environ: Mapping[str, str]) -> "ExaminedPrefix":
+        """As it is now, and as Python sees it with these variables."""
+        return replace(self, survey=survey(self.survey.prefix, environ))
 
     def torch_in(self, stack: Stack) -> Package | None:
         return next(iter(self.db.packages_of(stack, "torch")), None)
@@ -103,10 +107,10 @@ class Case:
         """For a name on PyPI. A package stays with the tool that installed it."""
         found, condas = self.survey.in_effect.get(name), self.dependencies.of_conda.get(name)
         if condas and (found is None or found.is_conda):
-            return Demand("move", condas.name, True, versions)
-        return Demand("move", name, False, versions)
+            return Demand("add", condas.name, versions, "conda")
+        return Demand("add", name, versions, "pypi")
 
     def pypi_name(self, package: Package) -> str:
         if package.origin == PYPI:
             return package.name
-        return self.db.names.pypi_names.get(package.name, normalised(package.name))
+        return pypi_name(package.name, self.db.names.pypi_names)

@@ -24,7 +24,7 @@ from envfix.lock.recorded import recorded_repairs
 from envfix.lock.request import Request
 from envfix.network.sites import Indexes
 from envfix.packages.demand import Demand, demands_as_text, demands_from_text
-from envfix.repair.remedies.imports import Proposer
+from envfix.repair.remedies.imports import ImportRemedies
 from support.packages import Packages, dated_index
 
 YEARS = {f"{year - 2019}.0": f"{year}-01-01" for year in range(2020, 2025)}  # 1.0 is from 2020
@@ -78,10 +78,11 @@ def test_the_likeliest_repair(db, tmp_path, monkeypatch, text, app, lib, pins, f
     index = dated_index(tmp_path / "pypi", dict.fromkeys(versions, YEARS))
     releases = PypiReleases("linux-64", "2.28", Indexes(default=index))
     request = Request(specs=tuple(f"pypi:{pin}" for pin in pins))
-    proposer = Proposer(db, lock, tried.environment, Pins(db, request, "linux-64"), releases)
+    pins = Pins(db, request, "linux-64")
+    source = ImportRemedies(db, tried.environment, lock.stack, releases, lock, pins)
     found = [
-        f"{each.repairs[0]}, a pin" if each.moves_a_pin else str(each.repairs[0])
-        for each in proposer.proposals("app", tried.failures["app"])
+        f"{each.demands[0]}, a pin" if each.moves_a_pin else str(each.demands[0])
+        for each in source.remedies("app", tried.failures["app"])
     ]
     assert next(iter(found), None) == first
 
@@ -152,6 +153,19 @@ def test_what_python_has_removed_is_a_reason_for_an_older_one(
     failure = ImportFailure(
         "app", (ImportException("ImportError", message, ("app",), has_cause=False),)
     )
-    proposals = Proposer(db, lock, tried.environment, pins, releases).proposals("app", failure)
-    of_python = [each for each in proposals if each.repairs[0].name == "python"]
-    assert [(each.repairs[0].versions, each.moves_a_pin) for each in of_python] == expected
+    source = ImportRemedies(db, tried.environment, lock.stack, releases, lock, pins)
+    of_python = [
+        each for each in source.remedies("app", failure) if each.demands[0].name == "python"
+    ]
+    assert [(each.demands[0].versions, each.moves_a_pin) for each in of_python] == expected
+
+
+def test_the_header_keeps_its_format():
+    text = (
+        '[{"action": "add-conda", "name": "libgl", "versions": "", "reason": "a",'
+        ' "requirement": "cv2"}, {"action": "add-pypi", "name": "six", "versions": "<2",'
+        ' "reason": "b", "requirement": ""}]'
+    )
+    made = demands_from_text(text)
+    assert made == (Demand("add", "libgl", "", "conda"), Demand("add", "six", "<2", "pypi"))
+    assert demands_as_text(made) == text
