@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from envfix.burnin.requirements.importing import ImportException, ImportFailure
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
-from envfix.knowledge.imports import known, mentions
+from envfix.knowledge.database import Database
+from envfix.knowledge.imports import mentions
 from envfix.packages.names import TORCH_NAMES
 
 _NAMES_A_MODULE = re.compile(
@@ -26,7 +27,7 @@ class ImportBlame:
 
 
 def blames(
-    environment: Environment, requirement: InstalledPackage, failure: ImportFailure
+    db: Database, environment: Environment, requirement: InstalledPackage, failure: ImportFailure
 ) -> list[ImportBlame]:
     """The likeliest first."""
     if failure.root is None:
@@ -36,7 +37,7 @@ def blames(
     found: dict[tuple[InstalledPackage, InstalledPackage], ImportBlame] = {}
     for error in errors:
         owners = [requirement, *filter(None, map(environment.owner_of, error.modules))]
-        for culprit, versions in _suspects(environment, error, owners):
+        for culprit, versions in _suspects(db, environment, error, owners):
             importer = next((each for each in reversed(owners) if each is not culprit), None)
             if importer:
                 found.setdefault((importer, culprit), ImportBlame(importer, culprit, versions))
@@ -44,9 +45,9 @@ def blames(
 
 
 def _suspects(
-    environment: Environment, error: ImportException, owners: list[InstalledPackage]
+    db: Database, environment: Environment, error: ImportException, owners: list[InstalledPackage]
 ) -> Iterator[tuple[InstalledPackage, str]]:
-    for row in known().culprits:
+    for row in db.imports.culprits:
         if mentions(error.message, row.texts) and (package := environment.providing(row.package)):
             yield package, row.versions
             return

@@ -9,7 +9,7 @@ from envfix.host.model import Host
 from envfix.knowledge.conditions import Situation
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
-from envfix.knowledge.imports import Need, known, mentions
+from envfix.knowledge.imports import Need, mentions
 from envfix.knowledge.observations import observed
 
 _NO_MODULE = re.compile(r"No module named '([\w.]+)'")
@@ -43,13 +43,13 @@ def missing_module(failure: ImportFailure) -> str | None:
     return found[1] if found else None
 
 
-def removed_from_python(failure: ImportFailure) -> tuple[str, str] | None:
+def removed_from_python(db: Database, failure: ImportFailure) -> tuple[str, str] | None:
     """What it misses of the standard library, and the first series of Python without that."""
     missed = missing_module(failure)
     for pattern in _NO_NAME:
         if failure.root and (found := pattern.match(failure.root.message)):
             missed = f"{found['module']}.{found['name']}"
-    for series, names in known().removed_from_python.items():
+    for series, names in db.imports.removed_from_python.items():
         if missed and missed in names:
             return missed, series
     return None

@@ -85,7 +85,7 @@ class ImportRemedies:
         return Demand("limit", supplier.name, versions, None, reason, name) if versions else None
 
     def _older_python(self, name: str, failure: ImportFailure, failed: str) -> list[Remedy]:
-        removed = removed_from_python(failure)
+        removed = removed_from_python(self.db, failure)
         if removed is None:
             return []
         missed, series = removed
@@ -104,7 +104,7 @@ class ImportRemedies:
     def _moves(
         self, requirement: InstalledPackage, failure: ImportFailure
     ) -> Iterator[list[_Move]]:
-        found = blames(self.environment, requirement, failure)
+        found = blames(self.db, self.environment, requirement, failure)
         for blame in found:
             yield from ([move] for move in self._moves_for(blame) if move)
         if failure.root and not missing_module(failure):
