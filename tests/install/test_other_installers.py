@@ -12,6 +12,7 @@ from envfix.lock.formats import read_lock
 from support import conda_env
 from support.cli import envfix, environment
 from support.project import Project
+from support.site import SITE
 
 pytestmark = [pytest.mark.heavy, pytest.mark.network, pytest.mark.xdist_group("installers")]
 
@@ -81,3 +82,32 @@ def test_conda_reads_an_environment_of_ours(tools, oldest, tmp_path):
         run(tools / "conda", "list", "-p", oldest, "--explicit", "--sha256", cache=tmp_path)
     )
     assert read_lock(exported).digest == read_lock(oldest.with_suffix(".lock")).digest
+
+
+@pytest.mark.parametrize("tool", ["conda", "micromamba"])
+def test_another_tool_removes_one_package_and_all_of_it_and_undo_keeps_what_it_added(
+    tools, site, tmp_path, tool
+):
+    def use(command, name):
+        channel = ["--override-channels", "-c", site.channel.folder.as_uri()]
+        options = channel if command == "install" or tool == "conda" else []
+        run(tools / tool, command, "-y", "-p", site.prefix, *options, name, cache=tmp_path)
+
+    site.prefix, add = tmp_path / "env", site.channel.add
+    lines = [
+        add("python", "3.11.9", files={"bin/python": f'#!/bin/sh\nexec {sys.executable} "$@"'}),
+        add("pytorch", "2.9"),
+        add("tqdm", "4", files={f"{SITE}/tqdm/__init__.py": ""}),
+    ]
+    add("metrics", "1", depends=["pytorch"])
+    add("mine", "1")
+    site.install(site.lock(*lines, site.tool("1")))
+    site.install(site.lock(*lines, site.tool("2")))
+    use("install", "metrics")
+    use("remove", "metrics")
+    assert (site.prefix / "share/pytorch").exists()
+    use("remove", "tqdm")
+    assert not (site.prefix / SITE / "tqdm").exists()
+    use("install", "mine")
+    assert site.undo().code == 0
+    assert (site.says()[0], (site.prefix / "share/mine").read_text()) == ("1", "1")

@@ -263,9 +263,9 @@ def test_condas_history_asks_for_every_locked_package_and_keeps_the_users_pins(s
         file.write("==> 2030-01-01 00:00:00 <==\n# update specs: [\"data=1\", 'tool[version=1]']\n")
     site.install(site.lock(site.tool("2"), data))
     assert history.read_text().split("# cmd: envfix\n")[-1].splitlines() == [
-        "-conda-forge::old-1-0",
-        "-conda-forge::tool-1-0",
-        "+conda-forge::tool-2-0",
+        "-conda-forge/linux-64::old-1-0",
+        "-conda-forge/linux-64::tool-1-0",
+        "+conda-forge/linux-64::tool-2-0",
         "# update specs: ['tool']",
         "# remove specs: ['old']",
     ]

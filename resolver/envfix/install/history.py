@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.environment.search_path import text_of
 from envfix.packages.changes import Changes
@@ -36,9 +37,7 @@ def with_entry(now: Environment, changes: Changes, locked: Collection[str] = ())
     present = {Path(each.record).stem: each for each in now.conda}
     names = {each.name for each in now.conda}
     lines = [f"-{known[stem]}" for stem in sorted(known.keys() - present.keys())]
-    for stem in sorted(present.keys() - known.keys()):
-        channel = present[stem].package.origin
-        lines.append(f"+{channel}::{stem}" if channel else f"+{stem}")
+    lines += (f"+{_source_of(present[stem])}{stem}" for stem in sorted(present.keys() - known))
 
     added = {each.name for each in changes.added if each.origin != PYPI}
     moved = {move.new.name for move in changes.moved if move.new.origin != PYPI}
@@ -61,6 +60,13 @@ def installed_by_others(environment: Environment) -> set[str]:
         if _COMMAND not in entry:
             stems.update(_replay(entry)[0])
     return {each.name for each in environment.conda if Path(each.record).stem in stems}
+
+
+def _source_of(package: InstalledPackage) -> str:
+    """As conda writes it. It would take another spelling for a change of the package."""
+    subdir = re.search(rb'"subdir": *"([\w-]+)"', package.conda_json)
+    channel = package.package.origin
+    return f"{channel}/{subdir[1].decode()}::" if channel and subdir else ""
 
 
 def _replay(text: str) -> tuple[dict[str, str], set[str]]:
