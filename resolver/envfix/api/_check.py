@@ -1,8 +1,10 @@
 """check"""
 
+import contextlib
+import functools
 import os
+import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -114,10 +116,7 @@ def check(
         prefix = active_prefix(os.environ)
     if prefix:
         python_of(Path(prefix))
-    with ThreadPoolExecutor(1) as meanwhile:  # NVML answers from a process of its own
-        reading = meanwhile.submit(_database_and_survey, prefix)
-        here = None if file or target.elsewhere else detect()
-    db, found = reading.result()
+    db, found, here = _read_and_detect(prefix, detects=not file and not target.elsewhere)
     stack = found.stack if found else text.stack or Stack()
 
     if text.machine:
@@ -164,8 +163,24 @@ def check(
     )
 
 
-def _database_and_survey(prefix: PathLike | None) -> tuple[Database, Survey | None]:
-    return database.current(), survey(Path(prefix), os.environ) if prefix else None
+def _read_and_detect(
+    prefix: PathLike | None, *, detects: bool
+) -> tuple[Database, Survey | None, Host | None]:
+    """NVML answers from a process of its own, so the files are read meanwhile."""
+
+    @functools.cache
+    def read() -> tuple[Database, Survey | None]:
+        return database.current(), survey(Path(prefix), os.environ) if prefix else None
+
+    def read_ahead() -> None:
+        with contextlib.suppress(Exception):  # the second call raises it again, in the caller
+            read()
+
+    thread = threading.Thread(target=read_ahead)  # concurrent.futures is slow to import
+    thread.start()
+    here = detect() if detects else None
+    thread.join()
+    return *read(), here
 
 
 def _differences(found: Survey, given: _Locked | None, held: _Locked | None) -> list[Finding]:
