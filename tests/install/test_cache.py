@@ -10,7 +10,7 @@ import pytest
 
 from support.channel import serving
 from support.cli import envfix
-from support.site import Site
+from support.site import Site, as_user
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -79,12 +79,6 @@ def test_a_cache_that_cannot_be_made_is_named_with_the_way_out(site):
 def test_a_group_shares_one_cache(needs, no_driver, umask):
     needs(os.geteuid() == 0, "root, to act as two users")
 
-    # They may read anything that root may, since Python can be in root's home, but not write it.
-    def as_user(number):
-        identity = [f"--reuid={number}", "--regid=5000", "--clear-groups"]
-        reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-        return ["setpriv", *identity, *reading, "sh", "-c", f'umask {umask:o}; exec "$@"', "sh"]
-
     with tempfile.TemporaryDirectory() as name:
         site = Site(Path(name), no_driver)
         for folder in (site.root, site.root / "cache"):
@@ -95,12 +89,12 @@ def test_a_group_shares_one_cache(needs, no_driver, umask):
         for number in (5001, 5002):
             site.prefix = site.root / str(number)
             lock = site.lock(common, site.channel.add(f"of-{number}", "1"))
-            result = site.install(lock, before=as_user(number))
+            result = site.install(lock, before=as_user(number, umask))
             assert result.code == 0, result.err
         assert "Downloading 1 package\n" in result.err
         assert all(path.stat().st_mode & 0o040 for path in site.root.glob("cache/archives/**/*"))
         shutil.rmtree(site.root / "5001")
-        envfix("cache", "clean", env=site.env, before=as_user(5002))
+        envfix("cache", "clean", env=site.env, before=as_user(5002, umask))
         assert archives(site) == ["of-5002-1-0", "tool-1-0"]
 
 

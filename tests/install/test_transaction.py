@@ -6,7 +6,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -22,7 +24,7 @@ from envfix.lock.formats import read_lock
 from envfix.lock.on_disk import previous_path
 from support.cli import envfix, environment, with_tmpfs
 from support.packages import write
-from support.site import CRASH, SITE, files_in
+from support.site import CRASH, SITE, Site, as_user, files_in
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -216,6 +218,20 @@ def test_a_holder_on_another_machine_counts_as_alive_while_its_file_is_touched(s
     with mutex.exclusive(site.prefix, QUIET):
         assert len(beats) == 15
     heart.join()
+
+
+def test_a_colleague_takes_back_an_interrupted_change_and_then_undoes_one(needs, no_driver):
+    needs(os.geteuid() == 0, "root, to act as two users")
+    with tempfile.TemporaryDirectory() as name:
+        site = Site(Path(name), no_driver)
+        os.chown(site.root, 0, 5000)
+        site.root.chmod(0o2770)
+        for version, files in (("1", {}), ("2", {}), ("3", {"bin/.tool-post-link.sh": CRASH})):
+            site.install(site.lock(site.tool(version, **files)), before=as_user(5001, 0o002))
+        undo = ["undo", "-p", site.prefix, "-o", site.root / "none.lock"]
+        for version in "21":
+            result = envfix(*undo, env=site.env, before=as_user(5002, 0o002))
+            assert (result.code, site.says()[0], site.tidy()) == (0, version, True), result.err
 
 
 def on_few_inodes(site, inodes, script):

@@ -70,3 +70,13 @@ def files_in(folder):
         path for path in folder.rglob("*") if path.is_file() and "envfix/undo/" not in str(path)
     )
     return {str(path.relative_to(folder)): path.read_text() for path in paths}
+
+
+def as_user(number, umask):
+    """A prefix for a command, which runs it as one of a group.
+
+    They may read anything that root may, since Python can be in root's home, but not write it.
+    """
+    identity = [f"--reuid={number}", "--regid=5000", "--clear-groups"]
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    return ["setpriv", *identity, *reading, "sh", "-c", f'umask {umask:o}; exec "$@"', "sh"]
