@@ -241,7 +241,7 @@ def test_a_pypi_package_comes_and_goes_and_its_cached_wheel_is_not_trusted(tmp_p
     (locked,) = (each for each in read_lock(tmp_path / "with.lock").pypi if each.name == "tool")
     with zipfile.ZipFile(archive_of(locked), "a") as wheel:
         wheel.writestr("planted.pth", "import os")
-    assert "Downloading 1 package" in run("undo").err
+    assert "Downloading 1 package" in run("install", "with.lock", "-p", "env").err
     assert module.exists() and not module.with_name("planted.pth").exists()
 
     fork = source_tree(tmp_path / "fork", "tool")

@@ -139,6 +139,11 @@ def test_a_failed_build_is_evidence_and_is_raised_if_nothing_can_be_installed():
     assert (run.committed, run.asked[1]) == ("wheel", ("first", [HOLD]))
 
 
+def test_a_guess_that_cannot_be_downloaded_is_an_error_if_there_is_no_other():
+    with pytest.raises(Unavailable, match="gone"):
+        Run(failing(a="x"), (RepairPlan("held", {"a": HOLD}), Unavailable("gone")))
+
+
 def test_a_no_ends_the_command_at_first_and_later_only_the_repairs():
     no = (RepairPlan("refused"), Declined("no"))
     with pytest.raises(Declined):

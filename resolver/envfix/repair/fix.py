@@ -167,7 +167,11 @@ class Fixer:
             prefix, examined.db, self._host, progress, offline=examined.offline
         ) as change:
             start = RepairAttempt[PrefixChange](None, before)
-            attempt = repair(plan, start, planner, prove, change, progress)
+            try:
+                attempt = repair(plan, start, planner, prove, change, progress)
+            finally:
+                if change.is_open:  # it was interrupted
+                    progress.notice(f"The repair of {prefix} is taken back.")
         stack = (attempt.plan or plan).edit.stack
         if attempt.is_kept:
             _show_kept(progress, prefix, stack)

@@ -31,7 +31,7 @@ class Planner(Protocol[Edit]):
 
 
 def repair(
-    plan: RepairPlan[Edit] | None,
+    first: RepairPlan[Edit],
     start: RepairAttempt[Edit],
     planner: Planner[Edit],
     prove: Callable[[Edit, Faults], Proof],
@@ -46,6 +46,8 @@ def repair(
     # One fault can hide the next, so a plan builds on an attempt that only fails in another way.
     current = start
     best: RepairAttempt[Edit] | None = None
+    errors: list[Unavailable] = []
+    plan: RepairPlan[Edit] | None = first
     while plan:
         try:
             attempt = _try(plan, held, planner, prove, change, is_first=best is None)
@@ -53,8 +55,10 @@ def repair(
             if best is None:
                 raise
             break
-        if attempt.error and best:
-            progress.notice(f"The repair cannot be installed: {attempt.error.message}")
+        if attempt.error:
+            errors.append(attempt.error)
+            if best or plan.guesses:
+                progress.notice(f"The repair cannot be installed: {attempt.error.message}")
         useless = _useless(plan, current, attempt)
         for remedy in useless:
             progress.notice(f"Dropped, as it did not help: {remedy}")
@@ -77,9 +81,9 @@ def repair(
         else:
             attempt.proof.discard_logs()
         plan = planner.plan(current, useless)
-    if best is None and current.error:
-        raise current.error
-    return best or start
+    if best is None:  # nothing could be installed
+        raise current.error or errors[0]
+    return best
 
 
 def _try(
