@@ -21,6 +21,7 @@ from envfix.knowledge.finding import Finding, Retry
 from envfix.knowledge.hardware import Drivers, Gpus
 from envfix.knowledge.patterns import Patterns
 from envfix.knowledge.translations import Translations
+from envfix.packages.names import TORCH_NAMES
 from envfix.packages.stack import Package, Stack, normalised
 
 if TYPE_CHECKING:
@@ -35,7 +36,6 @@ ABOUT = "database.toml"
 FORMAT = 1
 # Earlier editions lack these files, or some of their keys. The bundled files supply those.
 _ADDED_LATER = ("causes.toml", "ecosystem.toml", "extensions.toml", "imports.toml")
-CONDA_TORCH = "pytorch"
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Database:
     @functools.cached_property
     def torch_family(self) -> frozenset[str]:
         """torch, under both of its names, and the packages that are released with it."""
-        return frozenset({"torch", CONDA_TORCH, *self.releases.companions()})
+        return frozenset({*TORCH_NAMES, *self.releases.companions()})
 
     @functools.cached_property
     def advisories_by_package(self) -> dict[str, list[Advisory]]:

@@ -1,13 +1,10 @@
 """The format of compat/imports.toml: what is known of importing packages."""
 
-import functools
 import re
 from dataclasses import dataclass
 from typing import Literal
 
-from envfix.base import records
 from envfix.knowledge.ecosystem import check_requirements
-from envfix.knowledge.observations import PATH
 from envfix.packages.versions import Range
 
 Need = Literal["gpu", "cuda-build", "display", "terminal", "network"]
@@ -80,10 +77,3 @@ class ImportTable:
 
 def mentions(text: str, phrases: tuple[str, ...]) -> bool:
     return any(phrase in text for phrase in phrases)
-
-
-@functools.cache
-def known() -> ImportTable:
-    from envfix.base import toml
-
-    return records.load(ImportTable, toml.loads(PATH.with_name("imports.toml").read_text("utf-8")))
