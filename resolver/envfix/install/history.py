@@ -5,12 +5,12 @@ When they remove a package, they also remove all others that this file does not 
 
 import re
 import time
-from collections.abc import Collection
 from pathlib import Path
 
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.environment.search_path import text_of
+from envfix.lock.model import Lock
 from envfix.packages.changes import Changes
 from envfix.packages.stack import PYPI
 
@@ -21,15 +21,16 @@ _SPECS = re.compile(r"# *(\w+) specs: *(.*)")
 _NAME_IN_SPECS = re.compile(r"""[\[ ,]u?['"](?:[^'"]*::)?([\w.+-]+?)(?=['"=<>!~\[ ])""")
 
 
-def is_due(prefix: Path) -> bool:
-    return _COMMAND not in text_of(prefix / HISTORY)
+def is_due(prefix: Path, lock: Lock) -> bool:
+    """Whether it fails to ask for a package of the lock."""
+    return not _names_in(lock) <= _replay(text_of(prefix / HISTORY))[1]
 
 
-def with_entry(now: Environment, changes: Changes, locked: Collection[str] = ()) -> bytes:
+def with_entry(now: Environment, changes: Changes, lock: Lock | None) -> bytes:
     """The file's content, with an entry for the change that has led to `now`.
 
-    Every `locked` name is asked for, as when conda itself installs a lock: a package from PyPI
-    may need it. A pin of the user's stays, unless its package has moved.
+    Every package of the environment's lock is asked for, as when conda itself installs a lock: one
+    from PyPI may need it. A pin of the user's stays, unless its package has moved.
     """
     path = now.prefix / HISTORY
     content = path.read_bytes() if path.is_file() else b""
@@ -41,11 +42,11 @@ def with_entry(now: Environment, changes: Changes, locked: Collection[str] = ())
 
     added = {each.name for each in changes.added if each.origin != PYPI}
     moved = {move.new.name for move in changes.moved if move.new.origin != PYPI}
-    if wanted := names & (added | moved | (set(locked) - requested)):
+    if wanted := names & (added | moved | (_names_in(lock) - requested)):
         lines.append(f"# update specs: {sorted(wanted)}")
     if unwanted := requested - names:
         lines.append(f"# remove specs: {sorted(unwanted)}")
-    if not lines and (not locked or not is_due(now.prefix)):
+    if not lines:
         return content
     if content and not content.endswith(b"\n"):
         content += b"\n"
@@ -60,6 +61,10 @@ def installed_by_others(environment: Environment) -> set[str]:
         if _COMMAND not in entry:
             stems.update(_replay(entry)[0])
     return {each.name for each in environment.conda if Path(each.record).stem in stems}
+
+
+def _names_in(lock: Lock | None) -> set[str]:
+    return {each.package.name for each in lock.packages} if lock else set()
 
 
 def _source_of(package: InstalledPackage) -> str:

@@ -197,7 +197,8 @@ class Transaction:
         files: dict[Path, bytes | None] = {Path(name): data for name, data in change.files.items()}
         files[PROOF] = None  # what `up` has proved of this environment holds no longer
         if plan.conda or plan.outgoing.intersection(before.conda):
-            files[history.HISTORY] = history.with_entry(Environment.read(prefix), plan.changes())
+            now, lock = Environment.read(prefix), read_state(prefix).lock
+            files[history.HISTORY] = history.with_entry(now, plan.changes(), lock)
         replacement.put(files)
         self.note_step()
         for message in said:
@@ -254,7 +255,7 @@ class Transaction:
             read_state(prefix).lock_text == redact(request.text)
             and (prefix / activation.SCRIPT).exists()
             and not preload.is_due(prefix)
-            and not history.is_due(prefix)
+            and not history.is_due(prefix, request.lock)
         )
         if not is_complete and os.access(prefix / "conda-meta", os.W_OK):
             return None
@@ -302,7 +303,7 @@ class Transaction:
         replaced_text = self._write_lock_file(replacement, request)
         if replaced_text or plan or state.lock_text != redact(request.text):
             self.note_step(replaced_text or state.lock_text, request.text)
-        script, locked = activation.script(prefix), [each.package.name for each in lock.packages]
+        script, now = activation.script(prefix), Environment.read(prefix)
         replace_activation(replacement, old_script, script)
         replacement.put(
             {
@@ -310,9 +311,7 @@ class Transaction:
                 STAMP: stamp_of(lock).encode(),
                 INCOMPLETE: "".join(f"{name}\n" for name in stager.unbuilt).encode() or None,
                 UNFINISHED: None,
-                history.HISTORY: history.with_entry(
-                    Environment.read(prefix), plan.changes(), locked
-                ),
+                history.HISTORY: history.with_entry(now, plan.changes(), lock),
                 PROOF: proof.after(prefix, replacement.touched).as_text().encode(),
             }
         )

@@ -194,7 +194,9 @@ class _Restoration:
         if str(activation.SCRIPT) in extended and script and old_script:
             replace_activation(replacement, script, old_script)
         if str(history.HISTORY) in extended:
-            entry = history.with_entry(Environment.read(prefix), difference)
+            entry = history.with_entry(
+                Environment.read(prefix), difference, read_state(prefix).lock
+            )
             replacement.put({history.HISTORY: entry})
         self._run_post_link()
         messages.show_stranded(self._progress, self._now)
