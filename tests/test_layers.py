@@ -69,7 +69,7 @@ def test_a_class_that_is_used_outside_its_file_has_a_name_of_its_own():
 
 @pytest.mark.slow
 def test_only_the_command_line_prints_or_exits():
-    own_processes = {"nvml_probe.py", "keeper.py"}
+    own_processes = {"nvml_probe.py", "keeper.py", "journal.py"}
     for path in PACKAGE.rglob("*.py"):
         if (
             not {"cli", "workload"} & set(path.relative_to(PACKAGE).parts)

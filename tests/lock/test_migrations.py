@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envfix.base.migrations_lock import upgraded_header
+from envfix.base.migrations import upgraded_header
 from envfix.lock.formats import read_lock
 from envfix.lock.recorded import made_for, request_in_header
 

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from envfix.base import migrations_state as migrations
+from envfix.base import migrations
 from envfix.base.errors import BadInput, CompileFailed, Unavailable
 from envfix.base.progress import Progress
 from envfix.base.text import redact
@@ -29,8 +29,8 @@ from envfix.install import cache, history, journal, messages, preflight, preload
 from envfix.install.download import Downloader
 from envfix.install.last_change import LastChange, previous_locks, write_last_change
 from envfix.install.mutex import exclusive
+from envfix.install.passed_stages import PROOF, read_proof
 from envfix.install.plan import InstallRequest, Plan, PrefixChange, plan_for_change, plan_for_lock
-from envfix.install.proof import PROOF, read_proof
 from envfix.install.replacement import Replacement
 from envfix.install.staging import Stager
 from envfix.install.state import NOTES, STAMP, State, read_state, stamp_of, was_installed

@@ -20,8 +20,8 @@ from envfix.environment.reader import Environment
 from envfix.install import conda_packages, history, messages, preflight, preload
 from envfix.install.journal import Places
 from envfix.install.last_change import USERS, LastChange, digest_of, fingerprint, read_last_change
+from envfix.install.passed_stages import PROOF
 from envfix.install.plan import InstallRequest
-from envfix.install.proof import PROOF
 from envfix.install.replacement import Replacement, is_record, signature, source_of
 from envfix.install.state import NOTES, STAMP, read_state, was_installed
 from envfix.install.transaction import Transaction, recover, replace_activation

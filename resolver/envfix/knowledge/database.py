@@ -98,7 +98,7 @@ class Database:
         for override in self._overrides(finding.id):
             if override.retry is not None:
                 return override.retry
-        return self.causes[finding.cause].retry
+        return observations.retry_of_variant(finding) or self.causes[finding.cause].retry
 
     def needs_root(self, finding: Finding) -> bool:
         """Whether only an administrator can mend this."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from envfix.base import records
 from envfix.knowledge.advisory import Advisory
-from envfix.knowledge.finding import Cause, Confidence, Finding, Severity
+from envfix.knowledge.finding import Cause, Confidence, Finding, Retry, Severity
 
 PATH = Path(__file__).parents[1] / "compat/observations.toml"
 
@@ -23,6 +23,7 @@ class Variant:
     cause: Cause | None = None
     severity: Severity | None = None
     remedy: str | None = None
+    retry: Retry | None = None  # in place of its cause's; the variant then needs its own summary
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,15 @@ def observed(
     finding = observation.as_advisory(name).finding(evidence, confidence)
     if variant is None:
         return finding
-    changes = vars(observation.variants[variant])
+    changes = vars(replace(observation.variants[variant], retry=None))
     return replace(finding, **{key: value for key, value in changes.items() if value})
+
+
+def retry_of_variant(finding: Finding) -> Retry | None:
+    """A finding from another node's report shows its variant only by the summary."""
+    observation = _observations().get(finding.id)
+    variants = observation.variants.values() if observation else ()
+    return next((each.retry for each in variants if each.summary == finding.summary), None)
 
 
 @functools.cache

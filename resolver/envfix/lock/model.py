@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
-from envfix.base.migrations_lock import upgraded_header
+from envfix.base.migrations import upgraded_header
 from envfix.check.needs import Needs
 from envfix.lock.meta import LockMeta
 from envfix.packages.stack import PYPI, Package, Stack, channel_name, normalised

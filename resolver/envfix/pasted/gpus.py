@@ -1,4 +1,4 @@
-"""The GPUs that a pasted text names. The text is plain, as `pasted_lines` makes it."""
+"""The GPUs that a pasted text names. The text is plain, as `lines.py` makes it."""
 
 import re
 from collections import Counter

@@ -10,8 +10,8 @@ from envfix.base.progress import QUIET, Progress
 from envfix.base.text import join_names
 from envfix.environment.reader import Environment
 from envfix.host.model import Host
+from envfix.install.passed_stages import write_proof
 from envfix.install.plan import InstallRequest
-from envfix.install.proof import write_proof
 from envfix.install.state import was_installed
 from envfix.knowledge.database import Database
 from envfix.lock import announce, formats, on_disk

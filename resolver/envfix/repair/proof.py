@@ -14,7 +14,7 @@ from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.session import burn_in
 from envfix.burnin.smoke import with_smoke
 from envfix.host.model import Host
-from envfix.install.proof import PassedStages, read_proof
+from envfix.install.passed_stages import PassedStages, read_proof
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
 from envfix.repair.faults import Faults

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envfix.install.proof import PassedStages
+from envfix.install.passed_stages import PassedStages
 
 SITE = "lib/python3.13/site-packages"
 PROOF = PassedStages("here", {"import": ("torch", "tqdm"), "ddp": ("torch", "tqdm", "sympy")})
