@@ -9,6 +9,7 @@ from envfix.base.files import read_input
 from envfix.base.yaml_limits import check_aliases
 from envfix.host import system
 from envfix.lock.formats import explicit
+from envfix.lock.formats.conflicts import first_marker, sides_of_conflict
 from envfix.lock.meta import FORMAT_VERSION
 from envfix.lock.model import Lock
 from envfix.lock.naming import Format, format_for, misleads_micromamba
@@ -22,6 +23,7 @@ __all__ = [
     "parse",
     "read_lock",
     "render",
+    "sides_of_conflict",
 ]
 
 
@@ -55,6 +57,11 @@ def parse(text: str, source: str) -> Lock:
         raise BadInput(
             f"the lock {source} is empty",
             hint=f"a failed `envfix lock > FILE` leaves it so; {again}",
+        )
+    if line := first_marker(text):
+        raise BadInput(
+            f"the lock {source} has an unresolved merge conflict, at line {line}",
+            hint="give it to `envfix lock` with -o, which makes it again",
         )
     if not is_lock(text):
         raise BadInput(
