@@ -306,7 +306,7 @@ def test_the_size_counts_wheels(site, monkeypatch, sizes, ending):
         return [replace(file, size=sizes.get(file.name)) for file in files(*given, **named)]
 
     monkeypatch.setattr(Pypi, "files", with_sizes)
-    assert site.lock(pip=["large", "tool"]).meta.pypi_download_bytes == 2**31
+    assert site.lock(pip=["large", "tool"]).meta.min_pypi_download_bytes == 2**31
     assert site.said[-1].text.endswith(ending)
 
 

@@ -57,7 +57,8 @@ def lock(db, likeness, tmp_path, monkeypatch):
 
 
 def without_keys(lock, *keys):
-    return replace(lock, header={key: text for key, text in lock.header.items() if key not in keys})
+    gone = {key for key in lock.header if key in keys or key.partition("-")[0] in keys}
+    return replace(lock, header={key: text for key, text in lock.header.items() if key not in gone})
 
 
 @pytest.mark.parametrize("missing", [(), ADDED_KEYS], ids=["new", "first-release"])

@@ -207,7 +207,7 @@ def test_an_environment_of_the_first_release_is_taken_over_without_a_reinstall(p
     shutil.rmtree(project.prefix / "conda-meta/envfix")
     shutil.rmtree(project.env["ENVFIX_CACHE_DIR"])
     lines = project.lock.read_text().splitlines(keepends=True)
-    later_keys = ("# cpu-reason:", "# named:", "# made-for:")
+    later_keys = ("# cpu-reason:", "# named-", "# made-for:")
     project.lock.write_text("".join(line for line in lines if not line.startswith(later_keys)))
     before, python = project.lock.read_text(), (project.prefix / "bin/python").stat()
 

@@ -16,7 +16,7 @@ from rattler import package_streaming
 from envfix.base import cache_folders
 from envfix.base.errors import NotServed, Unavailable
 from envfix.base.progress import Progress
-from envfix.base.text import join_names, plural
+from envfix.base.text import join_names, plural, size
 from envfix.environment.reader import Environment
 from envfix.install import preflight
 from envfix.install.cache import (
@@ -53,33 +53,43 @@ class Downloader:
                 hint="install once without --offline, where there is a network",
             )
         at_hand = sum(size_in_cache(locked) for locked in set(incoming) - set(missing))
-        to_download = self._bytes_of(missing, environment)
+        to_download, is_exact = self._bytes_of(missing, environment)
         preflight.check_space(self._prefix, to_download, at_hand + to_download)
         if missing:
             title = f"Downloading {plural(len(missing), 'package')}"
-            with self._progress.step(title, to_download or None, in_bytes=True) as advance:
+            if to_download and not is_exact:
+                title += f", at least {size(to_download)}"
+            total = to_download if to_download and is_exact else None
+            with self._progress.step(title, total, in_bytes=True) as advance:
                 _fetch(missing, advance)
+            preflight.check_space(self._prefix, 0, sum(map(size_in_cache, incoming)))
         preflight.check_inodes(self._prefix, incoming)
         self._checked.update(incoming)
 
-    def _bytes_of(self, missing: Sequence[Locked], environment: Environment) -> int:
-        """A lock gives only totals. This is the total less the others, or 0 if that is unknown."""
-        lock = self._lock
+    def _bytes_of(self, missing: Sequence[Locked], environment: Environment) -> tuple[int, bool]:
+        """The least that they weigh, and whether that is exact.
+
+        A lock gives only totals, which are rounded down in its file. The others are taken off.
+        """
+        lock, meta = self._lock, self._lock.meta
         installed = {
             digest: each.download_bytes for each in environment.conda for digest in each.digests
         }
         files = [locked for locked in lock.pypi if not locked.is_git]
-        groups: list[tuple[Sequence[Locked], int | None]] = [
-            (lock.packages, lock.meta.download_bytes),
-            (files, lock.meta.pypi_download_bytes),
+        groups: list[tuple[Sequence[Locked], int | None, int | None]] = [
+            (lock.packages, meta.download_bytes, meta.min_download_bytes),
+            (files, meta.pypi_download_bytes, meta.min_pypi_download_bytes),
         ]
-        in_all = 0
-        for group, total in groups:
+        in_all, is_exact = 0, True
+        for group, exact, least in groups:
             others = [locked for locked in group if locked not in missing]
+            if len(others) == len(group):
+                continue
             sizes = [installed.get(each.digest) or size_in_cache(each) for each in others]
-            if total and len(others) < len(group) and all(sizes):
-                in_all += max(0, total - sum(sizes))
-        return in_all
+            if all(sizes):
+                in_all += max(0, (exact or least or 0) - sum(sizes))
+            is_exact = is_exact and bool(exact) and all(sizes)
+        return in_all, is_exact
 
 
 def _fetch(wanted: Sequence[Locked], advance: Callable[[int], None]) -> None:

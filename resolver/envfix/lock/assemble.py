@@ -15,14 +15,21 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.observations import observed
 from envfix.lock.choice import Choice
-from envfix.lock.meta import FORMAT_VERSION, CpuReason, LockMeta
+from envfix.lock.meta import FORMAT_VERSION, LAST_LINE, CpuReason, LockMeta, rounded_down
 from envfix.lock.model import Lock, Solution
+from envfix.lock.order import in_stable_order
 from envfix.lock.recorded_hosts import hosts_as_text, target_as_text
 from envfix.lock.request import Request
 from envfix.packages.demand import demands_as_text
 from envfix.packages.names import name_in, plain_name
 from envfix.packages.stack import Stack
 from envfix.packages.versions import version
+
+FOR_PIP = (
+    "This lock has packages for pip."
+    " conda and micromamba skip such packages silently: install it with envfix."
+)
+PTX_LIMIT = "compiled kernels work, extensions that ship only PTX do not."
 
 
 @dataclass(frozen=True)
@@ -76,13 +83,20 @@ def assemble_lock(
         needs_capabilities=_capabilities_served(db, candidate, stack),
         advisories_avoided=tuple(sorted(set(choice.avoided))),
         advisories_met=tuple(finding.id for finding in findings),
-        packages=len(stack.packages),
-        download_bytes=solution.download_bytes,
-        pypi_download_bytes=sum(file.size or 0 for file in solution.pypi) or None,
+        min_download_bytes=rounded_down(solution.download_bytes),
+        min_pypi_download_bytes=rounded_down(sum(file.size or 0 for file in solution.pypi)),
+        last_line=LAST_LINE,
     )
     notes = (*_notes(db, target, build, meta), *origin.notes)
     meta = replace(meta, notes=(*downgrades, *notes))
-    lock = Lock(target.platform, solution.packages, meta.to_header(), channels, solution.pypi)
+    lock = Lock(
+        platform=target.platform,
+        packages=in_stable_order(solution.packages),
+        header=meta.to_header(),
+        channels=channels,
+        pypi=tuple(sorted(solution.pypi, key=lambda file: file.package.name)),
+        download_bytes=solution.download_bytes,
+    )
     notices = (*downgrades, *target.notices, *_borrowed_glibc(request, meta), *notes)
     return NewLock(lock, notices, findings, choice)
 
@@ -167,7 +181,7 @@ def _notes(db: Database, target: Target, build: TorchBuild, meta: LockMeta) -> l
         if build.toolkit and host.driver and not db.drivers.compiles_ptx(host, build.toolkit):
             notes.append(
                 f"Driver {host.driver} runs CUDA {build.toolkit} through minor-version"
-                " compatibility: compiled kernels work, extensions that ship only PTX do not."
+                f" compatibility: {PTX_LIMIT}"
             )
             break
     return notes

@@ -9,6 +9,7 @@ from typing import Any
 from envfix.base.text import one_line
 
 FORMAT_VERSION = 1
+LAST_LINE = "end of lock"
 
 # A field's key is its name with hyphens, but for these.
 _KEYS = {
@@ -17,6 +18,9 @@ _KEYS = {
     "notes": "note",
 }
 _NUMBERED = ("left_out", "local", "notes")  # a key for each item: note-1, note-2
+# Every added package changes these, so two branches would conflict over them.
+_COUNTERS = ("packages", "download_bytes", "pypi_download_bytes")
+_SIZE_STEP = 128 << 20
 _CAPABILITY = re.compile(r"\b[0-9]{1,2}\.[0-9]\b")
 
 
@@ -62,17 +66,24 @@ class LockMeta:
     compiled: tuple[str, ...] = ()
     compiled_for: tuple[str, ...] = ()  # compute capabilities, also for what compiles as it runs
     notes: tuple[str, ...] = ()
+    # A header with `last_line` lacks these three. `Lock.meta` fills in those that it knows.
     packages: int | None = None
     download_bytes: int | None = None  # of the conda packages
     pypi_download_bytes: int | None = None  # of those PyPI files whose size is known
+    min_download_bytes: int | None = None  # the same two, rounded down
+    min_pypi_download_bytes: int | None = None
+    last_line: str | None = None  # a comment, without which the file is cut short
 
     def to_header(self) -> dict[str, str]:
+        """A lock from before `last_line` keeps its keys, so that using it does not rewrite it."""
         header: dict[str, str] = {}
         for each in fields(self):
             key, value = _key_of(each.name), getattr(self, each.name)
             if each.name in _NUMBERED:
                 header |= {f"{key}-{number}": text for number, text in enumerate(value, 1)}
-            else:
+            elif self.last_line and each.name == "named":
+                header |= {f"named-{name}": "true" for name in value}
+            elif not (self.last_line and each.name in _COUNTERS):
                 header[key] = _as_text(value)
         return {key: one_line(text) for key, text in header.items() if text}
 
@@ -86,9 +97,16 @@ class LockMeta:
                 values[each.name] = tuple(header[k] for k in header if k.startswith(f"{key}-"))
             elif key in header:
                 values[each.name] = _from_text(header[key], each.type)
+        if named := [key.removeprefix("named-") for key in header if key.startswith("named-")]:
+            values["named"] = (*values.get("named", ()), *named)
         # These reach a compiler's command line.
         values["compiled_for"] = tuple(_CAPABILITY.findall(header.get("compiled-for", "")))
         return cls(**values)
+
+
+def rounded_down(download_bytes: int) -> int | None:
+    """A size that few added packages change. None for a small one."""
+    return download_bytes // _SIZE_STEP * _SIZE_STEP or None
 
 
 def _key_of(field_name: str) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
@@ -109,10 +109,20 @@ class Lock:
     header: dict[str, str] = field(default_factory=dict)  # as on disk; read it through `meta`
     channels: tuple[str, ...] = ()
     pypi: tuple[PypiPackage, ...] = ()
+    # Of the conda packages. It is known when solving, and the file only has it rounded down.
+    download_bytes: int | None = field(default=None, compare=False)
 
     @cached_property
     def meta(self) -> LockMeta:
-        return LockMeta.from_header(upgraded_header(self.header, self.platform))
+        meta = LockMeta.from_header(upgraded_header(self.header, self.platform))
+        if not meta.last_line:
+            return meta
+        return replace(
+            meta,
+            packages=len(self.packages) + len(self.pypi),
+            download_bytes=self.download_bytes,
+            pypi_download_bytes=sum(file.size or 0 for file in self.pypi) or None,
+        )
 
     @property
     def local(self) -> list[str]:

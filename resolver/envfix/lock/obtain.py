@@ -9,7 +9,7 @@ from envfix.base.progress import Progress
 from envfix.base.text import plural, size
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
-from envfix.lock.assemble import NewLock
+from envfix.lock.assemble import FOR_PIP, PTX_LIMIT, NewLock
 from envfix.lock.catalog import store
 from envfix.lock.catalog.answer import from_catalog
 from envfix.lock.catalog.entry import Entry
@@ -44,10 +44,13 @@ def obtain(
     *,
     use_catalog: bool = True,
     only_new_notes: bool = False,
+    will_install: bool = False,
 ) -> NewLock:
     """A lock for the folder `base`, from the catalog or the solver, without what `failed`.
 
     It keeps the packages of `kept` wherever they still fit, unless the options ask for the latest.
+    With `only_new_notes`, nothing is said of the target or the catalog. With that or
+    `will_install`, FOR_PIP and PTX_LIMIT stay in the header alone.
     """
     catalog = store.current() if use_catalog and not (options.latest or request.as_of) else []
     earlier = kept.lock if kept else None
@@ -95,7 +98,8 @@ def obtain(
 
     if options.explain:
         _explain(db, new, progress)
-    _tell_notes(new, kept if only_new_notes else None, progress)
+    notices = new.lock.meta.notes if only_new_notes and kept else new.notices
+    _tell_news(notices, earlier, progress, will_install=will_install or only_new_notes)
     _tell_findings(new, earlier, progress)
     progress.notice(f"Locked {new.lock.meta.stack}: {_contents(new.lock)}")
     return new
@@ -154,13 +158,17 @@ def _disturbs_nothing(new: Lock, kept: PreviousLock) -> bool:
     return not kept.moved_in(new.stack) and not new.stack.named(*dropped)
 
 
-def _tell_notes(new: NewLock, known: PreviousLock | None, progress: Progress) -> None:
-    """With `known`, only the notes that this lock did not have."""
-    notices = new.notices
-    if known:
-        notices = tuple(each for each in new.lock.meta.notes if each not in known.lock.meta.notes)
+def _tell_news(
+    notices: Sequence[str], earlier: Lock | None, progress: Progress, *, will_install: bool
+) -> None:
+    """Leaves out the notes that the earlier lock had."""
+    known = set(earlier.meta.notes if earlier else ())
+    if earlier and (earlier.pypi or earlier.local):  # its note may have other words
+        known.add(FOR_PIP)
     for notice in notices:
-        progress.notice(notice)
+        is_of_no_use = will_install and notice.endswith((FOR_PIP, PTX_LIMIT))
+        if notice not in known and not is_of_no_use:
+            progress.notice(notice)
 
 
 def _tell_passed_over(builds: Sequence[object], progress: Progress) -> None:

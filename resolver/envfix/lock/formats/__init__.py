@@ -29,10 +29,12 @@ __all__ = [
 
 def render(lock: Lock, form: Format) -> str:
     if form is Format.EXPLICIT:
-        return explicit.render(lock)
-    from envfix.lock.formats import conda_lock  # half a second to import
+        text = explicit.render(lock)
+    else:
+        from envfix.lock.formats import conda_lock  # half a second to import
 
-    return conda_lock.render(lock)
+        text = conda_lock.render(lock)
+    return f"{text}# {lock.meta.last_line}\n" if lock.meta.last_line else text
 
 
 def is_lock(text: str) -> bool:
@@ -76,7 +78,7 @@ def parse(text: str, source: str) -> Lock:
             lock = conda_lock.parse(text, system.platform())
         else:
             lock = explicit.parse(text, system.platform())
-        _check_whole(lock)
+        _check_whole(lock, text)
     except ValueError as error:
         raise BadInput(f"cannot use the lock {source}: {error}", hint=again) from None
     return lock
@@ -89,11 +91,13 @@ def _from_first_key(text: str) -> str:
     return "\n" * text.count("\n", 0, start) + text[start:]
 
 
-def _check_whole(lock: Lock) -> None:
+def _check_whole(lock: Lock, text: str) -> None:
     if (lock.meta.format_version or 0) > FORMAT_VERSION:
         raise ValueError("a newer envfix wrote it; upgrade")
     if not lock.packages:
         raise ValueError("it lists no packages, so it is empty or cut short")
+    if (last := lock.meta.last_line) and f"# {last}" not in map(str.strip, text.split("\n")):
+        raise ValueError(f"it is cut short: its last line, `# {last}`, is missing")
     if (listed := len(lock.stack.packages)) < (expected := lock.meta.packages or 0):
         raise ValueError(f"it is cut short: it lists {listed} of its {expected} packages")
     if lock.header and (

@@ -21,9 +21,8 @@ from envfix.network.sites import public_channel
 
 def render(lock: Lock) -> str:
     metadata = LockMeta(
-        content_hash={
-            lock.platform: hashlib.sha256((lock.meta.request or "").encode()).hexdigest()
-        },
+        # Only conda-lock's own relocking reads it. One of the request would conflict in each merge.
+        content_hash={lock.platform: hashlib.sha256(lock.platform.encode()).hexdigest()},
         channels=[
             Channel(url=public_channel(channel), used_env_vars=()) for channel in lock.channels
         ],

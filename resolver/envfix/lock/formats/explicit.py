@@ -10,7 +10,7 @@ from envfix.lock.model import Lock, LockedPackage, PypiPackage
 
 MARKER = re.compile(r"^[ \t]*@EXPLICIT[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
 
-_HEADER = re.compile(r"#\s*([a-z][a-z0-9_-]*):\s*(.*)", re.IGNORECASE)
+_HEADER = re.compile(r"#\s*([a-z][a-z0-9_.+-]*):\s*(.*)", re.IGNORECASE)
 _LONGEST_LINE = 8192  # servers refuse longer addresses
 
 

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Sequence
 from urllib.parse import unquote
 
-from envfix.base.text import join_names, plural
+from envfix.base.text import join_names
 from envfix.check.candidates import advisories_of, end_of_the_tables
 from envfix.knowledge.database import Database
+from envfix.lock.assemble import FOR_PIP
 from envfix.lock.catalog.entry import Entry
 from envfix.lock.choice import Choice, Reason, Rejection
 from envfix.lock.request import Request
@@ -111,11 +112,8 @@ def _source_notes(context: SolveContext, answer: Answer) -> list[str]:
 
 def _pypi_notes(requirements: Requirements, choice: Choice) -> list[str]:
     notes, files = [], choice.solution.pypi
-    if count := len(files) + len(requirements.local):
-        notes.append(
-            f"This lock has {plural(count, 'package')} for pip."
-            " conda and micromamba skip such packages silently: install it with envfix."
-        )
+    if files or requirements.local:
+        notes.append(FOR_PIP)
     compiled = choice.solution.compiling.on_installing
     sources = [file.name for file in files if not file.is_wheel]
     if sources := [name for name in sources if normalised(name) not in compiled]:
@@ -153,9 +151,7 @@ def _catalog_notes(near: Entry | None, choice: Choice) -> list[str]:
         return []
     if near.is_solved_by(choice.solution):
         return [f"This is the catalog's entry {near.name}, verified {near.verified}."]
-    solved = {(each.name, each.version, each.build) for each in choice.solution.stack.packages}
-    kept = sum((each.name, each.version, each.build) in solved for each in near.stack.packages)
     return [
-        f"This stack starts from the catalog's verified entry {near.name}, and keeps {kept} of its"
-        f" {len(near.files)} packages. It is not itself verified. --latest solves afresh."
+        f"This stack starts from the catalog's verified entry {near.name}, but is not itself"
+        " verified. --latest solves afresh."
     ]
