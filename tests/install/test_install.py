@@ -25,7 +25,7 @@ def test_it_links_for_the_final_path_and_says_how_to_activate(site):
     ).removeprefix("activate: ")
     shell = subprocess.check_output(["bash", "-c", f'{line}; tool; echo "$HOOKED $SET"'], text=True)
     assert shell == f"1 {site.prefix}\nyes $(a) b\n"
-    assert "conda activate" in result.out
+    assert "conda activate" not in result.out
     assert site.tidy()
 
 
@@ -147,6 +147,12 @@ def test_a_folder_that_is_no_environment_is_left_alone(site):
         ("# envfix-lock: 1\n# needs-glibc: 2.99", "linux-64", 1, "needs glibc 2.99"),
         ("", "linux-ppc64le", 1, "is for linux-ppc64le"),
         (f"# envfix-lock: 1\n# download-bytes: {10**16}", "linux-64", 3, "not enough disk space"),
+        (
+            f"# envfix-lock: 1\n# min-download-bytes: {10**16}",
+            "linux-64",
+            3,
+            "not enough disk space",
+        ),
         ("# envfix-lock: 1\n# packages: 2", "linux-64", 2, "cut short"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from envfix.install import passed_stages
 from envfix.install.passed_stages import PassedStages
 
 SITE = "lib/python3.13/site-packages"
@@ -39,3 +40,16 @@ def test_a_plug_in_of_torchs_counts_though_nothing_had_looked_for_it(tmp_path, g
     file.parent.mkdir(parents=True)
     file.write_text(f"[{group}]\nplug = plug:load\n")
     assert len(PROOF.after(tmp_path, [str(file.relative_to(tmp_path))]).stages) == left
+
+
+def test_a_proof_without_times_still_loads(tmp_path):
+    file = tmp_path / passed_stages.PROOF
+    file.parent.mkdir(parents=True)
+    file.write_text('{"machine": "here", "stages": {"import": ["torch"]}}')
+    proof = passed_stages.read_proof(tmp_path)
+    assert (proof.stages, proof.oldest) == ({"import": ("torch",)}, None)
+
+
+def test_the_time_is_that_of_the_earliest_pass_that_is_left():
+    proof = PassedStages().with_passes({"ddp": ("sympy",)}, 10).with_passes({"import": ()}, 20)
+    assert (proof.oldest, proof.independent_of({"sympy"}).oldest) == (10, 20)

@@ -39,6 +39,8 @@ class Report:
     logs: str | None = None
     nodes: tuple[str, ...] = ()  # only under a launcher
     exclude: str | None = None  # the nodes at fault, as Slurm writes them
+    # When the earliest of the stages and imports passed that were not run again, as in ISO 8601.
+    rest_proved_at: str | None = None
     # For each stage that passed without a warning, the modules looked for up to its end.
     modules_sought: dict[str, tuple[str, ...]] = field(
         default_factory=dict, repr=False, metadata=NOT_IN_JSON

@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -30,9 +30,32 @@ _START_UP_MODULES = ("sitecustomize", "usercustomize")
 
 @dataclass(frozen=True)
 class PassedStages:
-    machine: str = ""  # the GPUs, driver and ranks that it holds for
+    machine: str = ""  # the key of the conditions that it holds for
     # For each stage that passed, the modules that its ranks had looked for, found or not.
     stages: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    times: dict[str, int] = field(default_factory=dict)  # when each passed, in seconds since 1970
+
+    @property
+    def oldest(self) -> int | None:
+        """The time of the earliest pass."""
+        return min((self.times[name] for name in self.stages if name in self.times), default=None)
+
+    def with_passes(self, stages: Mapping[str, tuple[str, ...]], now: int) -> "PassedStages":
+        times = self.times | dict.fromkeys(stages, now)
+        return PassedStages(self.machine, {**self.stages, **stages}, times)
+
+    def without(self, names: Collection[str]) -> "PassedStages":
+        stages = {name: sought for name, sought in self.stages.items() if name not in names}
+        times = {name: time for name, time in self.times.items() if name in stages}
+        return PassedStages(self.machine, stages, times)
+
+    def independent_of(self, modules: Set[str]) -> "PassedStages":
+        """The passes to which these modules cannot matter."""
+        if not modules.isdisjoint(_START_UP_MODULES):
+            return PassedStages(self.machine)
+        return self.without(
+            [name for name, sought in self.stages.items() if not modules.isdisjoint(sought)]
+        )
 
     def after(self, prefix: Path, touched: Iterable[str]) -> "PassedStages":
         """What is left of it once these files have come or gone."""
@@ -41,13 +64,10 @@ class PassedStages:
             if _NEVER_LOADED.match(name):
                 continue
             found = _IN_SITE_PACKAGES.fullmatch(name)
-            if not found or found[1] in _START_UP_MODULES or _loads_unasked(prefix, name):
+            if not found or _loads_unasked(prefix, name):
                 return PassedStages()
             modules.add(found[1])
-        stages = {
-            name: sought for name, sought in self.stages.items() if modules.isdisjoint(sought)
-        }
-        return PassedStages(self.machine, stages)
+        return self.independent_of(modules)
 
     def as_text(self) -> str:
         return json.dumps(asdict(self)) + "\n"

@@ -2,8 +2,10 @@
 
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timezone
 from pathlib import Path
 
 from envfix.base.progress import Progress
@@ -17,6 +19,7 @@ from envfix.host.model import Host
 from envfix.install.passed_stages import PassedStages, read_proof
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
+from envfix.repair.conditions import Conditions, conditions_of
 from envfix.repair.faults import Faults
 
 
@@ -70,9 +73,7 @@ class Prover:
         only_affected: bool = False,
     ) -> Proof:
         """The first half of a proof."""
-        passed = read_proof(self.prefix) if only_affected else PassedStages()
-        if passed.machine != self._machine() or self.options.duration:
-            passed = PassedStages(self._machine())
+        passed = self._still_passed() if only_affected else PassedStages()
         imports = None
         if targets is not None:
             options = self._options(passed)
@@ -88,12 +89,16 @@ class Prover:
         imports, options = so_far.imports, self._options(so_far.passed)
         if stops_early:
             options = replace(options, stages=())
+        installed = self._installed()
         report = burn_in(self.db, self.host, self.prefix, options, self.environ, self.progress)
         stack_errors = tuple(errors_among(report.findings))
         if self.not_on_gpus:
             untried = Skipped(GPU_STAGES, f"not proven on GPUs: {self.not_on_gpus}")
             report = replace(report, skipped=(*report.skipped, untried))
-        stages = so_far.passed.stages | report.modules_sought
+        if (oldest := so_far.passed.oldest) is not None:
+            proved_at = datetime.fromtimestamp(oldest, timezone.utc).isoformat()
+            report = replace(report, rest_proved_at=proved_at)
+        stages = report.modules_sought
         if imports:
             report, stages = imports.joined_to(report), stages | imports.passes
         if self.smoke:
@@ -110,20 +115,31 @@ class Prover:
         )
         if found:
             report = replace(report, findings=ranked([*report.findings, *found]))
-        passed = PassedStages() if stack_errors else PassedStages(self._machine(), stages)
+        passed = PassedStages()
+        # --smoke may run pip, and so may the user meanwhile.
+        if so_far.passed.machine and not stack_errors and self._installed() == installed:
+            warned = [stage.name for stage in report.stages if stage.status == "warn"]
+            passed = so_far.passed.without(warned).with_passes(stages, int(time.time()))
+            passed = passed.independent_of(self._conditions().outside_modules)
         return Proof(faults, report, imports, stack_errors, passed)
 
     def _options(self, passed: PassedStages) -> BurninOptions:
         gpus = 0 if self.not_on_gpus else self.options.gpus
         return replace(self.options, gpus=gpus, proven=frozenset(passed.stages))
 
-    def _machine(self) -> str:
-        """A pass on one machine says nothing of another's limits."""
-        host, options = self.host, self._options(PassedStages())
-        gpus = [gpu.label for gpu in host.usable_gpus]
-        return repr(
-            [host.hostname, host.driver, gpus, options.gpus, options.ranks, str(self.prefix)]
-        )
+    def _still_passed(self) -> PassedStages:
+        passed, conditions = read_proof(self.prefix), self._conditions()
+        if passed.machine != conditions.key or self.options.duration:
+            return PassedStages(conditions.key)
+        return passed.independent_of(conditions.outside_modules)
+
+    def _conditions(self) -> Conditions:
+        options = self._options(PassedStages())
+        return conditions_of(self.prefix, self.host, options, self.environ, self.db.about.edition)
+
+    def _installed(self) -> set[Path]:
+        patterns = ("conda-meta/*.json", "lib/python*/site-packages/*-info")
+        return {path for pattern in patterns for path in self.prefix.glob(pattern)}
 
     def _faults(self, imports: ImportResults | None, findings: Iterable[Finding]) -> Faults:
         errors = errors_among(findings)

@@ -45,8 +45,7 @@ def bring_up(
 
     def prove(edit: InstallRequest, _: Faults) -> Proof:
         targets = wanted_of(edit.lock, edit.base, planner.task.request)
-        only_affected = planner.is_follow_up or edit is not first.edit
-        return prover_for(edit.lock).prove(targets or None, only_affected=only_affected)
+        return prover_for(edit.lock).prove(targets or None, only_affected=True)
 
     before = Faults(is_outdated=True, is_absent=not has_packages(prefix))
     offline = planner.task.command.options.offline

@@ -194,11 +194,12 @@ class RequirementsStage:
         if imported is None:
             return replace(row, detail="it passed before" if modules else "it has no module")
         row = replace(row, seconds=round(imported.seconds, 2))
+        has_tried_all = not imported.failures
         imported, has_bad_kernel = self._without_kernels(package, imported)
         if has_bad_kernel:
             return replace(row, result="fail", detail="its kernel fails")
         if not imported.failures:
-            if package not in self._local:  # whose source changes unseen
+            if has_tried_all and package not in self._local:  # whose source changes unseen
                 self._passes[_proof_key(name)] = imported.sought
             return row
 
@@ -318,6 +319,8 @@ class RequirementsStage:
         elif self._options.proven and not has_run:
             return StageReport(REQUIREMENTS, "not run", None, "nothing new to import", figures)
         parts = [f"{counts['pass']} of {counts.total()} import"]
+        if findings and counts["pass"] == counts.total():
+            parts[0] += f", but see [{findings[0].id}]"
         if self._failures:
             parts.append(f"not {join_names(self._failures)}")
         if counts["skipped"]:
