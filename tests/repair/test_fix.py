@@ -76,7 +76,7 @@ def test_nothing_changes_without_a_yes(broken):
     command = broken.run("check", "-p", "env", "--json", code=1).first["command"]
     assert command == f"envfix fix -p '{broken.prefix}'"
     planned = broken.run(*FIX, "--dry-run", code=1)
-    assert "~ numpy 2.0.0 -> 1.26.4" in planned.err
+    assert "~ numpy 2.0.0 -> 1.26.4" in planned.out
     assert "add --yes" in broken.run(*FIX, code=1).err
     assert state(broken) == before
 

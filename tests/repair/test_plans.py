@@ -109,3 +109,14 @@ def test_what_pythonpath_breaks_is_not_mended_by_other_packages(plan, tmp_path):
     assert (result.code, result.json["outcome"]) == (1, "unchanged")
     assert result.first["id"] == "package-shadowed"
     assert result.first["remedy"].endswith(f"Try: export PYTHONPATH={tmp_path}/mine")
+
+
+def test_a_dry_run_fails_on_a_venv_whose_python_is_gone(plan, index, tmp_path, likeness, no_driver):
+    plan("torch==2.6.0")
+    for program in (tmp_path / "venv/bin").glob("python*"):
+        program.unlink()
+        program.symlink_to(tmp_path / "gone")
+    env = no_driver | likeness.env | {"UV_DEFAULT_INDEX": index.folder.as_uri()}
+    result = envfix("fix", "-p", tmp_path / "venv", "--dry-run", "--gpus", "0", env=env)
+    assert result.code == 1
+    assert "[python-gone]" in result.out and "A new environment is needed" in result.out

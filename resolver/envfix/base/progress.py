@@ -25,7 +25,7 @@ class Progress:
         """Warns, and raises Declined unless the user wants to go on."""
         self.warning(concern)
         if not self.agrees(concern):
-            raise Declined("stopped at your wish; nothing has changed")
+            raise Declined("Stopped. Nothing has changed.")
 
     @contextlib.contextmanager
     def step(

@@ -55,7 +55,7 @@ def fix(
         glibc=glibc,
         platform=platform,
         stall_timeout=stall_timeout,
-        progress=ShowProgress(),
+        progress=ShowProgress(notices_are_result=dry_run and not json),
         confirm=_refuse if cannot_ask else confirm,
     )
     if json:

@@ -36,7 +36,8 @@ class _Step(Protocol):
 
 
 class ShowProgress:
-    def __init__(self) -> None:
+    def __init__(self, *, notices_are_result: bool = False) -> None:
+        self._notices_are_result = notices_are_result  # then they go to standard output
         self._steps: list[_Step] = []
 
     def __call__(self, event: Event) -> None:
@@ -45,7 +46,7 @@ class ShowProgress:
         elif event.kind == "warning":
             show(event.text, label="warning: ", style="warning", err=True)
         elif event.kind == "notice":
-            show(event.text, err=True)
+            show(event.text, err=not self._notices_are_result)
         elif event.kind == "start":
             self._steps.append(_Bar(event) if is_terminal(sys.stderr) else _Lines(event))
         elif event.kind == "advance":

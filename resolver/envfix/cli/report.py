@@ -14,7 +14,9 @@ def show_verdict(result: Result, closing: Sequence[tuple[str, str]] = ()) -> Non
     """The end of every report. `closing` are labelled lines to paste."""
     for finding in result.findings:
         show()
-        show_finding(finding)
+        # Only who has to look for a cure is tempted by the wrong ones.
+        is_to_mend = finding is result.findings[0] and finding.severity == "error"
+        show_finding(finding, with_folklore=is_to_mend and not finding.workaround)
     show()
     for item in result.skipped:
         show(f"{item.what}: {item.reason}", label="not judged: ", style="warning")
@@ -28,21 +30,27 @@ def exit_with(result: Result, *, strict: bool) -> NoReturn:
     raise typer.Exit(1 if is_failure else 0)
 
 
-def show_finding(finding: Finding, *, err: bool = False, lead: str = "") -> None:
-    """`lead` starts every line, to tell ours from a job's."""
+def show_finding(
+    finding: Finding, *, err: bool = False, lead: str = "", with_folklore: bool = False
+) -> None:
+    """`lead` starts every line, to tell ours from a job's, whose log has no verdict at its end."""
 
     def detail(label: str, text: str | None, style: str = "", wrap: bool = True) -> None:
         if text:
             show(text, label=f"{lead}  {label}", style=style, wrap=wrap, err=err)
 
-    show(finding.summary, label=f"{lead}{finding.severity}: ", style=finding.severity, err=err)
-    detail("cause: ", f"{finding.cause} ({finding.confidence}) [{finding.id}]")
+    label = f"{lead}{finding.severity}: "
+    show(f"{finding.summary} [{finding.id}]", label=label, style=finding.severity, err=err)
+    if finding.confidence != "certain":
+        detail("cause: ", f"{finding.cause} ({finding.confidence})")
+    elif lead:
+        detail("cause: ", finding.cause)
     for line in finding.evidence:
         detail("| ", line, "dim")
     detail("proved workaround: ", finding.workaround, "pass", wrap=False)
     detail("remedy: ", finding.remedy)
     detail("run: ", finding.command, wrap=False)
-    for myth in finding.folklore:
+    for myth in finding.folklore if with_folklore else ():
         detail("will not help: ", myth)
     detail("source: ", next(iter(finding.sources), None), wrap=False)
 

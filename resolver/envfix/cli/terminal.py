@@ -7,7 +7,7 @@ import sys
 import textwrap
 from typing import Literal, TextIO
 
-from envfix.base.errors import EnvfixError
+from envfix.base.errors import Declined, EnvfixError
 from envfix.base.text import one_line
 
 _STYLES = {
@@ -70,7 +70,13 @@ def show(
 
 
 def show_error(error: EnvfixError, subject: str = "") -> None:
-    show(subject + error.message, label="error: ", style="error", err=True)
+    is_wish = isinstance(error, Declined) and not error.hint  # the user has answered no
+    show(
+        subject + error.message,
+        label="" if is_wish else "error: ",
+        style="" if is_wish else "error",
+        err=True,
+    )
     for line in dict.fromkeys(error.details):
         show(line, indent=2, err=True)
     if error.hint:

@@ -16,6 +16,7 @@ from envfix.install.plan import InstallRequest, Plan
 from envfix.install.replacement import Replacement
 from envfix.install.state import State, is_foreign
 from envfix.lock import announce
+from envfix.lock.recorded import named_packages
 
 
 def ask_about_jobs(progress: Progress, prefix: Path) -> None:
@@ -46,7 +47,8 @@ def show_and_ask(
     progress: Progress, prefix: Path, request: InstallRequest, plan: Plan, state: State
 ) -> None:
     """All that the user must know before an environment that has packages gets a lock."""
-    announce.show_changes(progress, prefix, plan.changes())
+    named = {name for lock in (state.lock, request.lock) if lock for name in named_packages(lock)}
+    announce.show_changes(progress, prefix, plan.changes(), named)
     _show_damage(progress, plan)
     show_left_alone(progress, plan)
     if preload.is_due(prefix):

@@ -8,13 +8,42 @@ from envfix.base.text import join_names
 from envfix.lock.model import Lock
 from envfix.lock.recorded import named_packages
 from envfix.packages.changes import Changes
+from envfix.packages.names import TORCH, plain_name
+from envfix.packages.stack import Package
+
+_MOST_LINES = 8
 
 
-def show_changes(progress: Progress, place: Path | str, changes: Changes) -> None:
-    if changes:
-        progress.notice(f"Changes to {place}: {changes.summary()}")
-        for line in changes.lines():
-            progress.notice(f"  {line}")
+def show_changes(
+    progress: Progress, place: Path | str, changes: Changes, named: Collection[str] = ()
+) -> None:
+    """First come the `named` packages, torch, Python and downgrades. A long rest is one line."""
+    if not changes:
+        return
+    leading = {*map(plain_name, named), TORCH, "python"}
+    downgrades = Changes(moved=tuple(move for move in changes.moved if move.is_downgrade))
+    others = [move for move in changes.moved if not move.is_downgrade]
+
+    def part(*, leads: bool) -> Changes:
+        def belongs(package: Package) -> bool:
+            return (plain_name(package.name) in leading) == leads
+
+        return Changes(
+            added=tuple(filter(belongs, changes.added)),
+            removed=tuple(filter(belongs, changes.removed)),
+            moved=tuple(move for move in others if belongs(move.new)),
+        )
+
+    lines = [*(f"{line} (downgrade)" for line in downgrades.lines()), *part(leads=True).lines()]
+    rest = part(leads=False)
+    count = len(rest.lines())
+    if count > 1 and len(lines) + count > _MOST_LINES:
+        lines.append(f"{count} other packages: {rest.summary()}")
+    else:
+        lines += rest.lines()
+    progress.notice(f"Changes to {place}: {changes.summary()}")
+    for line in lines:
+        progress.notice(f"  {line}")
 
 
 def ask_about_named(

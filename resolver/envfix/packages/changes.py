@@ -4,12 +4,20 @@ from dataclasses import dataclass
 
 from envfix.packages.names import CONDA_TORCH, plain_name
 from envfix.packages.stack import PYPI, Package, Stack
+from envfix.packages.versions import is_version, pep440, version
 
 
 @dataclass(frozen=True)
 class Move:
     old: Package
     new: Package
+
+    @property
+    def is_downgrade(self) -> bool:
+        old, new = (each.version.partition("+")[0] for each in (self.old, self.new))
+        if (before := pep440(old)) and (after := pep440(new)):
+            return after < before
+        return is_version(old) and is_version(new) and version(new) < version(old)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from envfix.install.plan import PrefixChange
 from envfix.install.state import read_state
 from envfix.install.transaction import transaction
 from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
+from envfix.knowledge.observations import observed
 from envfix.lock import on_disk
 from envfix.lock.announce import show_changes
 from envfix.lock.model import Lock
@@ -93,6 +94,8 @@ class Fixer:
 
     def _run(self) -> FixReport:
         if not any(program.exists() for program in self._prefix.glob("bin/python*")):
+            gone = observed("python-gone", [f"{self._prefix}/bin/python leads nowhere"])
+            self._known = ranked([gone, *self._known])
             return self._rebuild("its Python is gone", Faults(), is_needed_anyway=True)
         proof = self._first_imports()
         self._known = ranked([*self._known, *(proof.imports.findings if proof.imports else ())])
@@ -188,7 +191,13 @@ class Fixer:
         except Unfit as error:
             progress.warning(f"none can be made from the same packages: {error}")
             return FixReport("unchanged", self._untried())
-        show_changes(progress, new.prefix, new.changes)
+        # The user chose all of the old environment, so nothing that it loses is folded away.
+        show_changes(
+            progress,
+            new.prefix,
+            new.changes,
+            [each.name for each in examined.survey.stack.packages],
+        )
         if new.users_files:
             progress.warning(f"left out: {new.users_files}")
         if options.dry_run:
