@@ -120,3 +120,9 @@ def test_cleaning_leaves_uvs_own_cache_in_the_same_folder(tmp_path, options):
     (tmp_path / "uv/CACHEDIR.TAG").touch()
     assert envfix("cache", "clean", *options, env={"ENVFIX_CACHE_DIR": tmp_path}).code == 0
     assert (tmp_path / "uv/CACHEDIR.TAG").exists()
+
+
+def test_a_size_that_is_rounded_down_is_told_as_the_least(site):
+    header = f"# envfix-lock: 1\n# min-download-bytes: {128 << 20}"
+    result = site.install(site.lock(site.tool("1"), header=header))
+    assert "Downloading 1 package, at least 128 MiB\n" in result.err

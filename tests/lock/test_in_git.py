@@ -6,16 +6,20 @@ from dataclasses import replace
 
 import pytest
 
+from envfix.api._events import Reporter
+from envfix.api._lock_options import LockOptions, request_of
 from envfix.base.errors import BadInput
 from envfix.lock import formats
+from envfix.lock.assemble import FOR_PIP
 from envfix.lock.catalog import store
 from envfix.lock.formats import Format
 from envfix.lock.meta import LockMeta
 from envfix.lock.model import LockedPackage
+from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.order import in_stable_order
 from support.channel import Channel
 from support.cli import REPOSITORY
-from support.locking import Site
+from support.locking import LAPTOP, Site
 
 
 @pytest.fixture
@@ -95,3 +99,10 @@ def test_a_note_is_told_once(site):
     old, is_told = told("pypi:tool")
     assert is_told
     assert not told("pypi:tool", "pypi:other", old=old)[1]
+
+
+def test_who_installs_with_envfix_is_not_warned_of_other_tools(site):
+    request, said = request_of(["pypi:tool"], LockOptions()), []
+    how, reporter = SolveOptions(), Reporter(said.append)
+    new = obtain(site.db, request, [LAPTOP], site.root, how, reporter, will_install=True)
+    assert FOR_PIP in new.lock.meta.notes and FOR_PIP not in [event.text for event in said]
