@@ -41,7 +41,11 @@ class Fit:
 def judged(
     db: Database, entries: Sequence[Entry], target: Target, allowed: Sequence[str] = ()
 ) -> list[Fit]:
-    """The entries of the target's platform and kind, best first, judged by today's database."""
+    """The entries of the target's platform and kind, best first, judged by today's database.
+
+    Among those with the same torch, one tried on the target's GPU model comes first, then one tried
+    on any GPU, then the smaller.
+    """
     fits = [
         _judge(db, entry, target, allowed)
         for entry in entries
