@@ -61,7 +61,11 @@ def start(
     outputs: Mapping[int, FileOutput | RelayedOutput],
     heard: set[int],
 ) -> int:
-    """In our process group, with our input, so that terminal and scheduler treat it as ever."""
+    """In our process group, with our input, so that terminal and scheduler treat it as ever.
+
+    The job inherits which signals are ignored and blocked, except for SIGPIPE and SIGXFSZ. It gets
+    those with their default action, because Python forgets how it found them.
+    """
     early: list[int] = []
     ignores_children = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
     if threading.current_thread() is threading.main_thread():

@@ -1,6 +1,7 @@
 """Finds the bad node or link by testing small groups at once.
 
-For one fault, the rounds grow as log N.
+One bad node takes at most five rounds however many nodes there are, and one bad link about
+2 log2 N.
 """
 
 from collections.abc import Callable, Sequence

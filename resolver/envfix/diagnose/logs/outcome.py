@@ -98,6 +98,7 @@ def _are_routine(attempt: Attempt, last: Sequence[LogEvent]) -> bool:
 
 
 def _went_on(attempt: Attempt, event: LogEvent, until: int) -> bool:
+    """Whether much output follows the event, or the run was midway before it and ended after it."""
     steps = attempt.log.progress.between(event.at, until, event.rank)
     if len(steps) >= _WENT_ON or until - event.at > _MANY_LINES:
         return True

@@ -32,7 +32,12 @@ class _Fork:
 
 
 def how_it_parted(rank: Rank, waiter: Rank) -> Parting | None:
-    """None if nothing shows it. The rank may simply not have got as far as the waiter yet."""
+    """None if nothing shows it. The rank may simply not have got as far as the waiter yet.
+
+    It "skipped" if it is past a call that stands under an `if` or after a `continue`, or if its own
+    call is the one that has always come next. It "ran-out" or "left" if it is out of a loop that
+    the waiter is in, and that makes the call in every round.
+    """
     fork = _fork(rank, waiter)
     in_collective = places.awaited(rank) is not None
     from_source = _by_source(rank, fork) if fork else None

@@ -1,6 +1,8 @@
 """What a process that has imported torch tells envfix: where it is, and how it has ended.
 
 The hook handles no signal. A library in C may own any of them, and Python cannot see that.
+
+tests/job/kinds.toml lists the jobs whose output, files and exit status it must leave unchanged.
 """
 
 import atexit
