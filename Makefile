@@ -7,7 +7,7 @@ PARALLEL := --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations
 .PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce newest-torch catalog benchmark benchmark-projects
 
 up: $(VENV)/installed
-	$(VENV)/bin/envfix up $(ARGS)
+	$(VENV)/bin/envfix up --no-project $(ARGS)
 
 test: lint
 	$(VENV)/bin/pytest $(PARALLEL) -m 'not (heavy or large or smoke)' $(ARGS)

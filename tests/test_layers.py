@@ -103,7 +103,7 @@ def test_the_command_line_decides_nothing():
     [("formats", set()), ("backends", set()), ("catalog", {"backends"}), (".", {"formats"})],
 )
 def test_the_parts_of_lock_point_one_way(folder, may_use):
-    on_top = {"obtain.py", "command.py", "pins.py"}
+    on_top = {"obtain.py", "command.py", "pins.py", "add_remove.py"}
     used = imports(p for p in (PACKAGE / "lock" / folder).glob("*.py") if p.name not in on_top)
     parts = {names[2] for names in used if names[:2] == ["envfix", "lock"]}
     assert parts & {"formats", "backends", "catalog", "solve"} <= {folder, *may_use}

@@ -211,7 +211,8 @@ def commands(group, path=()):
 
 @pytest.mark.parametrize(("name", "command"), list(commands(typer.main.get_command(app_for([])))))
 def test_every_option_is_a_keyword(name, command):
-    keywords = set(inspect.signature(getattr(api, name)).parameters)
+    function = api.list_locked if name == "list" else getattr(api, name)
+    keywords = set(inspect.signature(function).parameters)
     if "options" in keywords:
         shared = api.LockOptions if name in ("lock", "up") else api.ChangeOptions
         keywords |= {field.name for field in dataclasses.fields(shared)}

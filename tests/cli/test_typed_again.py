@@ -263,9 +263,10 @@ def test_the_hints_of_up_keep_the_target_the_lock_and_the_environment(
 
     said = project.run("up", *places, env=nvml("418.87.01", "1080Ti"))
     assert "is for other machines" in said.err
-    project.paste(re.search("was made; `(.*)`", said.err)[1] + " --ranks 1")
     assert project.programs() == {"einops": "1", "wandb": "1"}
     assert gpus_of(read_lock(project.folder / places[1])) == ["7.0"]
+    project.run("add", "tqdm", *places)
+    project.run("undo", *places)
     project.paste(re.search("`(.*)`", project.run("undo", *places).out)[1])
     assert project.programs() == {"einops": "1", "wandb": "1"}
 

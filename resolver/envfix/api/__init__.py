@@ -47,6 +47,8 @@ __all__ = [
     "FixResult",
     "InstallResult",
     "Kill",
+    "ListResult",
+    "ListedPackage",
     "LockOptions",
     "LockResult",
     "PipInstall",
@@ -76,6 +78,7 @@ __all__ = [
     "diff",
     "fix",
     "install",
+    "list_locked",
     "lock",
     "remove",
     "run",
@@ -97,6 +100,8 @@ _MODULES = {
     "api._diff": ("DiffResult", "diff"),
     "api._fix": ("FixResult", "fix"),
     "api._install": ("InstallResult", "install"),
+    "api._list": ("ListResult", "list_locked"),
+    "install.listing": ("ListedPackage",),
     "api._lock": ("LockResult", "lock"),
     "api._lock_options": ("LockOptions",),
     "api._run": ("RunResult", "run"),
@@ -123,11 +128,13 @@ if TYPE_CHECKING:
     from envfix.api._diff import DiffResult, diff
     from envfix.api._fix import FixResult, fix
     from envfix.api._install import InstallResult, install
+    from envfix.api._list import ListResult, list_locked
     from envfix.api._lock import LockResult, lock
     from envfix.api._lock_options import LockOptions
     from envfix.api._run import RunResult, run
     from envfix.api._undo import undo
     from envfix.api._up import UpResult, up
+    from envfix.install.listing import ListedPackage
     from envfix.install.undo import UndoResult
 else:
 

@@ -1,14 +1,16 @@
 """Checks the arguments that several functions share, and brings them into one form."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from envfix.api._results import Result
 from envfix.base.errors import BadInput
 from envfix.base.files import read_input
+from envfix.base.progress import Progress
 from envfix.check.machines import TargetOptions
+from envfix.environment.prefix import active_prefix
 from envfix.host.model import Host
 from envfix.host.profile import kinds_of_host, parse_profiles
 from envfix.packages.versions import MOST_GPUS
@@ -55,6 +57,22 @@ def path(option: str, value: object) -> Path:
     return Path(value)
 
 
+def environment(prefix: PathLike | None, environ: Mapping[str, str], progress: Progress) -> Path:
+    """For a command that only looks: the named one, the active one, or the project's."""
+    if prefix:
+        return path("prefix", prefix)
+    return of_project(environ, progress) or active_prefix(environ)
+
+
+def of_project(environ: Mapping[str, str], progress: Progress) -> Path | None:
+    """The environment of the project in this folder, unless another is active."""
+    if not any(map(os.path.isfile, ("env.lock", "envfix.toml", "pyproject.toml"))):
+        return None
+    from envfix.install import which  # slow to import
+
+    return which.to_look_at(environ, progress)
+
+
 def specs(values: Iterable[object]) -> tuple[str, ...]:
     """Packages may be given one by one, or as a list."""
     lists = (value if isinstance(value, list | tuple) else [value] for value in values)
@@ -98,14 +116,17 @@ def target_options(
     """Without `each`, the profiles of a file that are alike to a lock become one."""
     parse = parse_profiles if each else kinds_of_host
     sources = [hosts] if isinstance(hosts, str | os.PathLike | Host | dict) else hosts or ()
-    profiles = []
+    profiles, files = [], []
     for source in sources:
         if isinstance(source, Host):
             profiles.append(source)
         else:
             profiles += parse(read_input(path("host", source), "host profile"), str(source))
+            if os.path.isfile(source):  # not a pipe
+                files.append(Path(source))
     return TargetOptions(
         profiles=tuple(profiles),
+        profile_files=tuple(files) if len(files) == len(sources) else (),
         gpu_models=texts("gpu_model", gpu_models),
         driver=optional_text("driver", driver),
         glibc=optional_text("glibc", glibc),

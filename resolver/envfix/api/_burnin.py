@@ -19,7 +19,6 @@ from envfix.burnin.cluster.member import burn_in_together
 from envfix.burnin.plan import REQUIREMENTS, AnyStage, BurninOptions
 from envfix.burnin.report import Report
 from envfix.burnin.session import burn_in
-from envfix.environment.prefix import active_prefix
 from envfix.host.detect import detect
 from envfix.host.launcher import launch_of
 from envfix.host.model import Host
@@ -111,7 +110,7 @@ def burnin(
         deliver(result)
         return result
 
-    folder = Path(prefix or active_prefix(os.environ)).resolve()
+    folder = arguments.environment(prefix, os.environ, reporter).resolve()
     db, host, launch = database.current(), detect(), launch_of(os.environ)
 
     def result_of(report: Report) -> BurninResult:

@@ -9,7 +9,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from envfix.api._arguments import Hosts, PathLike, Texts, check_gpus, path, target_options
+from envfix.api._arguments import (
+    Hosts,
+    PathLike,
+    Texts,
+    check_gpus,
+    environment,
+    path,
+    target_options,
+)
+from envfix.api._events import Callback, Reporter
 from envfix.api._results import Result, workflow
 from envfix.base import records
 from envfix.base.errors import BadInput
@@ -25,7 +34,7 @@ from envfix.check.fit import build_in
 from envfix.check.machines import TargetOptions, describe, target_hosts
 from envfix.check.needs import Needs
 from envfix.check.relock import HostFiles, relock
-from envfix.environment.prefix import active_prefix, python_of
+from envfix.environment.prefix import python_of
 from envfix.environment.search_path import text_of
 from envfix.environment.survey import Survey, survey
 from envfix.host.detect import detect
@@ -100,11 +109,12 @@ def check(
     driver: str | None = None,
     glibc: str | None = None,
     platform: str | None = None,
+    progress: Callback | None = None,
 ) -> CheckResult:
     """Judges an environment, a lock or a listing such as `pip freeze`, without running it.
 
-    With neither `file` nor `prefix`, the active environment is judged. With a lock and a prefix,
-    the two are also compared.
+    With neither `file` nor `prefix`, the active environment is judged, or else the project's. With
+    a lock and a prefix, the two are also compared.
     """
     check_gpus(gpus)
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)
@@ -113,7 +123,7 @@ def check(
         hint = "give one, or a lock with -p"
         raise BadInput(f"{file} and -p each describe an environment", hint=hint)
     if not file and not prefix:
-        prefix = active_prefix(os.environ)
+        prefix = environment(None, os.environ, Reporter(progress))
     if prefix:
         python_of(Path(prefix))
     db, found, here = _read_and_detect(prefix, detects=not file and not target.elsewhere)

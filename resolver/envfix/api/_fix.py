@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envfix.api._arguments import Hosts, PathLike, Texts, path, target_options
+from envfix.api._arguments import Hosts, PathLike, Texts, environment, path, target_options
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import Result, workflow
@@ -13,7 +13,7 @@ from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report
 from envfix.check.machines import target_hosts
 from envfix.environment import activation
-from envfix.environment.prefix import active_prefix, is_unfinished, python_of
+from envfix.environment.prefix import is_unfinished, python_of
 from envfix.environment.survey import survey
 from envfix.host.detect import detect
 from envfix.install.transaction import recover
@@ -65,7 +65,7 @@ def fix(
     check_options(options)
     db, reporter = database.current(), Reporter(progress, confirm)
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)
-    folder = (path("prefix", prefix) if prefix else active_prefix(os.environ)).resolve()
+    folder = environment(prefix, os.environ, reporter).resolve()
     new_place = checked_place(path("beside", beside)) if beside else None
     if not dry_run:
         recover(folder, reporter)

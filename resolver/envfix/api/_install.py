@@ -42,7 +42,11 @@ def install(
     lock = arguments.path("lock", lock)
     text = read_input(lock, "lock")
     request = InstallRequest(
-        lock=formats.parse(text, str(lock)), text=text, base=lock.parent, exact=True
+        lock=formats.parse(text, str(lock)),
+        text=text,
+        base=lock.parent,
+        exact=True,
+        source=lock if lock.is_file() else None,
     )
     folder, reporter = preflight.resolved_prefix(Path(prefix)), Reporter(progress, confirm)
     with transaction(folder, database.current(), detect(), reporter, offline=offline) as change:

@@ -7,16 +7,20 @@ from pathlib import Path
 
 from envfix.api import _arguments as arguments
 from envfix.api._arguments import Hosts, PathLike, Paths, Texts
+from envfix.base.errors import BadInput
 from envfix.base.progress import QUIET, Progress
 from envfix.check.machines import named_platform
 from envfix.host import system
 from envfix.host.model import Host
 from envfix.knowledge import database
 from envfix.lock.command import LockCommand
+from envfix.lock.from_settings import local_at
+from envfix.lock.merge import is_path
 from envfix.lock.obtain import SolveOptions
 from envfix.lock.recorded import with_project
 from envfix.lock.request import Request, check_marks
 from envfix.packages.names import without_conda_mark
+from envfix.project.model import Local
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,16 +48,18 @@ class LockOptions:
     glibc: str | None = None
     platform: str | None = None  # "linux-64" or "linux-aarch64"; by default the target's own
     forget: Texts = None  # parts of the request that `output` records, or packages of it
+    target: str | None = None  # one of the project's, or the name of a new one
+    no_project: bool = False  # do without the project's file in the folder
+    editable: Paths = None  # folders to install so that they follow their source
 
 
-def lock_command(
-    specs: Sequence[str], options: LockOptions, path: Path, prefix: Path | None = None
-) -> LockCommand:
-    """Checks what was typed for the lock at `path`, and for any environment at `prefix`."""
+def lock_command(specs: Sequence[str], options: LockOptions, path: Path) -> LockCommand:
+    """Checks what was typed for the lock at `path`."""
     return LockCommand(
         request=typed_request(specs, options),
         path=path,
-        prefix=prefix,
+        target=arguments.optional_text("target", options.target),
+        no_project=options.no_project,
         forget=arguments.texts("forget", options.forget),
         options=SolveOptions(options.offline, options.latest, options.explain),
         words=(*arguments.specs(specs), *_as_words(options)),
@@ -75,8 +81,11 @@ def typed_request(specs: Sequence[str], options: LockOptions) -> Request:
     target = arguments.target_options(
         options.host, options.gpu_model, options.driver, options.glibc, options.platform
     )
+    local = [_local(str(path), editable=True) for path in arguments.paths(options.editable)]
+    local += [_local(spec, editable=False) for spec in arguments.specs(specs) if is_path(spec)]
     return Request(
-        specs=arguments.specs(specs),
+        specs=tuple(spec for spec in arguments.specs(specs) if not is_path(spec)),
+        local=tuple(local),
         python=arguments.optional_text("python", options.python),
         torch=arguments.optional_text("torch", options.torch),
         gpus=options.gpus,
@@ -89,6 +98,17 @@ def typed_request(specs: Sequence[str], options: LockOptions) -> Request:
         extras=arguments.texts("extra", options.extra),
         as_of=_day(options.as_of),
     )
+
+
+def _local(text: str, *, editable: bool) -> Local:
+    local = local_at(text, Path(), editable=editable)
+    is_a_project = any((local.path / name).is_file() for name in ("pyproject.toml", "setup.py"))
+    if not is_a_project and (editable or not local.path.is_file()):
+        raise BadInput(
+            f"{text} is not a Python project" + ("" if editable else " or a wheel"),
+            hint="name a folder that has a pyproject.toml or a setup.py",
+        )
+    return local
 
 
 def _day(as_of: object) -> str | None:
@@ -109,6 +129,6 @@ def _as_words(options: LockOptions) -> list[str]:
                 words.append(option)
             elif isinstance(each, Host):  # from the API; no file holds it
                 words += [option, "PROFILE"]
-            elif each is not None and each is not False and field.name != "output":
+            elif each is not None and each is not False and field.name not in ("output", "target"):
                 words += [option, str(getattr(each, "value", each))]
     return words

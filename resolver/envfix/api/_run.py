@@ -84,6 +84,9 @@ def run(
     earlier_report = _version_of(report_file)
     reporter = Reporter(progress)
     environ = dict(os.environ if env is None else env)
+    if not prefix:
+        with harmless(reporter.warning, "the project's environment is not used"):
+            prefix = arguments.of_project(environ, reporter)
     if prefix:
         python_of(Path(prefix))
         environ = activated(Path(prefix).resolve(), environ)

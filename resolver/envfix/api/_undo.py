@@ -10,17 +10,20 @@ from envfix.api._results import workflow
 from envfix.base.errors import BadInput
 from envfix.environment.prefix import active_prefix
 from envfix.host.detect import detect
+from envfix.install import which
 from envfix.install.last_change import read_last_change
 from envfix.install.transaction import transaction
 from envfix.install.undo import UndoResult, undo_last_change
 from envfix.knowledge import database
 from envfix.lock import on_disk
+from envfix.lock.targets import name_of_lock
+from envfix.project.settings import DEFAULT_TARGET, read_settings
 
 
 @workflow
 def undo(
     *,
-    prefix: PathLike = "env",
+    prefix: PathLike | None = None,
     output: PathLike = "env.lock",
     offline: bool = False,
     progress: Callback | None = None,
@@ -30,19 +33,26 @@ def undo(
 
     A second call takes the first one back.
     """
-    folder, is_named = _meant_environment(Path(prefix), Path(output)), Path(prefix) != Path("env")
-    reporter = Reporter(progress, confirm)
-    with transaction(folder, database.current(), detect(), reporter, offline=offline) as change:
-        return undo_last_change(change, Path(output), is_prefix_named=is_named)
+    db, reporter, path = database.current(), Reporter(progress, confirm), Path(output)
+    is_in_a_project = name_of_lock(path) == DEFAULT_TARGET
+    place = Path(prefix or which.USUAL)
+    if prefix is None and is_in_a_project:
+        place = _meant_environment(path, reporter)
+    if is_in_a_project:  # the lock that changed last, of whichever target
+        path = on_disk.last_edited_lock(path.parent) or path
+    folder, is_named = Path(os.path.realpath(place)), Path(prefix or "env") != Path("env")
+    with transaction(folder, db, detect(), reporter, offline=offline) as change:
+        return undo_last_change(change, path, is_prefix_named=is_named)
 
 
-def _meant_environment(prefix: Path, lock_file: Path) -> Path:
+def _meant_environment(lock_file: Path, reporter: Reporter) -> Path:
     """Outside a project it is the active one, unless a project's lock was its last change."""
-    is_in_a_project = prefix.exists() or on_disk.previous_path(lock_file).exists()
-    if prefix == Path("env") and not is_in_a_project:
-        with contextlib.suppress(BadInput):
-            active = active_prefix(os.environ)
-            last = read_last_change(active)
-            if last is None or last.lock_after is None:
-                prefix = active
-    return Path(os.path.realpath(prefix))
+    file = read_settings(lock_file.parent)
+    if file.settings or which.USUAL.exists() or on_disk.previous_path(lock_file).exists():
+        return which.to_change(file, os.environ, reporter)
+    with contextlib.suppress(BadInput):
+        active = active_prefix(os.environ)
+        last = read_last_change(active)
+        if last is None or last.lock_after is None:
+            return active
+    return which.USUAL

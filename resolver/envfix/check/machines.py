@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from envfix.base.errors import BadInput
 from envfix.base.text import join_names
@@ -21,6 +22,7 @@ class TargetOptions:
     driver: str | None = None
     glibc: str | None = None
     platform: str | None = None
+    profile_files: tuple[Path, ...] = field(default=(), compare=False)  # if all came from files
 
     def __post_init__(self) -> None:
         for option, value, example in (

@@ -15,6 +15,7 @@ COMMANDS = (
     "remove",
     "update",
     "undo",
+    "list",
     "diff",
     "detect",
     "lock",
@@ -29,7 +30,8 @@ COMMANDS = (
     "db",
 )
 # The other commands are each in the module of their name.
-_MODULES = {"add": "change", "remove": "change", "update": "change"}
+_MODULES = {"add": "change", "remove": "change", "update": "change", "list": "listing"}
+_FUNCTIONS = {"list": "list_locked"}
 
 
 def app_for(arguments: Sequence[str]) -> typer.Typer:
@@ -47,8 +49,8 @@ def app_for(arguments: Sequence[str]) -> typer.Typer:
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(context_settings={"allow_interspersed_args": name != "run"})(
-                getattr(module, name)
+            app.command(name, context_settings={"allow_interspersed_args": name != "run"})(
+                getattr(module, _FUNCTIONS.get(name, name))
             )
     return app
 

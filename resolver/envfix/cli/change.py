@@ -12,10 +12,17 @@ from envfix.cli import options
 from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.up import finish
 
+Dev = Annotated[bool, typer.Option("--dev", help="Short for --group dev.")]
+Group = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A dependency group of pyproject.toml.")
+]
+
 
 def _change_options(
-    prefix: options.ProjectPrefix = Path("env"),
+    prefix: options.ProjectPrefix = None,
     output: options.ProjectLock = Path("env.lock"),
+    target: options.Target = None,
+    dry_run: options.DryRun = False,
     offline: options.Offline = False,
     ranks: options.Ranks = BurninOptions.ranks,
     stall_timeout: options.StallTimeout = BurninOptions.stall_timeout,
@@ -30,27 +37,35 @@ def _change_options(
 @options.with_options_of(_change_options)
 def add(
     specs: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             metavar="SPEC...", help="Packages. pypi:NAME and conda:NAME say from where."
         ),
-    ],
+    ] = None,
+    editable: options.Editable = None,
+    dev: Dev = False,
+    group: Group = None,
     **shared: Any,
 ) -> None:
-    """Add packages to the lock and the environment. Others move only if they must.
+    """Add packages to the project and its environment. Others move only if they must.
 
     Example: envfix add einops
     """
-    _run(api.add, specs, **shared)
+    _run(api.add, specs or (), editable=editable, dev=dev, group=group, **shared)
 
 
 @options.with_options_of(_change_options)
-def remove(names: Annotated[list[str], typer.Argument(metavar="NAME...")], **shared: Any) -> None:
+def remove(
+    names: Annotated[list[str], typer.Argument(metavar="NAME...")],
+    dev: Dev = False,
+    group: Group = None,
+    **shared: Any,
+) -> None:
     """Remove packages that you had asked for, and those that only they needed.
 
     Example: envfix remove einops
     """
-    _run(api.remove, names, **shared)
+    _run(api.remove, names, dev=dev, group=group, **shared)
 
 
 @options.with_options_of(_change_options)

@@ -41,6 +41,7 @@ def check(
         driver=driver,
         glibc=glibc,
         platform=platform,
+        progress=lambda event: show(event.text, err=True),
     )
     if json:
         show_json(result.to_json())

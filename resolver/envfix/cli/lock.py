@@ -19,11 +19,18 @@ From = Annotated[
         "--from", metavar="PREFIX", help="Take the packages of this environment, or of this lock."
     ),
 ]
+Check = Annotated[
+    bool, typer.Option("--check", help="Exit with 1 if a lock no longer follows from the settings.")
+]
 
 
 @options.with_lock_options
 def lock(
-    output: Output = None, source: From = None, yes: options.Yes = False, **shared: Any
+    output: Output = None,
+    source: From = None,
+    check: Check = False,
+    yes: options.Yes = False,
+    **shared: Any,
 ) -> None:
     """Lock a PyTorch stack that fits the target.
 
@@ -34,9 +41,10 @@ def lock(
         *specs,
         output=output,
         from_=source,
+        check=check,
         progress=ShowProgress(),
         confirm=asking(yes=yes),
         **shared,
     )
-    if result.path is None:
+    if result.path is None and not check:
         sys.stdout.write(result.text)

@@ -20,7 +20,30 @@ Command = Callable[..., None]
 
 Yes = Annotated[bool, typer.Option("-y", "--yes", help="Go on without asking.")]
 ProjectPrefix = Annotated[
-    Path, typer.Option("-p", "--prefix", metavar="PREFIX", help="The environment.")
+    Path | None,
+    typer.Option(
+        "-p",
+        "--prefix",
+        metavar="PREFIX",
+        help="The environment. Default: the project's, or ./env.",
+    ),
+]
+Target = Annotated[
+    str | None,
+    typer.Option("--target", metavar="NAME", help="One of the project's targets, or a new one."),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes, and make none.")]
+NoProject = Annotated[
+    bool, typer.Option("--no-project", help="Ignore the project's file in this folder.")
+]
+Editable = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "-e",
+        "--editable",
+        metavar="PATH",
+        help="Install this folder so that it follows its source.",
+    ),
 ]
 ProjectLock = Annotated[Path, typer.Option("-o", "--output", metavar="FILE", help="The lock.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -41,7 +64,7 @@ Prefix = Annotated[
         "-p",
         "--prefix",
         metavar="PREFIX",
-        help="A conda prefix or a venv. Default: the active one.",
+        help="A conda prefix or a venv. Default: the active one, or else the project's.",
     ),
 ]
 Ranks = Annotated[
@@ -139,7 +162,7 @@ Forget = Annotated[
     list[str] | None,
     typer.Option(
         metavar="WHAT",
-        help="Drop this from what the lock records: a package, an option's name such as extra,"
+        help="Drop this from the settings: a package, an option's name such as extra,"
         " or packages, target or all; repeatable.",
     ),
 ]
@@ -167,6 +190,9 @@ def _lock_options(
     glibc: Glibc = None,
     platform: Platform = None,
     forget: Forget = None,
+    target: Target = None,
+    no_project: NoProject = False,
+    editable: Editable = None,
 ) -> None:
     """Only its signature is used. The names are those of `api.LockOptions`."""
 

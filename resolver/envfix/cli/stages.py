@@ -48,7 +48,7 @@ def _show_stages(result: "BurnedIn") -> None:
         parts.append(plural(len(result.nodes), "node"))
     if result.devices:
         parts.append(f"{plural(len(result.devices), 'rank')} on {join_names(result.devices)}")
-    show(f"Burn-in: {', '.join([*parts, result.backend])}", style="bold")
+    show(f"Burn-in: {', '.join([*parts, result.backend])}" if parts else "Burn-in:", style="bold")
     for stage in result.stages:
         if stage.status == "not run":
             continue

@@ -10,7 +10,7 @@ from envfix.cli.terminal import show
 
 
 def undo(
-    prefix: options.ProjectPrefix = Path("env"),
+    prefix: options.ProjectPrefix = None,
     output: options.ProjectLock = Path("env.lock"),
     offline: options.Offline = False,
     yes: options.Yes = False,

@@ -11,7 +11,7 @@ from envfix.cli import options
 from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.report import exit_with
 from envfix.cli.stages import activation_lines, show_burn_in
-from envfix.cli.terminal import show_json
+from envfix.cli.terminal import show, show_json
 
 Output = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="FILE", help="Default: env.lock.")
@@ -24,19 +24,20 @@ Smoke = Annotated[
 
 @options.with_lock_options
 def up(
-    prefix: options.ProjectPrefix = Path("env"),
+    prefix: options.ProjectPrefix = None,
     output: Output = None,
     ranks: options.Ranks = BurninOptions.ranks,
     duration: options.Duration = BurninOptions.duration,
     stall_timeout: options.StallTimeout = BurninOptions.stall_timeout,
     no_triage: options.NoTriage = False,
     smoke: Smoke = None,
+    dry_run: options.DryRun = False,
     yes: options.Yes = False,
     json: options.Json = False,
     strict: options.Strict = False,
     **shared: Any,
 ) -> None:
-    """Detect, lock, install and burn in. With no request, install the env.lock that is here.
+    """Lock what the project asks for, install it for this machine, and prove it.
 
     Example: envfix up torchvision --gpus 2
     """
@@ -50,6 +51,7 @@ def up(
         stall_timeout=stall_timeout,
         no_triage=no_triage,
         smoke=smoke,
+        dry_run=dry_run,
         progress=ShowProgress(),
         confirm=asking(yes=yes),
         **shared,
@@ -62,6 +64,9 @@ def finish(result: "api.UpResult", *, json: bool, strict: bool, is_first: bool) 
     if json:
         show_json(result.to_json())
         exit_with(result, strict=strict)
+    if result.dry_run:
+        show(f"nothing has changed ({result.changes.summary()}).", label="dry run: ")
+        raise typer.Exit
     closing = activation_lines(result.prefix) if is_first and result.verdict != "fail" else []
     if result.taken_back:
         closing.append(("taken back", "the lock and the environment are as they were"))

@@ -17,21 +17,62 @@ TIMEOUT = 120
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UNSET = "***unset***"  # what `conda env config vars unset` leaves in a value's place
+_NAMELESS = ("env", ".env", "venv", ".venv")  # the prompt shows the project's name instead
+
+# What was added to PATH or the prompt since, as by `module load`, stays.
+_WITHOUT_BIN = (
+    'PATH=":$PATH:"; case "$PATH" in *":$_envfix_bin:"*)'
+    ' PATH="${PATH%%":$_envfix_bin:"*}:${PATH#*":$_envfix_bin:"}";; esac;'
+    ' PATH="${PATH#:}"; PATH="${PATH%:}"'
+)
+_RESTORE = (
+    'if [ -n "${{_envfix_old_{name}+set}}" ]; then {name}="$_envfix_old_{name}";'
+    " else unset {name}; fi; unset _envfix_old_{name}"
+)
+_WITH_PROMPT = (
+    'if [ -n "${{PS1-}}" ] && [ -z "${{VIRTUAL_ENV_DISABLE_PROMPT-}}" ]; then'
+    ' PS1="{prompt}$PS1"; fi'
+)
+_WITHOUT_PROMPT = (
+    'case "${{PS1-}}" in *"{prompt}"*) PS1="${{PS1%%"{prompt}"*}}${{PS1#*"{prompt}"}}";; esac'
+)
 
 
 def script(prefix: Path) -> str:
     """Shell code that does what `conda activate` or a venv's `activate` would."""
-    if (prefix / "conda-meta").is_dir():
-        variables = {"CONDA_PREFIX": str(prefix)}
-    else:
-        variables = {"VIRTUAL_ENV": str(prefix)}
-    variables.update(_variables(prefix))
     lines = [f'export PATH={shlex.quote(str(prefix / "bin"))}:"$PATH"']
-    for name, value in variables.items():
+    for name, value in _variables(prefix).items():
         lines.append(f"export {name}={shlex.quote(value)}")
     for hook in sorted(prefix.glob("etc/conda/activate.d/*.sh")):
         lines.append(f". {shlex.quote(str(hook))}")
     return "\n".join(lines) + "\n"
+
+
+def for_a_shell(prefix: Path) -> str:
+    """`script`, with a prompt and a `deactivate`. It is for bash, zsh and dash."""
+    names = list(_variables(prefix))
+    shown = prefix.parent.name if prefix.name in _NAMELESS else prefix.name
+    prompt = f"({re.sub('[^A-Za-z0-9_.+-]', '_', shown)}) "  # a shell would run other characters
+    hooks = sorted(prefix.glob("etc/conda/deactivate.d/*.sh"), reverse=True)
+    saving = [f'if [ -n "${{{x}+set}}" ]; then _envfix_old_{x}="${x}"; fi' for x in names]
+    leaving = [
+        *(f". {shlex.quote(str(hook))}" for hook in hooks),
+        f"_envfix_bin={shlex.quote(str(prefix / 'bin'))}",
+        _WITHOUT_BIN,
+        *(_RESTORE.format(name=name) for name in names),
+        _WITHOUT_PROMPT.format(prompt=prompt),
+        "unset _envfix_bin",
+        "unset -f deactivate",
+    ]
+    lines = [
+        'if [ "$(command -v deactivate)" = deactivate ]; then deactivate; fi',
+        *saving,
+        "deactivate() {",
+        *(f"    {line}" for line in leaving),
+        "}",
+        _WITH_PROMPT.format(prompt=prompt),
+    ]
+    return "\n".join(lines) + "\n" + script(prefix)
 
 
 def activated(prefix: Path, environ: Mapping[str, str], timeout: float = TIMEOUT) -> dict[str, str]:
@@ -60,12 +101,13 @@ def activated(prefix: Path, environ: Mapping[str, str], timeout: float = TIMEOUT
 
 
 def _variables(prefix: Path) -> dict[str, str]:
-    """Those that packages declare, then those of `conda env config vars`."""
+    """The prefix, those that packages declare, and then those of `conda env config vars`."""
     paths = sorted(prefix.glob("etc/conda/env_vars.d/*.json"))
     state = prefix / "conda-meta/state"
     if state.is_file():
         paths.append(state)
-    found: dict[str, object] = {}
+    is_condas = (prefix / "conda-meta").is_dir()
+    found: dict[str, object] = {"CONDA_PREFIX" if is_condas else "VIRTUAL_ENV": prefix}
     for path in paths:
         try:
             table = json.loads(path.read_bytes())

@@ -80,7 +80,7 @@ def previous_locks(folders: Iterable[Path]) -> dict[str, Path]:
     """The files in which locks in these folders keep their earlier text, by `digest_of`."""
     found = {}
     for folder in folders:
-        for path in folder.glob(on_disk.previous_path(Path("*")).name):
+        for path in on_disk.previous_paths(folder):
             with contextlib.suppress(OSError):
                 if path.is_file():
                     found[digest_of(path)] = path

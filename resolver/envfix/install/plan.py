@@ -11,6 +11,7 @@ from envfix.install import pypi
 from envfix.install.compiling.staleness import is_stale
 from envfix.install.state import State, read_stamp
 from envfix.lock.model import Lock, LockedPackage, PypiPackage
+from envfix.lock.on_disk import FileEdit
 from envfix.packages.changes import Changes, changes
 from envfix.packages.names import TORCH_NAMES
 from envfix.packages.stack import Package, Stack
@@ -28,6 +29,9 @@ class InstallRequest:
     restore: frozenset[str] = frozenset()  # as `exact`, for the files of these packages alone
     lock_file: Path | None = None  # gets `text`, together with the environment or not at all
     old_text: str | None = None  # what that file held when the command began
+    # A project's other files, which are written with the lock. None for a lock that stands alone.
+    edits: tuple[FileEdit, ...] | None = None
+    source: Path | None = None  # the file that the lock is in, if that is not `lock_file`
     excused: frozenset[str] = frozenset()  # packages that the user knows will go
     spared: frozenset[str] = frozenset()  # conda packages that stay although the lock lacks them
 
@@ -193,6 +197,8 @@ class _LockComparison:
             is_outdated = is_outdated or is_stale(
                 environment.prefix, address, is_editable=is_editable
             )
+            if is_editable and installed and not self._is_compiled(text):
+                is_outdated = is_outdated or _is_behind_its_pyproject(installed)
             is_known = self._held is not None and text in self._held.local
             if installed and is_known and not is_outdated and self._is_sound(installed):
                 staying.add(installed)
@@ -202,6 +208,9 @@ class _LockComparison:
         for installed in set(environment.pip) - staying:
             if installed not in plan.users_own or installed.package.name in replaced:
                 plan.outgoing.add(installed)
+
+    def _is_compiled(self, text: str) -> bool:
+        return f"local-{self._lock.local.index(text) + 1}" in self._lock.meta.compiled
 
     def _torch_or_gpus_change(self) -> bool:
         old = self._held.stack.named(*TORCH_NAMES) if self._held else None
@@ -248,3 +257,9 @@ def _is_as_locked(installed: InstalledPackage, locked: PypiPackage | None) -> bo
         return bool(address) and address.removesuffix(".git") in unquote(locked.url)
     is_same_file = not address or address.endswith(f"/{locked.file_name}")
     return is_same_file and version(locked.version) == version(installed.package.version)
+
+
+def _is_behind_its_pyproject(editable: InstalledPackage) -> bool:
+    """Its code follows the source, but its requirements and programs were copied from that file."""
+    path = editable.source / "pyproject.toml" if editable.source else None
+    return bool(path and path.is_file() and path.stat().st_mtime_ns > editable.installed_at)

@@ -24,6 +24,7 @@ class State:
     lock_text: str | None = None
     prefix: str | None = None  # the path that it was installed for
     activation: str | None = None  # the part of the `activate` script that envfix wrote
+    lock_file: str | None = None  # the real path of the lock that it was installed from
 
     @cached_property
     def lock(self) -> Lock | None:

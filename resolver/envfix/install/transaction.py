@@ -39,6 +39,9 @@ from envfix.lock import formats, on_disk
 from envfix.lock.model import Lock
 from envfix.packages.changes import Changes, changes
 from envfix.packages.stack import Package, Stack
+from envfix.project.editing import exact_text
+
+_GITIGNORE = Path(".gitignore")
 
 
 @dataclass(frozen=True)
@@ -222,8 +225,11 @@ class Transaction:
         before, state = Environment.read(prefix).snapshot(), self._state(request)
         if self._step is None:
             self._lock_at_start = state.lock_text
-        plan = plan_for_lock(before, request, state)
         self._check_lock_file(request)
+        if request.edits is not None and request.lock_file and not _is_written(request):
+            # Before the plan, which installs an editable project again for a new pyproject.toml.
+            on_disk.write_edits(request.edits, request.lock_file, request.text, replacement.write)
+        plan = plan_for_lock(before, request, state)
         if any(each.name == "python" for each in plan.outgoing):
             preflight.check_python_may_go(prefix)
         if before.conda:
@@ -247,12 +253,11 @@ class Transaction:
 
     def _already_done(self, request: InstallRequest) -> Applied | None:
         """Found without writing anything, since the environment may be read-only."""
-        prefix, path = self.prefix, request.lock_file
-        is_written = path is None or on_disk.text_at(path) == request.text
-        if not is_written or not was_installed(request.lock, prefix):
+        prefix, state = self.prefix, read_state(self.prefix)
+        if not _is_written(request) or not was_installed(request.lock, prefix):
             return None
         is_complete = (
-            read_state(prefix).lock_text == redact(request.text)
+            state == _state_after(prefix, request, state)
             and (prefix / activation.SCRIPT).exists()
             and not preload.is_due(prefix)
             and not history.is_due(prefix, request.lock)
@@ -303,16 +308,19 @@ class Transaction:
         replaced_text = self._write_lock_file(replacement, request)
         if replaced_text or plan or state.lock_text != redact(request.text):
             self.note_step(replaced_text or state.lock_text, request.text)
-        script, now = activation.script(prefix), Environment.read(prefix)
-        replace_activation(replacement, old_script, script)
+        after, now = _state_after(prefix, request, state), Environment.read(prefix)
+        changed = replacement.touched - _as_they_were(plan, now)
+        replace_activation(replacement, old_script, after.activation or "")
+        if not os.path.lexists(prefix / _GITIGNORE):
+            replacement.put({_GITIGNORE: b"*\n"})
         replacement.put(
             {
-                NOTES: State(redact(request.text), str(prefix), script).as_text().encode(),
+                NOTES: after.as_text().encode(),
                 STAMP: stamp_of(lock).encode(),
                 INCOMPLETE: "".join(f"{name}\n" for name in stager.unbuilt).encode() or None,
                 UNFINISHED: None,
                 history.HISTORY: history.with_entry(now, plan.changes(), lock),
-                PROOF: proof.after(prefix, replacement.touched).as_text().encode(),
+                PROOF: proof.after(prefix, changed).as_text().encode(),
             }
         )
         for message in said:
@@ -341,6 +349,26 @@ class Transaction:
             on_disk.replace_lock(path, request.text, replacement.write)
         self._written.add(request.text)
         return old
+
+
+def _is_written(request: InstallRequest) -> bool:
+    path = request.lock_file
+    is_edited = all(exact_text(each.path) == each.after for each in request.edits or ())
+    return is_edited and (path is None or on_disk.text_at(path) == request.text)
+
+
+def _as_they_were(plan: Plan, now: Environment) -> set[str]:
+    """The files that a local project has brought again, as it does after each `add`."""
+    rebuilt = [each for each in plan.outgoing if each.address in plan.local.values()]
+    old = {name: file.hash for each in rebuilt for name, file in each.files.items() if file.hash}
+    new = (each for each in now.pip if each.address in plan.local.values())
+    return {name for x in new for name, file in x.files.items() if old.get(name, "") == file.hash}
+
+
+def _state_after(prefix: Path, request: InstallRequest, state: State) -> State:
+    path = request.lock_file or request.source
+    lock_file = os.path.realpath(path) if path else state.lock_file
+    return State(redact(request.text), str(prefix), activation.for_a_shell(prefix), lock_file)
 
 
 def replace_activation(replacement: Replacement, old: str, new: str) -> None:

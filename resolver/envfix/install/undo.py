@@ -81,9 +81,11 @@ def _undo_lock(change: Transaction, path: Path) -> UndoResult:
         )
     lock, old = on_disk.lock_in(on_disk.text_at(path)), formats.parse(old_text, str(previous))
     if lock and was_installed(lock, change.prefix):
+        on_disk.undo_edits(path, old_text, change.progress, change.begin(path.parent).write)
         return UndoResult(change.prefix, path, _install_again(change, old_text, path.parent, path))
     difference = changes(lock.stack, old.stack) if lock else Changes()
     announce.show_changes(change.progress, path, difference)
+    on_disk.undo_edits(path, old_text, change.progress)
     on_disk.replace_lock(path, old_text)
     return UndoResult(None, path, difference)
 
@@ -93,6 +95,7 @@ def _undo_environment(change: Transaction, last: LastChange, path: Path) -> Undo
     text, old_text = on_disk.text_at(path), _text_to_go_back_to(path, last)
     if old_text:
         change.note_step(text, old_text)
+        on_disk.undo_edits(path, old_text, change.progress, replacement.write)
     else:
         change.note_step(last.lock_after, last.lock_before)
     kept, held = last.kept_files(prefix), on_disk.lock_in(last.held)

@@ -21,24 +21,26 @@ def show_changes(
     if not changes:
         return
     leading = {*map(plain_name, named), TORCH, "python"}
-    downgrades = Changes(moved=tuple(move for move in changes.moved if move.is_downgrade))
-    others = [move for move in changes.moved if not move.is_downgrade]
 
-    def part(*, leads: bool) -> Changes:
+    def part(*, leads: bool) -> tuple[list[str], Changes]:
+        """The lines of its downgrades, and its other changes."""
+
         def belongs(package: Package) -> bool:
             return (plain_name(package.name) in leading) == leads
 
-        return Changes(
+        moved = [move for move in changes.moved if belongs(move.new)]
+        downgrades = Changes(moved=tuple(move for move in moved if move.is_downgrade))
+        return [f"{line} (downgrade)" for line in downgrades.lines()], Changes(
             added=tuple(filter(belongs, changes.added)),
             removed=tuple(filter(belongs, changes.removed)),
-            moved=tuple(move for move in others if belongs(move.new)),
+            moved=tuple(move for move in moved if not move.is_downgrade),
         )
 
-    lines = [*(f"{line} (downgrade)" for line in downgrades.lines()), *part(leads=True).lines()]
-    rest = part(leads=False)
+    (first, second), (third, rest) = part(leads=True), part(leads=False)
+    lines = [*first, *second.lines(), *third]
     count = len(rest.lines())
     if count > 1 and len(lines) + count > _MOST_LINES:
-        lines.append(f"{count} other packages: {rest.summary()}")
+        lines.append(f"other packages: {rest.summary()}")
     else:
         lines += rest.lines()
     progress.notice(f"Changes to {place}: {changes.summary()}")

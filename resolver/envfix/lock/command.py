@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -39,6 +39,23 @@ class LockCommand:
     forget: tuple[str, ...] = ()
     options: SolveOptions = field(default_factory=SolveOptions)
     words: tuple[str, ...] = ()  # its arguments, to repeat them in a hint
+    target: str | None = None
+    no_project: bool = False
+    is_follow_up: bool = False  # `add`, `remove` or `update`
+    moving: tuple[str, ...] = ()  # the packages to update
+    group: str | None = None  # of pyproject.toml, for `add` and `remove`
+    # In a project: the files' texts after this command's edits, and the packages that those drop.
+    edited: Mapping[Path, str] | None = None
+    dropped: tuple[str, ...] = ()
+
+    @property
+    def keeps_the_request(self) -> bool:
+        return self.request == Request(relax=self.request.relax) and not self.forget
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it asks for nothing but the lock that there is."""
+        return self.keeps_the_request and not (self.options.latest or self.is_follow_up)
 
     def command(self, name: str, *words: str) -> str:
         """An envfix command for the same lock and environment."""
@@ -51,6 +68,8 @@ class LockCommand:
     def lock_again(self, request: Request) -> str:
         """The command that reads the project's files again, and changes nothing else."""
         words = [word for path in request.files for word in ("-f", str(path))]
+        if self.edited is not None and self.prefix:
+            words = []
         return self.command("up" if self.prefix else "lock", *words)
 
 
@@ -99,24 +118,32 @@ def task_for(
     this_machine: Callable[[], Host],
     progress: Progress,
     *,
+    settled: Request | None = None,
     follows_machine: bool = True,
 ) -> LockTask:
     """What `lock`, `up`, `add`, `remove` and `update` are to lock. `old` is at `command.path`.
 
+    `settled` is what the project's settings ask for. Without it, the request is that of `old`.
     With `follows_machine`, a lock for detected GPUs is made to suit those that are here.
     """
     given, forget = command.request, command.forget
     if old is None or old.meta.request is None or "all" in forget:
-        old, before = None, Request()
+        old, before = None, settled or Request()
+    elif settled:
+        before = settled
     else:
         before = _recorded(db, command, old, given)
+    if given.files:  # they take the place of a file that was renamed or deleted
+        before = replace(before, files=tuple(filter(os.path.exists, before.files)))
     # The packages are added last, as their source depends on the target and the project.
     request = merge.merged(db, before, replace(given, specs=()), forget)
     if old is None or "target" in forget or given.target.profiles:
         machines = target_hosts(db, request.target, this_machine)
     elif request.target.elsewhere:
-        like = _system_like(db, old, before.target, request.target)
+        like = _system_like(db, old, before.target, request.target, counts_here=follows_machine)
         machines = target_hosts(db, request.target, this_machine, like)
+    elif settled and recorded.names_machines(old):  # the user has taken them out of the settings
+        machines = target_hosts(db, request.target, this_machine)
     else:
         hosts = recorded.made_for(db, old)
         if follows_machine:
@@ -125,17 +152,17 @@ def task_for(
     check_installable(command, machines[0].platform)
     request = _with_project(db, command, before, request, machines[0].platform, progress)
     unwanted = [word for word in forget if word not in merge.PARTS]
-    if old:
+    if old or settled:
         named = replace(before, project=request.project)
         merge.check_named(named, unwanted, command.lock_again(request))
     specs = _with_sources(db, command, old, request, machines[0], progress)
     pins = Request(specs, python=given.python, torch=given.torch)
     request = merge.with_only_conda(merge.merged(db, request, pins), command.request.specs)
-    if old and follows_machine:
+    if old and not command.is_follow_up and command.edited is None:
         _tell_what_is_kept(command, replace(given, specs=specs), request, machines, progress)
     if machines[0].platform != system.platform():
         progress.notice(f"Locking for the target's platform, {machines[0].platform}.")
-    keys = set(map(merge.key_of, unwanted))
+    keys = set(map(merge.key_of, [*unwanted, *command.dropped]))
     locked = [package.name for package in old.stack.packages] if old else []
     return LockTask(
         request, machines, command, frozenset(n for n in locked if plain_name(n) in keys)
@@ -157,9 +184,7 @@ def check_installable(command: LockCommand, platform: str) -> None:
 
 def _recorded(db: Database, command: LockCommand, old: Lock, given: Request) -> Request:
     before = recorded.request_in_header(db, old, command.path.parent)
-    if given.files:  # they take the place of a file that was renamed or deleted
-        return replace(before, files=tuple(filter(os.path.isfile, before.files)))
-    if "file" not in command.forget:
+    if not given.files and "file" not in command.forget:
         recorded.check_files(old, before.files)
     return before
 
@@ -173,22 +198,26 @@ def _with_project(
     progress: Progress,
 ) -> Request:
     try:
+        offline, edited = command.options.offline, command.edited
         return recorded.with_project(
-            db, request, platform, offline=command.options.offline, progress=progress
+            db, request, platform, offline=offline, progress=progress, edited=edited
         )
     except UnknownExtra as error:
         if not before.extras:
             raise
-        kept = f"{command.path} records --extra {join_names(before.extras)}"
+        kept = f"{command.path} is made with --extra {join_names(before.extras)}"
         details = [f"{kept}; --forget extra drops that from `lock` or `up`"]
         raise BadInput(error.message, details=details, hint=error.hint) from None
 
 
-def _system_like(db: Database, old: Lock, before: TargetOptions, now: TargetOptions) -> Host | None:
+def _system_like(
+    db: Database, old: Lock, before: TargetOptions, now: TargetOptions, *, counts_here: bool
+) -> Host | None:
     """A described machine has its writer's system, and keeps it when another machine locks."""
     if not now.gpu_models or now.gpu_models != before.gpu_models:
         return None
-    return Host(old.platform, glibc=_oldest_glibc(recorded.made_for(db, old)))
+    hosts = recorded.made_for(db, old)
+    return Host(old.platform, glibc=_oldest_glibc(hosts) if counts_here else hosts[0].glibc)
 
 
 def _oldest_glibc(hosts: Sequence[Host]) -> str | None:

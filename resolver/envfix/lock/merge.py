@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, TypeVar
 
 from envfix.base.errors import BadInput
@@ -12,7 +13,7 @@ from envfix.knowledge.database import Database
 from envfix.lock.request import Request
 from envfix.network.sites import public_channel
 from envfix.packages.names import CONDA_MARK, PYPI_MARK, name_in, plain_name
-from envfix.project.model import Project
+from envfix.project.model import Local, Project
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ T = TypeVar("T")
 # forgotten as packages are.
 PARTS = {
     "packages": ("specs",),
-    "file": ("files", "extras", "project"),
+    "file": ("files", "extras", "project", "local"),
     "extra": ("extras",),
     "target": ("target", "gpus"),
     "gpus": ("gpus",),
@@ -50,11 +51,13 @@ def merged(
     gpus = old.gpus
     if typed.gpus is not None or (gpus == 0 and typed.target.elsewhere):
         gpus = typed.gpus
+    retyped_paths = {each.path for each in typed.local}
     retyped_channels = set(map(public_channel, typed.channels))
     return replace(
         old,
         files=_joined(old.files, typed.files),
         extras=_joined(old.extras, typed.extras),
+        local=(*(x for x in old.local if x.path not in retyped_paths), *typed.local),
         allow=_joined(old.allow, typed.allow),
         channels=(*typed.channels, *(c for c in old.channels if c not in retyped_channels)),
         python=typed.python or old.python,
@@ -115,13 +118,25 @@ def _without(request: Request, keys: set[str]) -> Request:
     return replace(
         request,
         specs=tuple(spec for spec in request.specs if key_of(spec) not in keys),
+        local=tuple(each for each in request.local if not is_among(each, keys)),
         python=None if "python" in keys else request.python,
         torch=None if "torch" in keys else request.torch,
     )
 
 
+def is_path(spec: str) -> bool:
+    return spec.startswith((".", "/", "~"))
+
+
+def is_among(local: Local, keys: Collection[str]) -> bool:
+    """A folder goes by its path, or by its own name."""
+    return str(local.path) in keys or plain_name(local.path.name) in keys
+
+
 def key_of(spec: str) -> str:
     """Equal for specs of one package. A bare address stands for itself."""
+    if is_path(spec):
+        return str(Path(spec).expanduser().resolve())
     return plain_name(name_in(spec)) or spec
 
 
@@ -134,7 +149,8 @@ def check_named(request: Request, names: Iterable[str], lock_again: str) -> None
         listing += f", besides those in {join_names(map(str, request.files))}"
     project = request.project or Project()
     for name in names:
-        if key_of(name) in map(key_of, named):
+        is_local = any(is_among(each, [key_of(name)]) for each in request.local)
+        if is_local or key_of(name) in map(key_of, named):
             continue
         shown = name_in(name) or name
         for pin in (*project.conda, *project.pypi):

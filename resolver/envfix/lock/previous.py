@@ -18,6 +18,9 @@ class PreviousLock:
     lock: Lock
     moving: frozenset[str] = frozenset()  # the names that `envfix update NAME` asks to move
     installed: tuple[Package, ...] = ()  # of an environment, which has no lock to name their files
+    is_another_targets: bool = (
+        False  # then the same release of torch counts for more than its source
+    )
 
     @cached_property
     def stack(self) -> Stack:
@@ -64,9 +67,12 @@ class PreviousLock:
 
     def is_relaxed(self, request: Request) -> bool:
         """Whether it was made with --relax from the same pins, so that its moves still hold."""
+        return self.lock.meta.relax and self.had_pins(request)
+
+    def had_pins(self, request: Request) -> bool:
+        """Whether it was made from the same files, for the same Python and torch."""
         new = json.loads(request.as_text())
-        is_same = all(self._asked(part) == new.get(part) for part in ("project", "python", "torch"))
-        return self.lock.meta.relax and is_same
+        return all(self._asked(part) == new.get(part) for part in ("project", "python", "torch"))
 
     def had_spec(self, text: str) -> bool:
         specs = self._asked("specs")

@@ -6,7 +6,7 @@ A header is untrusted input, like the rest of a lock.
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -114,6 +114,12 @@ def check_files(lock: Lock, files: Sequence[Path]) -> None:
             raise BadInput(f"the lock was made from {path}, which is gone", hint=hint)
 
 
+def read_options(db: Database, platform: str, *, offline: bool, progress: Progress) -> ReadOptions:
+    lists = db.ecosystem
+    tables = (lists.setup_py_tools, lists.always_required, lists.come_with_torch)
+    return ReadOptions(platform, *tables, offline, progress)
+
+
 def with_project(
     db: Database,
     request: Request,
@@ -121,24 +127,21 @@ def with_project(
     *,
     offline: bool = False,
     progress: Progress = QUIET,
+    edited: Mapping[Path, str] | None = None,
 ) -> Request:
-    """Reads the request's files, with their markers as they hold on `platform`."""
-    if not request.files and not request.extras:
+    """Reads the request's files, with their markers as they hold on `platform`.
+
+    `edited` is None for a lock that stands alone. In a project, it has the texts to read instead.
+    """
+    if not (request.files or request.extras or request.local):
         return request
     from envfix.project.files import find_files, read_project  # slow to import
 
-    lists = db.ecosystem
-    options = ReadOptions(
-        platform,
-        lists.setup_py_tools,
-        lists.always_required,
-        lists.come_with_torch,
-        offline,
-        progress,
-    )
+    options = read_options(db, platform, offline=offline, progress=progress)
+    options = replace(options, edited=edited or {}, may_be_empty=edited is not None)
     found, notices = find_files(request.files, request.extras, options)
     files = tuple({os.path.realpath(path): path for path in found}.values())
-    project = read_project(files, request.extras, options)
+    project = read_project(files, request.extras, options, request.local)
     project.notices[:0] = notices
     return replace(request, files=files, project=project)
 
@@ -177,6 +180,13 @@ def named_packages(lock: Lock) -> frozenset[str]:
         asked.update(map(name_in, _parts(lock.meta).specs))
     names = set(map(plain_name, asked))
     return frozenset(each.name for each in lock.stack.packages if plain_name(each.name) in names)
+
+
+def names_machines(lock: Lock) -> bool:
+    """Whether it was made for --host or --gpu-model, and not for a machine that was detected."""
+    with _reading("request"):
+        parts = _parts(lock.meta)
+    return bool(parts.profiles or parts.gpu_models)
 
 
 def gpus_misfit(db: Database, lock: Lock, request: Request | None, host: Host) -> str | None:

@@ -13,7 +13,7 @@ from envfix.network.sites import public_channel
 from envfix.packages.demand import Demand
 from envfix.packages.names import CONDA_MARK, PYPI_MARK
 from envfix.project.digest import digest
-from envfix.project.model import Project
+from envfix.project.model import Local, Project
 
 TODAY = "today"
 _EARLIEST_DAY = date(2016, 9, 1)
@@ -36,6 +36,7 @@ class Request:
     as_of: str | None = None  # a date or "today"; None to infer it from the project
     repairs: tuple[Demand, ...] = ()
     only_conda: tuple[str, ...] = ()  # the names that were typed as conda:NAME
+    local: tuple[Local, ...] = ()  # folders and wheels that the settings name, beside the files'
 
     def __post_init__(self) -> None:
         for text in (*self.specs, *self.channels, self.python, self.torch):

@@ -36,12 +36,14 @@ def _pin_text(pin: Pin, spellings: Mapping[str, str]) -> str:
 
 
 def _locals(project: Project) -> list[str]:
-    contents = {path: local_digest(path) for path in {local.path for local in project.local}}
+    contents = {
+        path: local_digest(path) for path in {x.path for x in project.local if not x.is_own}
+    }
     texts = set()
     for local in project.local:
         spelling = project.spellings.get(str(local.path), "")
         parts = [spelling, local.editable, local.extras, local.marker, sorted(local.hashes)]
-        texts.add(repr([*parts, contents[local.path]]))
+        texts.add(repr([*parts, contents.get(local.path)]))
     return sorted(texts)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from envfix.base.errors import BadInput, UnknownExtra
@@ -17,7 +18,7 @@ from envfix.project import (
     pyproject_file,
     uv_lock,
 )
-from envfix.project.model import Extras, Project, ReadOptions
+from envfix.project.model import Extras, Local, Project, ReadOptions
 from envfix.project.toml_file import TomlFile
 
 MOST_REQUIREMENTS = 2000
@@ -33,29 +34,34 @@ def find_files(
     paths: Sequence[Path], extras: Sequence[str], options: ReadOptions
 ) -> tuple[list[Path], list[str]]:
     """The paths, with each folder replaced by the project's file in it, and notices of that."""
-
-    def names_packages(path: Path) -> bool:
-        # Both would do, but the history of the one with the list dates the project.
-        if path.name == "pyproject.toml" and pyproject_file.leaves_it_to_setup(TomlFile.read(path)):
-            return False
-        project = Project()
-        try:
-            _read_file(path, project, Extras(extras), options)
-        except conda_file.NotAnEnvironment:
-            return False
-        conda = [pin for pin in project.conda if not re.match(r"(python|pip)(?![\w-])", pin.text)]
-        return bool(conda or project.pypi or project.local)
-
     files, notices = [], []
     for path in paths:
         if os.path.isdir(path):
-            path, notice = folder.find_file(path, names_packages, wants_extras=bool(extras))
+            path, notice = folder.find_file(
+                path, lambda file: names_packages(file, extras, options), wants_extras=bool(extras)
+            )
             notices.append(notice)
         files.append(path)
     return files, notices
 
 
-def read_project(paths: Sequence[Path], extras: Sequence[str], options: ReadOptions) -> Project:
+def names_packages(path: Path, extras: Sequence[str], options: ReadOptions) -> bool:
+    # Both would do, but the history of the one with the list dates the project.
+    if path.name == "pyproject.toml" and pyproject_file.leaves_it_to_setup(TomlFile.read(path)):
+        return False
+    project = Project()
+    try:
+        _read_file(path, project, Extras(extras), options)
+    except conda_file.NotAnEnvironment:
+        return False
+    conda = [pin for pin in project.conda if not re.match(r"(python|pip)(?![\w-])", pin.text)]
+    return bool(conda or project.pypi or project.local)
+
+
+def read_project(
+    paths: Sequence[Path], extras: Sequence[str], options: ReadOptions, local: Sequence[Local] = ()
+) -> Project:
+    """`local` are folders and wheels to install beside what the files name."""
     project, chosen = Project(), Extras(extras)
     if extras and not paths:
         raise BadInput("--extra chooses from a project's file, and none was given with -f")
@@ -64,7 +70,7 @@ def read_project(paths: Sequence[Path], extras: Sequence[str], options: ReadOpti
         before = _count_requirements(project)
         _read_file(path, project, chosen, options)
         count = _count_requirements(project)
-        if count == before:
+        if count == before and not (options.may_be_empty and path.name == "pyproject.toml"):
             empty.append(path)
         if count > MOST_REQUIREMENTS:
             raise BadInput(f"{path} brings the requirements above {MOST_REQUIREMENTS}, the limit")
@@ -80,6 +86,9 @@ def read_project(paths: Sequence[Path], extras: Sequence[str], options: ReadOpti
         raise BadInput(f"{empty[0]} names no package", hint=hint)
     if empty:
         raise BadInput(f"{empty[0]} names no package")
+    folders = {path.parent.resolve() for path in paths if path.name == "pyproject.toml"}
+    for each in local:
+        project.local.append(replace(each, is_own=each.path in folders and not each.extras))
     pyproject_file.add_sources_of_locals(project, options.platform)
     return project
 

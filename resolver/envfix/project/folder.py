@@ -42,13 +42,43 @@ def find_file(
 ) -> tuple[Path, str]:
     """The file, and a notice of the choice. Files are tried in turn, since setup.py has to run."""
     ranked = _ranked(folder)
-    seen = [path for rank in ranked for path in rank]
     if wants_extras:  # the lists of conda and pip have none
         ranked.sort(
             key=lambda rank: rank[0].suffix.lower() not in (".toml", ".lock", ".py", ".cfg")
         )
-    empty = []
-    for rank in [*ranked, *_ranked_below(folder)]:
+    empty: list[Path] = []
+    if found := _first_usable(folder, ranked, _ranked_below(folder), names_packages, empty):
+        return found
+    seen = [path for rank in [*ranked, *_ranked_below(folder)] for path in rank]
+    if aside := [path for path in dict.fromkeys(seen) if path not in empty]:
+        raise _undecided(folder, aside)
+    raise BadInput(
+        f"{folder} has no file that lists a project's packages",
+        details=[f"no package is named in {_names(empty, folder)}"] if empty else [],
+        hint="give the file with -f, or name the packages on the command line",
+    )
+
+
+def find_own_file(folder: Path, names_packages: Callable[[Path], bool]) -> tuple[Path, str] | None:
+    """The same without the projects in its folders. None if it has no such file."""
+    return _first_usable(folder, _ranked(folder), [], names_packages, [])
+
+
+def candidates_in(folder: Path) -> list[Path]:
+    """The files that may be the project's, by their names alone."""
+    return [path for rank in _ranked(folder) for path in rank]
+
+
+def _first_usable(
+    folder: Path,
+    ranked: list[list[Path]],
+    below: list[list[Path]],
+    names_packages: Callable[[Path], bool],
+    empty: list[Path],
+) -> tuple[Path, str] | None:
+    """Adds to `empty` the files that name no package."""
+    seen = candidates_in(folder)
+    for rank in [*ranked, *below]:
         seen += [path for path in rank if path not in seen]
         main = [path for path in rank if not _ASIDE.search(_name(path, folder).lower())]
         usable = [path for path in main if names_packages(path)]
@@ -62,13 +92,7 @@ def find_file(
             if others := [path for path in seen if path not in (*usable, *empty)]:
                 notice += f"; -f can also take {_names(others, folder)}"
             return usable[0], notice
-    if aside := [path for path in seen if path not in empty]:
-        raise _undecided(folder, aside)
-    raise BadInput(
-        f"{folder} has no file that lists a project's packages",
-        details=[f"no package is named in {_names(empty, folder)}"] if empty else [],
-        hint="give the file with -f, or name the packages on the command line",
-    )
+    return None
 
 
 def _ranked(folder: Path) -> list[list[Path]]:

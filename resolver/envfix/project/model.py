@@ -1,6 +1,6 @@
 """What a project's files ask for, before any translation."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,9 @@ class ReadOptions:
     come_with_torch: tuple[str, ...]
     offline: bool = False
     progress: Progress = QUIET  # is told before any of the project's code runs
+    # Texts that `add` and `remove` are about to write, to be read in place of those files.
+    edited: Mapping[Path, str] = field(default_factory=dict)
+    may_be_empty: bool = False  # a pyproject.toml need not name a package
     # What each build back end has answered, so that it runs once even where nothing is cached.
     answers: dict[Path, dict[str, Any]] = field(default_factory=dict)
 
@@ -56,6 +59,7 @@ class Local:
     marker: str = ""
     hashes: tuple[str, ...] = ()
     where: str = field(default="the command line", compare=False)
+    is_own: bool = False  # the project itself, whose requirements are listed with the others
 
 
 @dataclass

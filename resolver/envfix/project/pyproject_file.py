@@ -35,7 +35,8 @@ class _Include:
 
 def read(path: Path, project: Project, extras: Extras, options: ReadOptions) -> None:
     """Adds to `project` the file's Python version, its dependencies and those of `extras`."""
-    toml, platform = TomlFile.read(path), options.platform
+    toml = TomlFile(path, options.edited[path]) if path in options.edited else TomlFile.read(path)
+    platform = options.platform
     file = _File(toml, project, platform, Workspaces())
     poetry = poetry_file.PoetryReader(toml, project, platform)
     pixi = pixi_file.PixiReader(toml, ("tool", "pixi"), project, platform)
@@ -104,7 +105,7 @@ def add_sources_of_locals(project: Project, platform: str) -> None:
     for local in project.local:  # grows as local projects name further ones
         path = local.path / "pyproject.toml"
         pythons = pythons_for(local.marker, platform, local.where)
-        if not pythons or not os.path.isfile(path):
+        if not pythons or local.is_own or not os.path.isfile(path):
             continue
         file = _File(TomlFile.read(path), project, platform, workspaces)
         extras = [extra for extra in _names(local.extras.strip("[]")) if extra in file.optional]

@@ -28,6 +28,9 @@ class TomlFile:
         try:
             self.document: dict[str, Any] = toml.loads(self.text)
         except (ValueError, RecursionError) as error:
+            if re.search("^<<<<<<< ", text, re.MULTILINE):
+                hint = "edit it so that it has what both sides want, and run the command again"
+                raise BadInput(f"{path} has a merge conflict", hint=hint) from None
             raise BadInput(f"{path}: {error}") from None
 
     @classmethod

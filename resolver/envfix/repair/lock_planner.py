@@ -13,15 +13,14 @@ from envfix.host.model import Host
 from envfix.install.passed_stages import write_proof
 from envfix.install.plan import InstallRequest
 from envfix.install.state import was_installed
-from envfix.knowledge.database import Database
 from envfix.lock import announce, formats, on_disk
-from envfix.lock.command import LockTask
 from envfix.lock.formats import Format
 from envfix.lock.model import Lock
 from envfix.lock.obtain import SolveOptions, obtain
 from envfix.lock.pins import Pins, carried_repairs
 from envfix.lock.previous import PreviousLock
-from envfix.lock.recorded import recorded_repairs
+from envfix.lock.project_change import ProjectChange
+from envfix.lock.recorded import named_packages, recorded_repairs
 from envfix.packages.changes import changes
 from envfix.packages.demand import Demand
 from envfix.packages.names import TORCH_NAMES
@@ -48,44 +47,45 @@ class _Search:
 
 @dataclass(kw_only=True)
 class LockPlanner:
-    db: Database
-    task: LockTask
+    change: ProjectChange
     prefix: Path
     host: Host
-    previous: PreviousLock | None  # the lock whose versions a new one is to keep
-    old_text: str | None  # what the lock's file held when the command began
     form: Format
     progress: Progress
     may_repair: bool = True
-    may_lock_again: bool = True  # False if the request is not known, so that a lock would lose some
-    use_catalog: bool = True
-    is_follow_up: bool = False  # it tells only what is new
 
     def __post_init__(self) -> None:
+        self.db, self.task, self.previous = (
+            self.change.db,
+            self.change.task,
+            self.change.own.previous,
+        )
+        self.is_follow_up = self.task.command.is_follow_up  # it tells only what is new
         self._path, self._options = self.task.command.path, self.task.command.options
+        self._old_text = self.change.target.text  # what the lock's file held when the command began
         self._request = self.task.request
         self._search = _Search()
         self._failed: list[Package] = []  # in a burn-in
         self._is_as_on_disk = self._was_installed = False
+        self._use_catalog = True
 
-    def first_plan(self, lock: Lock | None) -> LockPlan:
-        """`lock` is the one on disk, if that is to be installed without solving."""
-        carried = None if self._options.latest else self.previous
-        self._request = replace(
-            self._request, repairs=carried_repairs(self.db, self._request, carried)
-        )
-        self._is_as_on_disk = lock is not None and lock == on_disk.lock_in(self.old_text)
-        lock = lock or self._new_lock()
+    def first_plan(self) -> LockPlan:
+        lock = self.change.lock
+        self._request = replace(self._request, repairs=self._repairs_of(lock))
+        self._is_as_on_disk = bool(self.change.kept) and lock == self.change.target.lock
         if self.previous:
             self.task.ask_about_sources(self.db, self.previous.lock, lock, self.progress)
         self._was_installed = was_installed(lock, self.prefix)
-        return RepairPlan(self._installing(lock, self.old_text if self._is_as_on_disk else None))
+        return RepairPlan(self._installing(lock, self._old_text if self._is_as_on_disk else None))
+
+    def _repairs_of(self, lock: Lock) -> tuple[Demand, ...]:
+        return carried_repairs(self.db, self._request, PreviousLock(lock))
 
     def announce(self, plan: LockPlan) -> None:
         new = plan.edit.lock
         if old := self._uninstalled_lock(plan.edit.text):
             difference = changes(old.stack, new.stack)
-            announce.show_changes(self.progress, self._path, difference)
+            announce.show_changes(self.progress, self._path, difference, named_packages(new))
             announce.ask_about_named(self.progress, old, new, difference, self.task.unwanted)
         previous = self.previous
         if not self.is_follow_up or not previous or previous.moving or self._options.latest:
@@ -123,12 +123,12 @@ class LockPlanner:
         assert current.plan
         self._search.spent += useless
         edit = current.plan.edit
-        if isinstance(current.error, NotServed) and edit.lock.meta.catalog and self.use_catalog:
+        if isinstance(current.error, NotServed) and edit.lock.meta.catalog and self._use_catalog:
             self.progress.notice(
                 f"The channel lacks part of the catalog's stack ({current.error.message})."
                 " Solving with what it has."
             )
-            self.use_catalog = self._is_as_on_disk = False
+            self._use_catalog = self._is_as_on_disk = False
             return RepairPlan(self._installing(self._new_lock()))
         ways = {
             "damage": self._with_files_restored,
@@ -138,7 +138,7 @@ class LockPlanner:
         }
         for kind, way in ways.items():
             problems = [each for each in current.problems if each.kind == kind]
-            is_allowed = self.may_lock_again or kind == "damage"
+            is_allowed = self.change.may_lock_again or kind == "damage"
             if problems and is_allowed and (plan := way(edit, problems)):
                 # Files that had to be restored stay so, whatever else is tried.
                 restore = edit.restore | plan.edit.restore
@@ -299,26 +299,9 @@ class LockPlanner:
         ).lock
 
     def _new_lock(self) -> Lock:
-        request = self._request
-        try:
-            return obtain(
-                self.db,
-                request,
-                self.task.machines,
-                self._path.parent,
-                self._options,
-                self.progress,
-                self._failed,
-                self.previous,
-                use_catalog=self.use_catalog and not request.repairs,
-                only_new_notes=self.is_follow_up,
-            ).lock
-        except Unfit:
-            if not request.repairs:
-                raise
-        self.progress.notice("That does not solve with the lock's repairs. Trying without them.")
-        self._request = replace(request, repairs=())
-        return self._new_lock()
+        return self.change.obtained(
+            self._request, self.previous, self._failed, use_catalog=self._use_catalog
+        ).lock
 
     def _installing(self, lock: Lock, text: str | None = None) -> InstallRequest:
         text, excused = text or formats.render(lock, self.form), self.task.unwanted
@@ -329,7 +312,8 @@ class LockPlanner:
             text=text,
             base=self._path.parent,
             lock_file=self._path,
-            old_text=self.old_text,
+            old_text=self._old_text,
+            edits=self.change.files_with(lock),
             excused=excused,
         )
 

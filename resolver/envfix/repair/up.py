@@ -28,15 +28,14 @@ def bring_up(
     planner: LockPlanner,
     options: BurninOptions,
     machines: Sequence[Host],
-    lock: Lock | None = None,
     smoke: str | None = None,
 ) -> RepairAttempt[InstallRequest]:
-    """`machines` are those to prove it for. `lock` is the one on disk, if that is to stay."""
+    """`machines` are those to prove it for."""
     db, prefix, host, progress = planner.db, planner.prefix, planner.host, planner.progress
     prover = Prover(db, prefix, host, options, os.environ, progress, smoke=smoke)
     if _has_gpus_like(host, machines):
         machines = [host]
-    first = planner.first_plan(lock)
+    first = planner.first_plan()
 
     def prover_for(lock: Lock) -> Prover:
         if lock.meta.cpu_reason is not None:

@@ -25,7 +25,12 @@ from envfix.packages.stack import Stack
 
 
 def task_from(
-    db: Database, source: Path, command: LockCommand, record: Lock | None, progress: Progress
+    db: Database,
+    source: Path,
+    command: LockCommand,
+    record: Lock | None,
+    progress: Progress,
+    settled: Request | None = None,
 ) -> tuple[LockTask, Existing]:
     """`record` is the lock that will be replaced. A lock as `source` brings its own request."""
     if command.request.files:
@@ -35,7 +40,7 @@ def task_from(
         recorded.request_in_header(db, lock, source.parent)  # refuses another tool's
         task = task_for(db, replace(command, path=source), lock, detect, progress)
         return task, Existing(task.request, PreviousLock(lock), ())
-    task = task_for(db, command, record, detect, progress)
+    task = task_for(db, command, record, detect, progress, settled=settled)
     given = command.request
     found, offline = _surveyed(source), command.options.offline
     request = _without_stale(db, task.request, given, found.stack, task.machines[0].platform)

@@ -94,6 +94,12 @@ def solve_conda_keeping(
 ) -> Solution:
     """A conda solve that moves as few of the kept packages as it can."""
     old = [package for package in kept.stack.packages if package.origin != PYPI]
+    if kept.is_another_targets:  # what comes from PyPI there may come from conda here
+        old += [
+            Package(name, number)
+            for name, number in _locked_pypi_versions(kept).items()
+            if "+" not in number
+        ]
     moving = [package for package in old if _is_moving(db, kept, package)]
     staying = [package for package in old if package not in moving]
     if not moving:
@@ -122,7 +128,8 @@ def solve_conda_keeping(
     named = kept.lock.meta.named
     possible.sort(key=lambda package: (package.name != "python", package.name not in named))
     # Beside another torch so much must move that the solver's preference for the rest will do.
-    if not all(_conda_meets(holds.solution, _same_build(each)) for each in near.named(CONDA_TORCH)):
+    has_torch = all(_conda_meets(holds.solution, _same_build(x)) for x in near.named(CONDA_TORCH))
+    if not (has_torch or kept.is_another_targets):
         possible = [package for package in possible if package.name in named]
     holds.add_most([f"{package.name} =={package.version}" for package in possible])
     holds.add_most([_same_build(each) for each in possible if _may_stay(each, holds.solution)])
@@ -176,9 +183,10 @@ def solve_pypi_keeping(
     `shared` are conda's Python packages, by their names on PyPI. conda has kept what it can.
     """
     db = context.db
-    old = {
-        name: number for name, number in _locked_pypi_versions(kept).items() if name not in shared
-    }
+    locked = _locked_pypi_versions(kept)
+    if kept.is_another_targets:  # what comes from conda there may come from PyPI here
+        locked = _conda_python_versions(db, kept) | locked
+    old = {name: number for name, number in locked.items() if name not in shared}
     for name in old:
         # A maker's wheel stands for an index's source, and xformers+cu118 is for one torch only.
         if (extension := db.extensions.named(name)) and (extension.wheels or not candidate.is_kept):
@@ -219,7 +227,8 @@ def solve_pypi_keeping(
         holds.add_newest(name, _pypi_version)
     named = {pypi_name(name, db.names.pypi_names) for name in kept.lock.meta.named}
     holds.add_most(_pins({name: staying[name] for name in staying if name in named}))
-    if candidate.is_kept:  # beside another torch, uv's preference for the rest will do
+    # Beside another torch, uv's preference for the rest will do.
+    if candidate.is_kept or kept.is_another_targets:
         holds.add_most(_pins(staying))
     return holds.solution
 
@@ -230,6 +239,15 @@ def _locked_pypi_versions(kept: PreviousLock) -> dict[str, str]:
     packages = (*files, *(each for each in kept.installed if each.origin == PYPI))
     unknown = (None, Version("0"))
     return {each.name: each.version for each in packages if pep440(each.version) not in unknown}
+
+
+def _conda_python_versions(db: Database, kept: PreviousLock) -> dict[str, str]:
+    """Of the Python packages that the lock has from conda, by their names on PyPI."""
+    return {
+        pypi_name(each.name, db.names.pypi_names): each.version
+        for each in kept.stack.packages
+        if each.origin != PYPI and "py" in (each.build or "") and pep440(each.version)
+    }
 
 
 def _pins(versions: Mapping[str, str]) -> list[str]:

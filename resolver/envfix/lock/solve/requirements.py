@@ -175,7 +175,8 @@ class Requirements:
     def pip_lines(self) -> list[str]:
         """The requirements file that uv gets."""
         lines = [package.text for package in self.packages if not package.conda]
-        return lines + [_pip_line(local, local.path.as_uri()) for local in self.local]
+        others = [local for local in self.local if not local.is_own]
+        return lines + [_pip_line(local, local.path.as_uri()) for local in others]
 
 
 def python_series(series: str) -> Requirement:

@@ -59,7 +59,10 @@ def make_lock(
     `earlier` is the stack that it replaces, kept or not.
     """
     # 1. What is wanted, in the solvers' terms, and for which machines.
-    asked = _translated(db, request, hosts, progress, offline=offline)
+    is_told = bool(kept and request.project and kept.had_pins(request))
+    if kept and bool(kept.lock.meta.cpu_reason) != _is_for_cpu(request, hosts):
+        is_told = False  # a project is translated in another way for GPUs
+    asked = _translated(db, request, hosts, QUIET if is_told else progress, offline=offline)
     is_cpu_project = request.gpus is None and asked.accelerator == CPU
     target = reduce_target(db, hosts, 0 if is_cpu_project else request.gpus)
     _refuse_hopeless(db, request, asked, target)

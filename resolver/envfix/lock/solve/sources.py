@@ -17,20 +17,22 @@ from envfix.lock.model import Lock
 from envfix.lock.request import Request
 from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation import translate
-from envfix.packages.names import PYPI_MARK, name_in, plain_name, pypi_name
+from envfix.packages.names import CONDA_MARK, PYPI_MARK, name_in, plain_name, pypi_name
 
 
 class PackageSources:
     """For the packages that are added to `lock`, which `request` has made."""
 
     def __init__(
-        self, db: Database, lock: Lock, request: Request, host: Host, *, offline: bool
+        self, db: Database, lock: Lock | None, request: Request, host: Host, *, offline: bool
     ) -> None:
         self._db, self._host, self._offline = db, host, offline
         self._asked = translate(db, request, host.platform)
         self._typed_of_pypi = {plain_name(name_in(spec)) for spec in request.pypi_specs()}
-        self._on_pypi = {file.package.name for file in lock.pypi}
-        self._on_conda = {locked.package.name for locked in lock.packages}
+        self._on_pypi = {file.package.name for file in lock.pypi} if lock else set()
+        self._on_conda = {locked.package.name for locked in lock.packages} if lock else set()
+        self._typed_of_conda = {name_in(x) for x in request.specs if not x.startswith(PYPI_MARK)}
+        self._listed = {each.name for each in self._asked.packages if not each.conda}
 
     def of(self, spec: str) -> tuple[str, str | None]:
         """The spec as a request holds it, and the reason if that makes it PyPI's."""
@@ -53,6 +55,20 @@ class PackageSources:
         if why and self._releases.of(project):
             return PYPI_MARK + line, why
         return spec, None
+
+    def for_pyproject(self, spec: str) -> str | None:
+        """The spec as a line of [project], which lists PyPI's packages. None for one of conda's."""
+        if spec.startswith(PYPI_MARK):
+            return spec.removeprefix(PYPI_MARK).strip()
+        name, line = name_in(spec), self._for_pip(spec)
+        if spec.startswith(CONDA_MARK) or line is None or name in ("python", *self._typed_of_conda):
+            return None
+        project = self._pypi_name(name)
+        is_known = project in (*self._listed, *self._db.torch_family) or "@" in line
+        if is_known or (not self._is_a_program(name) and self._releases.of(project)):
+            return line
+        # A name that neither has is reported as PyPI's, like the project's others.
+        return line if self._needs(name) is None else None
 
     def _for_pip(self, spec: str) -> str | None:
         """None for what only conda can spell: a channel, a build, or alternatives."""

@@ -1,0 +1,100 @@
+"""Which environment a command means, when -p names none."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from envfix.base.errors import BadInput, Unavailable
+from envfix.base.files import write_atomically
+from envfix.base.progress import Progress
+from envfix.environment.prefix import active_prefix
+from envfix.environment.search_path import text_of
+from envfix.install.state import has_packages, read_state
+from envfix.lock import on_disk
+from envfix.project.settings import SettingsFile, read_settings
+
+USUAL = Path("env")
+_LAST_NAMED = "prefix"  # in the project's own folder: the path that -p gave last
+
+
+def installed_from(prefix: Path) -> Path | None:
+    """The lock file, if envfix has installed the environment from one."""
+    try:
+        name = read_state(prefix).lock_file
+    except OSError:
+        return None
+    return Path(name) if name else None
+
+
+def to_change(file: SettingsFile, environ: Mapping[str, str], progress: Progress) -> Path:
+    """The active environment if it is from this project, and otherwise the project's."""
+    active, own = _active(environ), of_project(file, environ)
+    if active and _is_of(active, file) and active.resolve() != own.resolve():
+        progress.notice(f"Environment: {active}, which is active")
+        return active
+    if active and not _is_base(active) and not own.exists() and not _is_of(active, file):
+        progress.notice(f"Environment: {own}. The active {active} is not from this project.")
+    elif own != USUAL:
+        progress.notice(f"Environment: {own}")
+    return own
+
+
+def to_look_at(environ: Mapping[str, str], progress: Progress) -> Path | None:
+    """The project's environment, if none but conda's base is active. None leaves it to that."""
+    active = _active(environ)
+    if active and not _is_base(active):
+        return None
+    file = read_settings(Path())
+    own = of_project(file, environ)
+    is_a_project = file.settings is not None or os.path.isfile("env.lock")
+    if not is_a_project or not os.path.isdir(own / "conda-meta"):
+        return None
+    progress.notice(f"Environment: {own}, the project's")
+    return own
+
+
+def of_project(file: SettingsFile, environ: Mapping[str, str]) -> Path:
+    folder = file.path.parent
+    if file.settings and file.settings.prefix:
+        return folder / _expanded(file.settings.prefix, file.path, environ)
+    last = text_of(folder / on_disk.OWN_FOLDER / _LAST_NAMED)
+    if last and not has_packages(USUAL) and _is_of(Path(last), file):
+        return Path(last)
+    return USUAL
+
+
+def remember(prefix: Path, folder: Path) -> None:
+    """Not in the settings, since the path may exist on this machine alone."""
+    if prefix != USUAL.resolve():
+        with contextlib.suppress(OSError, Unavailable):
+            write_atomically(on_disk.own_folder(folder) / _LAST_NAMED, str(prefix))
+
+
+def _expanded(text: str, path: Path, environ: Mapping[str, str]) -> str:
+    def value(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        if not environ.get(name):
+            message = f"{path}: prefix uses ${name}, which is not set"
+            raise BadInput(message, hint="set it, or name an environment with -p")
+        return environ[name]
+
+    return os.path.expanduser(re.sub(r"\$(?:(\w+)|\{(\w+)\})", value, text))
+
+
+def _active(environ: Mapping[str, str]) -> Path | None:
+    try:
+        return active_prefix(environ)
+    except BadInput:
+        return None
+
+
+def _is_base(prefix: Path) -> bool:
+    return os.path.isdir(prefix / "condabin")
+
+
+def _is_of(prefix: Path, file: SettingsFile) -> bool:
+    lock = installed_from(prefix)
+    is_a_targets = lock and re.fullmatch(r"env(\.[\w-]+)?\.lock", lock.name)
+    return bool(lock and is_a_targets and lock.parent == file.path.parent.resolve())

@@ -1,0 +1,111 @@
+"""The course of `lock`, which installs nothing."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from envfix.base.errors import BadInput, Unfit
+from envfix.base.progress import Progress
+from envfix.base.text import join_names
+from envfix.host.model import Host
+from envfix.knowledge.database import Database
+from envfix.lock import announce, formats, on_disk
+from envfix.lock.command import LockCommand
+from envfix.lock.project_change import ProjectChange, change_of_lock, change_of_project, why_stale
+from envfix.lock.project_locks import ProjectLocks
+from envfix.lock.recorded import named_packages
+from envfix.lock.targets import ProjectTarget, name_of_lock
+from envfix.packages.changes import changes
+from envfix.project.settings import DEFAULT_TARGET, OWN_FILE, read_settings
+
+STANDARD_OUTPUT = Path("-")
+
+
+def change_for_lock(
+    db: Database,
+    command: LockCommand,
+    source: Path | None,
+    this_machine: Callable[[], Host],
+    progress: Progress,
+    *,
+    to_stdout: bool,
+) -> tuple[ProjectChange, bool]:
+    """The change, and whether it is to be written. `source` is what --from names."""
+    is_named = command.path != STANDARD_OUTPUT
+    project = ProjectLocks.around(db, command.path) if is_named else None
+    is_for_settings = command.keeps_the_request and not (command.no_project or source)
+    if not is_named and (command.target or (is_for_settings and read_settings(Path()).settings)):
+        project = ProjectLocks.read(db, Path())
+    elif not (is_named or command.no_project) and os.path.isfile(OWN_FILE):
+        progress.notice(
+            f"This lock is for what you typed, without {OWN_FILE}. To change the project, use"
+            " `envfix add`, or give --target NAME."
+        )
+    if project is None or not (project.file.settings or command.target or command.request.local):
+        return change_of_lock(db, command, this_machine, progress, source), is_named
+
+    project = project.with_found_file(command, progress)
+    name = command.target or (name_of_lock(command.path) if is_named else None)
+    if command.target:
+        project = project.with_typed_target(command, None)
+    if name is None:  # one that must be solved anyway leads
+        known = list(project.targets)
+        name = next((x for x in known if why_stale(project, x, command)), known[0])
+    writes = is_named or bool(project.settings.named_targets or command.target)
+    change = change_of_project(project, name, command, this_machine, progress, source)
+    return change, writes and not to_stdout
+
+
+def write_locks(change: ProjectChange, text: str) -> None:
+    """`text` is that of the command's own target."""
+    path, old, new, progress = change.target.path, change.target.lock, change.lock, change.progress
+    on_disk.check_replaceable(path)
+    if old:
+        difference = changes(old.stack, new.stack)
+        announce.show_changes(progress, path, difference, named_packages(new))
+        announce.ask_about_named(progress, old, new, difference, change.task.unwanted)
+        change.task.ask_about_sources(change.db, old, new, progress)
+    change.tell()
+    edits = change.files_with(new)
+    if edits is not None and not edits and text == change.target.text:
+        way = "" if change.task.command.options.latest else " --latest solves afresh."
+        progress.notice(f"The locks are up to date.{way}")
+        return
+    if edits is not None:
+        on_disk.write_edits(edits, path, text)
+    if kept := on_disk.replace_lock(path, text):
+        progress.notice(f"envfix did not write {path}. It is kept as {kept}")
+    if edits is not None:
+        progress.notice(f"Wrote {join_names(map(str, [path, *(x.path for x in edits)]), 20)}.")
+
+
+def check_locks(
+    db: Database, command: LockCommand, this_machine: Callable[[], Host], progress: Progress
+) -> str:
+    """Raises Unfit if a lock no longer follows from the settings. Returns the text of the first."""
+    project = ProjectLocks.around(db, command.path)
+    if project and project.file.settings:
+        project = project.with_found_file(command, progress)
+        targets = list(project.targets.values())
+        reasons = {each.path: why_stale(project, each.name, command) for each in targets}
+        way = "envfix lock" if project.settings.named_targets else "envfix lock -o env.lock"
+        if project.folder != Path():
+            way = replace(command, path=targets[0].path).command("lock")
+    else:
+        targets = [ProjectTarget(DEFAULT_TARGET, command.path, None)]
+        if targets[0].text is None:
+            raise BadInput(f"there is no lock {command.path}", hint="name one with -o")
+        formats.parse(targets[0].text, str(command.path))
+        on_disk.check_ours(command.path, targets[0].text)
+        change = change_of_lock(db, command, this_machine, progress)
+        reasons = {command.path: "the project's files have changed" if change.is_stale else None}
+        way = command.command("lock")
+    if stale := {path: why for path, why in reasons.items() if why}:
+        raise Unfit(
+            "the locks do not follow from what the project asks for",
+            details=[f"{path}: {why}" for path, why in stale.items()],
+            hint=f"run `{way}` or `envfix up`, and commit the result",
+        )
+    progress.notice(f"Up to date: {join_names(map(str, reasons), 20)}")
+    return targets[0].text or ""

@@ -1,0 +1,188 @@
+"""A project's folder: its settings, the lock of each target, and which target a command means."""
+
+import contextlib
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from envfix.base.errors import BadInput
+from envfix.base.progress import Progress
+from envfix.base.text import join_names
+from envfix.check.machines import TargetOptions, describe
+from envfix.host import system
+from envfix.host.model import Host
+from envfix.knowledge.database import Database
+from envfix.lock import on_disk, recorded, targets
+from envfix.lock.command import LockCommand
+from envfix.lock.from_settings import request_for, with_request
+from envfix.lock.targets import ProjectTarget, lock_path, name_of_lock
+from envfix.project.settings import (
+    DEFAULT_TARGET,
+    ProjectSettings,
+    SettingsFile,
+    TargetSettings,
+    check_target_name,
+    read_settings,
+)
+
+
+@dataclass(frozen=True)
+class ProjectLocks:
+    db: Database
+    file: SettingsFile
+    # Those of the file, or else those that env.lock records, with what envfix has found.
+    settings: ProjectSettings
+
+    @classmethod
+    def read(cls, db: Database, folder: Path) -> "ProjectLocks":
+        file = read_settings(folder)
+        return cls(db, file, file.settings or _recorded_settings(db, file))
+
+    @classmethod
+    def around(cls, db: Database, path: Path) -> "ProjectLocks | None":
+        """The project whose lock `path` is, or would be. None for a lock that stands alone."""
+        name = name_of_lock(path)
+        project = cls.read(db, path.parent) if name else None
+        return project if project and name in (DEFAULT_TARGET, *project.settings.targets) else None
+
+    @property
+    def folder(self) -> Path:
+        return self.file.path.parent
+
+    @cached_property
+    def targets(self) -> dict[str, ProjectTarget]:
+        """The default target counts while it has a lock or a key, or there is no other."""
+        names = self.settings.named_targets
+        has_keys = self.settings.targets.get(DEFAULT_TARGET, TargetSettings()) != TargetSettings()
+        if has_keys or not names or on_disk.text_at(lock_path(self.folder, DEFAULT_TARGET)):
+            names = [DEFAULT_TARGET, *names]
+        return {name: self.target(name) for name in names}
+
+    def target(self, name: str) -> ProjectTarget:
+        request = request_for(self.settings, name, self.file.path)
+        return ProjectTarget(name, lock_path(self.folder, name), request)
+
+    def with_target(self, name: str, target: TargetSettings) -> "ProjectLocks":
+        settings = replace(self.settings, targets=self.settings.targets | {name: target})
+        return replace(self, settings=settings)
+
+    def with_found_file(self, command: LockCommand, progress: Progress) -> "ProjectLocks":
+        """Looks for the project's file, unless the settings name one or say that there is none."""
+        from envfix.project import own_file  # slow to import
+
+        settings, is_new = self.settings, self.file.settings is None
+        if settings.file is not None or not own_file.candidates_in(self.folder):
+            return self
+        has_lock = any(each.text for each in self.targets.values())
+        is_unwanted = command.no_project or {"file", "all"} & set(command.forget)
+        if is_unwanted or (is_new and (has_lock or command.request.files)):
+            return self
+        options = recorded.read_options(
+            self.db, system.platform(), offline=command.options.offline, progress=progress
+        )
+        found = own_file.find(self.file, options)
+        if found is None:
+            return self
+        locks = [each.lock for each in self.targets.values() if each.lock]
+        if not any(lock.meta.project_files for lock in locks):
+            progress.notice(f"{found.notice}. --no-project ignores it.")
+        settings = replace(
+            settings,
+            file=(found.name,),
+            extra=found.extras if settings.extra is None else settings.extra,
+            editable=found.editable if settings.editable is None else settings.editable,
+        )
+        return replace(self, settings=settings)
+
+    def choose(
+        self, command: LockCommand, here: Host, installed: Path | None, progress: Progress
+    ) -> tuple["ProjectLocks", str]:
+        """The target that an installing command means, and the project, which may have gained it.
+
+        `installed` is the lock file that the environment was installed from.
+        """
+        typed, known = command.request, self.targets
+        if command.target:
+            return self.with_typed_target(command, here), command.target
+        is_first = [*known] == [DEFAULT_TARGET] and not known[DEFAULT_TARGET].lock
+        names_machines = typed.target.elsewhere or typed.target.platform
+        if names_machines or {"target", "all"} & set(command.forget):
+            if self.settings.named_targets:
+                raise self._unclear("say which target these options are for, with --target NAME")
+            return self, DEFAULT_TARGET
+        if is_first and DEFAULT_TARGET not in self.settings.targets:
+            return self, DEFAULT_TARGET
+        if target := self._meant(command, here, installed):
+            if len(known) > 1:
+                progress.notice(f"Target: {target.name} ({target.path})")
+            return self, target.name
+        new = targets.for_this_machine(self.db, here)
+        if typed.gpus is not None:
+            has_gpus = bool(typed.gpus and here.gpus)
+            new = (
+                replace(new, gpus=typed.gpus)
+                if has_gpus
+                else replace(
+                    targets.for_this_machine(self.db, replace(here, gpus=())), gpus=typed.gpus
+                )
+            )
+        name = targets.new_name(self.db, new, self.folder, known)
+        machine = "the CPU" if new.gpus == 0 else describe([here])
+        progress.notice(
+            f"No target of this project suits {machine} on {here.platform}. Adding the target"
+            f" {name}, with the lock {lock_path(self.folder, name)}."
+        )
+        return self.with_target(name, new), name
+
+    def _meant(
+        self, command: LockCommand, here: Host, installed: Path | None
+    ) -> ProjectTarget | None:
+        db, known, gpus = self.db, self.targets, command.request.gpus
+        own = next((each for each in known.values() if _is_same(each.path, installed)), None)
+        if own and gpus is not None:
+            is_same_kind = targets.is_for_cpu(own) == (gpus == 0)
+            if len(known) == 1 or (is_same_kind and targets.runs_on(db, own, here)):
+                return own
+        elif own and (command.is_follow_up or targets.runs_on(db, own, here)):
+            return own
+        wants_gpus = None if gpus is None else gpus > 0
+        if found := targets.suiting(db, [*known.values()], here, wants_gpus=wants_gpus):
+            return found
+        # A project whose one target was chosen on purpose keeps it, whatever the GPUs here.
+        only = known.get(DEFAULT_TARGET) if len(known) == 1 and gpus is None else None
+        if only and only.request and targets.platform_of(db, only, here) == here.platform:
+            is_named_here = only is own and only.request.target.elsewhere
+            if is_named_here or targets.wants_the_cpu(only):
+                return only
+        return None
+
+    def with_typed_target(self, command: LockCommand, here: Host | None) -> "ProjectLocks":
+        """Checks --target. A new name needs options that say what it is for."""
+        name, typed = command.target or DEFAULT_TARGET, command.request
+        check_target_name(name)
+        if name in self.targets:
+            return self
+        if typed.gpus is None and typed.target == TargetOptions():
+            raise self._unclear(f"the project has no target {name}")
+        if here and typed.gpus and here.gpus and typed.target == TargetOptions():
+            return self.with_target(name, targets.for_this_machine(self.db, here))
+        return self.with_target(name, TargetSettings())
+
+    def _unclear(self, message: str) -> BadInput:
+        hint = "a new one is made by --target NAME with --gpus, --host or --gpu-model"
+        return BadInput(message, details=[f"it has {join_names(self.targets, 20)}"], hint=hint)
+
+
+def _recorded_settings(db: Database, file: SettingsFile) -> ProjectSettings:
+    """For a lock that has its request in its header alone. A damaged header is reported later."""
+    path = lock_path(file.path.parent, DEFAULT_TARGET)
+    with contextlib.suppress(BadInput):
+        if lock := on_disk.lock_in(on_disk.text_at(path)):
+            request = recorded.request_in_header(db, lock, path.parent)
+            return with_request(ProjectSettings(), DEFAULT_TARGET, request, file.path)
+    return ProjectSettings()
+
+
+def _is_same(path: Path, other: Path | None) -> bool:
+    return other is not None and os.path.realpath(path) == os.path.realpath(other)
