@@ -13,7 +13,7 @@ import typer
 from envfix.cli.app import app_for
 from support.cli import ENVFIX, REPOSITORY, envfix, environment
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 TREE = typer.main.get_command(app_for([]))
 FAILS = ("envfix diagnose",)  # it exits with 1 for a failed run
 NEED_A_CHANGE = ("envfix remove", "envfix update", "envfix undo", "envfix diff")
@@ -22,12 +22,10 @@ NEED_A_CHANGE = ("envfix remove", "envfix update", "envfix undo", "envfix diff")
 NOT_RUN = {
     "envfix up torchvision --gpus 2": "downloads gigabytes; see repair/test_up.py",
     "envfix up --gpus 2": "downloads gigabytes; see repair/test_up.py",
-    "envfix up --host nodes.json --gpus 4": "downloads gigabytes; see repair/test_up.py",
     "envfix burnin -p ./env --gpus 2 --workers 8 --batch-size 256": "needs GPUs",
     "envfix burnin -p ./env --workers 8 --batch-size 256 --sample-shape 3x224x224": (
         "needs 5 GiB of /dev/shm"
     ),
-    "envfix burnin -p ./env --workers 8": "16 workers on two cores; see burnin/test_healthy.py",
     "envfix burnin --node-health --gpus 8 -p /opt/envs/torch": (
         "needs GPUs; see burnin/test_health.py"
     ),
@@ -89,7 +87,21 @@ def test_help_has_an_example_and_fits_80_columns(path):
     assert max(map(len, text.splitlines())) <= 80
 
 
-@pytest.mark.parametrize("line", [line for line in shown() if "envfix " in line])
+def in_the_guides():
+    """With their output, in a table or in a job script."""
+    text = "".join(page.read_text() for page in PAGES if page.parent.name == "guides")
+    typed = re.findall(
+        r"^(?:\$ )?((?:srun .*)?envfix [a-z]+(?: [^\n]*)?)$",
+        "".join(re.findall("```(?:console|bash)(.*?)```", text, re.S)),
+        re.M,
+    )
+    tables = "".join(re.findall(r"^\|.*", text, re.M))
+    return sorted(
+        {line.rstrip("\\ ") for line in (*typed, *re.findall("`(envfix [^`]* [^`]*)`", tables))}
+    )
+
+
+@pytest.mark.parametrize("line", [x for x in (*shown(), *in_the_guides()) if "envfix " in x])
 def test_a_command_parses(line):
     arguments, command = shlex.split(re.search(r"envfix ([^|]*?)(?: > .*| \|.*|$)", line)[1]), TREE
     while hasattr(command, "commands"):
@@ -156,7 +168,9 @@ def project(tmp_path_factory, no_driver):
             ["bash", "-c", line], cwd=folder, env=env, capture_output=True, text=True
         )
 
-    made = run("envfix up -f environment.yml --ranks 1 && cp env.lock first.lock")
+    made = run(
+        "envfix up -f environment.yml --ranks 1 && mkdir first && cp env.lock envfix.toml first"
+    )
     assert made.returncode == 0, made.stdout + made.stderr
     yield run
     shutil.rmtree(folder)
@@ -170,7 +184,7 @@ def project(tmp_path_factory, no_driver):
 @pytest.mark.heavy
 def test_a_command_runs(project, line):
     before = "envfix add einops --ranks 1" if line.startswith(NEED_A_CHANGE) else "true"
-    if line.startswith("envfix lock"):
-        before = "rm env.lock"
-    done = project(f"cp first.lock env.lock; source ./env/activate; {before} && {line}")
+    if line.startswith("envfix lock") and "--check" not in line:
+        before = "rm env.lock envfix.toml"
+    done = project(f"rm -f env.*.lock; cp first/* .; source ./env/activate; {before} && {line}")
     assert done.returncode == int(line.startswith(FAILS)), done.stdout + done.stderr
