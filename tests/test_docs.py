@@ -156,6 +156,7 @@ def project(tmp_path_factory, no_driver):
         **dict.fromkeys(("slurm-4711.out", "rank0.log", "rank1.log"), log),
     }
     (folder / "bin").mkdir()
+    (folder / "first").mkdir()
     for name, text in files.items():
         (folder / name).write_text(text + "\n")
     (folder / "bin/nvidia-smi").chmod(0o755)
