@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import cluster, jobs, ordinary_user
-from support.cli import ENVFIX
+from support.cli import ENVFIX, REPOSITORY
 from support.waiting import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.network, pytest.mark.xdist_group("requeue")]
@@ -25,12 +25,12 @@ srun $RUN {options} -- python {script} {fault}
 
 
 @pytest.fixture(scope="module")
-def sbatch(needs, oldest, no_driver):
+def sbatch(needs, oldest, modern, no_driver):
     programs = ["ip", "slurmctld", "slurmd", "srun", "munged"]
     needs(os.geteuid() == 0 and all(map(shutil.which, programs)), "root and Slurm")
     oldest = oldest.resolve()
-    as_user = ordinary_user.prefix(oldest)
-    daemons = ordinary_user.prefix(oldest, stay_root=True)
+    as_user = ordinary_user.prefix(oldest, modern.resolve())
+    daemons = ordinary_user.prefix(oldest, modern.resolve(), stay_root=True)
     with (
         cluster.slurm(nodes=3, before_slurmd=daemons) as slurm,
         tempfile.TemporaryDirectory() as name,
@@ -192,3 +192,27 @@ class TestIndependentTasksAndTheirLogs:
         assert record["Restarts"] == "0"
         assert re.search("not requeued: the log .*/logs/log cannot be kept", log), log
         assert not [name for name in files if ".run1" in name]
+
+
+@pytest.mark.heavy
+def test_the_job_script_of_the_guide(sbatch, modern):
+    guide = (REPOSITORY / "docs/guides/cluster.md").read_text()
+    script = re.search("```bash\n(.*?)```", guide, re.DOTALL)[1]
+    train = "import torch.distributed as d; d.init_process_group(); print('of', d.get_world_size())"
+    project = f"""set -e
+PATH={Path(ENVFIX).parent}:$PATH
+echo 'prefix = "{modern.resolve()}"' > envfix.toml
+echo "{train}" > train.py
+"""
+    # These nodes have no GPUs, two cores between them, and names that only Slurm knows.
+    for old, new in {
+        "set -e\n": project,
+        "--gpus-per-node=4": "--mem=3000",
+        "burnin": "burnin --ranks 1 --stages collectives",
+        "--nproc-per-node 4": "--nproc-per-node 1",
+        "$head:": "${head/n1/127.0.0.1}:",
+    }.items():
+        assert old in script
+        script = script.replace(old, new)
+    record, log = sbatch(script)
+    assert (record["JobState"], log.count("of 2"), "2 nodes" in log) == ("COMPLETED", 2, True), log
