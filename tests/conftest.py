@@ -76,6 +76,14 @@ def pytest_sessionfinish(session):
         shutil.rmtree(run_folder / "envs", ignore_errors=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def outside_any_project(tmp_path_factory):
+    """After `make up`, the repository is a project, whose settings and environment would count."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("working"))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def without_the_developers_home(request, monkeypatch):
     """A test that needs the network keeps it, for the mirror that its .condarc may name."""

@@ -187,6 +187,17 @@ def test_no_file_of_the_project_gets_a_password(mine, served):
     assert "s3cret" not in "".join([told, *texts])
 
 
+def test_commands_work_in_a_subfolder_unless_it_is_a_project_itself(mine, served):
+    mine["envfix.toml"] = 'smoke = "test -f envfix.toml"'
+    below = Clone(mine.folder / "src", mine.env, **without_burn_in.COMMAND)
+    for command in (["up"], ["add", "tqdm"], ["add", "einops"], ["undo"], ["lock", "--check"]):
+        assert f"Project: {mine.folder}" in below(*command).err
+    assert (below("run", "tqdm").out, served.programs()) == ("1\n", {"tqdm": "1"})
+    assert list(below.folder.iterdir()) == []
+    below["requirements.txt"] = "wandb"
+    assert "there is no lock env.lock" in below("list", code=2).err
+
+
 def test_the_smoke_command_of_the_settings_ends_the_proof(mine):
     mine["envfix.toml"] = 'smoke = "exit 7"'
     assert "exit 7" in mine("up", code=1).err

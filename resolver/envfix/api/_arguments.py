@@ -14,6 +14,7 @@ from envfix.environment.prefix import active_prefix
 from envfix.host.model import Host
 from envfix.host.profile import kinds_of_host, parse_profiles
 from envfix.packages.versions import MOST_GPUS
+from envfix.project.root import project_folder
 
 T = TypeVar("T", bound=str)
 
@@ -65,12 +66,23 @@ def environment(prefix: PathLike | None, environ: Mapping[str, str], progress: P
 
 
 def of_project(environ: Mapping[str, str], progress: Progress) -> Path | None:
-    """The environment of the project in this folder, unless another is active."""
-    if not any(map(os.path.isfile, ("env.lock", "envfix.toml", "pyproject.toml"))):
+    """The project's environment, unless another is active."""
+    folder = project_folder()
+    if folder is None:
         return None
     from envfix.install import which  # slow to import
 
-    return which.to_look_at(environ, progress)
+    return which.to_look_at(folder, environ, progress)
+
+
+def project_lock(output: PathLike | None, progress: Progress) -> Path:
+    """The lock that -o names, or else env.lock, which may be that of a project above."""
+    if output and Path(output) != Path("env.lock"):
+        return Path(output)
+    folder = project_folder() or Path()
+    if folder != Path():
+        progress.notice(f"Project: {folder.resolve()}")
+    return folder / "env.lock"
 
 
 def specs(values: Iterable[object]) -> tuple[str, ...]:

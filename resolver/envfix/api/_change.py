@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from envfix.api import _arguments as arguments
@@ -109,7 +108,7 @@ def _change(
         ranks=options.ranks, stall_timeout=options.stall_timeout, triage=not options.no_triage
     )
     chosen = replace(chosen, offline=options.offline, target=options.target)
-    command = lock_command(specs, chosen, Path(options.output))
+    command = lock_command(specs, chosen, arguments.project_lock(options.output, reporter))
     command = replace(command, is_follow_up=True, moving=moving, group=group)
     return brought_up(command, chosen, options.prefix, burn, reporter, dry_run=options.dry_run)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envfix.api._arguments import PathLike, optional_text
+from envfix.api._arguments import PathLike, optional_text, project_lock
 from envfix.api._events import Callback, Reporter
 from envfix.api._results import SCHEMA, workflow
 from envfix.base import records
@@ -38,7 +38,8 @@ def list_locked(
     progress: Callback | None = None,
 ) -> ListResult:
     """What is locked, and why. With `name`, that package and then all that leads to it."""
-    db, reporter, path = database.current(), Reporter(progress), Path(output)
+    db, reporter = database.current(), Reporter(progress)
+    path = project_lock(output, reporter)
     project = ProjectLocks.around(db, path)
     folder = Path(prefix or which.USUAL)
     if project and not prefix:

@@ -64,7 +64,7 @@ def lock(
     if check:
         if from_ or not command.is_bare:
             raise BadInput("--check takes no packages and no other options than -o")
-        command = replace(command, path=path or Path("env.lock"))
+        command = replace(command, path=path or arguments.project_lock(None, reporter))
         text = check_locks(db, command, detect, reporter)
         return _result(None, None, formats.parse(text, ""), text)
     source = arguments.path("from_", from_) if from_ else None

@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from envfix.api._arguments import PathLike
+from envfix.api._arguments import PathLike, project_lock
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import workflow
 from envfix.base.errors import BadInput
@@ -33,7 +33,8 @@ def undo(
 
     A second call takes the first one back.
     """
-    db, reporter, path = database.current(), Reporter(progress, confirm), Path(output)
+    db, reporter = database.current(), Reporter(progress, confirm)
+    path = project_lock(output, reporter)
     is_in_a_project = name_of_lock(path) == DEFAULT_TARGET
     place = Path(prefix or which.USUAL)
     if prefix is None and is_in_a_project:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from envfix.api._arguments import PathLike
+from envfix.api._arguments import PathLike, project_lock
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter, asking_once
 from envfix.api._lock import checked_format
@@ -67,8 +67,11 @@ def up(
     if smoke is not None and not (isinstance(smoke, str) and smoke.strip() and "\0" not in smoke):
         hint = "as in: --smoke 'python train.py --help'"
         raise BadInput(f"--smoke {smoke!r} is not a command", hint=hint)
-    default_name = "conda-lock.yml" if chosen.format == Format.CONDA_LOCK else "env.lock"
-    command = lock_command(specs, chosen, Path(chosen.output or default_name))
+    if chosen.output or chosen.format == Format.CONDA_LOCK:
+        path = Path(chosen.output or "conda-lock.yml")
+    else:
+        path = Path("env.lock") if chosen.no_project else project_lock(None, reporter)
+    command = lock_command(specs, chosen, path)
     return brought_up(command, chosen, prefix, burn, reporter, smoke=smoke, dry_run=dry_run)
 
 
@@ -99,7 +102,7 @@ def brought_up(
     result = _result(plan, attempt.proof.report, attempt.changes)
     unproven, command = None, plan.change.task.command
     if not attempt.is_kept and not command.moving:  # `lock` cannot move single packages
-        lock, place = (shell_quoted(str(path)) for path in (command.path, command.prefix))
+        lock, place = (shell_quoted(str(path)) for path in (command.path, plan.place))
         unproven = f"{command.as_lock_command()} && envfix install {lock} -p {place}"
     stack = attempt.plan.edit.lock.meta.stack
     return replace(result, stack=stack, taken_back=not attempt.is_kept, unproven=unproven)

@@ -41,12 +41,12 @@ def to_change(file: SettingsFile, environ: Mapping[str, str], progress: Progress
     return own
 
 
-def to_look_at(environ: Mapping[str, str], progress: Progress) -> Path | None:
+def to_look_at(folder: Path, environ: Mapping[str, str], progress: Progress) -> Path | None:
     """The project's environment, if none but conda's base is active. None leaves it to that."""
     active = _active(environ)
     if active and not _is_base(active):
         return None
-    file = read_settings(Path())
+    file = read_settings(folder)
     own = of_project(file, environ)
     is_a_project = file.settings is not None or os.path.isfile("env.lock")
     if not is_a_project or not os.path.isdir(own / "conda-meta"):
@@ -60,14 +60,19 @@ def of_project(file: SettingsFile, environ: Mapping[str, str]) -> Path:
     if file.settings and file.settings.prefix:
         return folder / _expanded(file.settings.prefix, file.path, environ)
     last = text_of(folder / on_disk.OWN_FOLDER / _LAST_NAMED)
-    if last and not has_packages(USUAL) and _is_of(Path(last), file):
+    if last and not has_packages(_usual(folder)) and _is_of(Path(last), file):
         return Path(last)
-    return USUAL
+    return _usual(folder)
+
+
+def _usual(folder: Path) -> Path:
+    """./env, also for a lock elsewhere that -o names, unless the project is above."""
+    return folder / USUAL if set(folder.parts) == {os.pardir} else USUAL
 
 
 def remember(prefix: Path, folder: Path) -> None:
     """Not in the settings, since the path may exist on this machine alone."""
-    if prefix != USUAL.resolve():
+    if prefix != _usual(folder).resolve():
         with contextlib.suppress(OSError, Unavailable):
             write_atomically(on_disk.own_folder(folder) / _LAST_NAMED, str(prefix))
 

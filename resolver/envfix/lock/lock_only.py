@@ -17,6 +17,7 @@ from envfix.lock.project_locks import ProjectLocks
 from envfix.lock.recorded import named_packages
 from envfix.lock.targets import ProjectTarget, name_of_lock
 from envfix.packages.changes import changes
+from envfix.project.root import project_folder
 from envfix.project.settings import DEFAULT_TARGET, OWN_FILE, read_settings
 
 STANDARD_OUTPUT = Path("-")
@@ -35,8 +36,10 @@ def change_for_lock(
     is_named = command.path != STANDARD_OUTPUT
     project = ProjectLocks.around(db, command.path) if is_named else None
     is_for_settings = command.keeps_the_request and not (command.no_project or source)
-    if not is_named and (command.target or (is_for_settings and read_settings(Path()).settings)):
-        project = ProjectLocks.read(db, Path())
+    if not is_named and (command.target or is_for_settings):
+        folder = project_folder() or Path()
+        if command.target or read_settings(folder).settings:
+            project = ProjectLocks.read(db, folder)
     elif not (is_named or command.no_project) and os.path.isfile(OWN_FILE):
         progress.notice(
             f"This lock is for what you typed, without {OWN_FILE}. To change the project, use"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from envfix.base.errors import BadInput
 from envfix.base.progress import Progress
-from envfix.base.text import join_names, size
+from envfix.base.text import join_names, shell_quoted, size
 from envfix.burnin.plan import BurninOptions
 from envfix.host.model import Host
 from envfix.install import preflight, which
@@ -32,6 +32,7 @@ from envfix.repair.up import bring_up
 class UpPlan:
     change: ProjectChange  # solved
     prefix: Path
+    place: Path  # the same, as the user or the settings name it
     host: Host
     project: ProjectLocks | None  # None for a lock that stands alone
     progress: Progress
@@ -61,6 +62,8 @@ class UpPlan:
         if self.project and self.project.settings.smoke and not (smoke or command.is_follow_up):
             smoke = self.project.settings.smoke
             self.progress.notice(f"The proof ends with the settings' smoke command: {smoke}")
+            if self.project.folder != Path():
+                smoke = f"cd {shell_quoted(str(self.project.folder.resolve()))} || exit; {smoke}"
         machines = self._machines_to_prove_for()
         self._ask_about_cuda()
         is_edited = bool(change.files_with(change.lock) and change.edits)
@@ -168,7 +171,7 @@ def plan_up(
         progress.notice(f"Keeping {path} ({stack}); --latest solves again.")
     change.solve()
     change.tell()
-    return UpPlan(change, prefix, host, project, progress)
+    return UpPlan(change, prefix, place, host, project, progress)
 
 
 def _lock_of(prefix: Path, project: ProjectLocks) -> Path | None:
