@@ -87,3 +87,11 @@ def test_compile(bench, modern):
 def test_compile_is_skipped_on_a_torch_without_it(bench, oldest):
     report = bench.run(oldest, "--stages=compile", "--ranks=1").json
     assert (report["verdict"], report["skipped"][0]["what"]) == ("warn", "compile")
+
+
+def test_a_venv_may_take_torch_from_the_python_that_it_was_made_from(oldest, no_driver, tmp_path):
+    options = ["--without-pip", "--system-site-packages"]
+    subprocess.run([oldest / "bin/python", "-m", "venv", *options, tmp_path / "v"], check=True)
+    stage = ["--ranks", "1", "--stages", "import", "--json"]
+    result = run_envfix("burnin", "-p", tmp_path / "v", *stage, env=no_driver)
+    assert (result.code, result.json["stages"][0]["status"]) == (0, "pass"), result.out

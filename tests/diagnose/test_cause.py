@@ -151,6 +151,14 @@ def test_a_rank_that_only_saw_another_go_did_not_fail_first():
     assert diagnosis(PEER).first_rank is None
 
 
+@pytest.mark.parametrize(("other", "expected"), [(1, None), (-15, 0)])
+def test_torchruns_first_rank_counts_only_if_it_ended_the_others(other, expected):
+    entry = "  rank      : {} (local_rank: 0)\n  exitcode  : {} (pid: 7)\n  error_file: <N/A>\n"
+    summary = f"Failures:\n[1]:\n{entry.format(1, other)}"
+    summary += f"Root Cause (first observed failure):\n[0]:\n{entry.format(0, 1)}"
+    assert diagnosis(traceback("KeyError: 'lr'") + LAUNCHER + summary).first_rank == expected
+
+
 def test_the_stack_of_a_crash_is_shown():
     log = (
         "Fatal Python error: Segmentation fault\n\nCurrent thread 0x7f (most recent call first):\n"

@@ -1,8 +1,12 @@
 """A project's settings and targets, with the real solvers. Nothing is installed."""
 
 import os
+import re
+import subprocess
+import sys
 
 import pytest
+from uv import find_uv_bin
 
 from envfix.project.settings import read_settings
 from support.team import Clone, Mirror
@@ -24,6 +28,10 @@ def mirror(tmp_path_factory):
         mirror.channel.add(name, "1")
     for name in ("models", "linter", "ffmpeg", "plots"):
         mirror.pypi.add(name, "2")
+    mirror.pypi.add("numpy", "2.2.0")
+    for name in ("aged", "limited"):
+        for version in "12":
+            mirror.pypi.add(name, version)
     mirror.channel.add("pytorch", "2.5.1", "cpu_py311_h0_303", ["python 3.11.*", "numpy"])
     mirror.copy_to_arm()
     mirror.channel.add("codec", "2")
@@ -71,7 +79,7 @@ def test_a_new_target_changes_no_other_lock_and_its_exceptions_are_listed(three)
 def test_latest_joins_the_versions_unless_that_brings_known_flaws(project, gpu, driver, versions):
     project("lock", "--target", "laptop", "--gpus", "0")
     told = project("lock", "--target", "gpu", "--gpu-model", gpu, "--driver", driver).err
-    assert "`envfix lock --latest` solves all together" in told
+    assert "`envfix lock --latest` joins what it can" in told
     assert project("lock", "--latest").out == ""
     assert [project.versions(f"env.{x}.lock")["pytorch"] for x in ("laptop", "gpu")] == versions
 
@@ -116,6 +124,34 @@ def test_check_sees_every_edit_and_writes_nothing(three):
     assert "env.arm.lock: it does not exist" in three("lock", "--check", code=1).err
 
 
+def test_check_sees_a_deleted_line_and_a_forgotten_default_lock(project):
+    project["pyproject.toml"] = PYPROJECT
+    project("lock", "-o", "env.lock")
+    project("lock", "--target", "gpu", "--gpu-model", "A100", "--driver", "535")
+    whole = project["env.lock"]
+    project["env.lock"] = re.sub("# pip models .*\n", "", whole)
+    assert "env.lock: it lacks models" in project("lock", "--check", code=1).err
+    (project.folder / "env.lock").unlink()
+    assert "env.lock: it does not exist" in project("lock", "--check", code=1).err
+    project("lock")
+    assert project.versions().keys() >= {"models", "pytorch"}
+
+
+def test_a_project_of_uvs_starts_from_its_versions_and_can_then_change(project, mirror):
+    project["pyproject.toml"] = PYPROJECT.replace('"models"', '"aged==1", "limited"')
+    project["pyproject.toml"] += '[tool.uv]\nconstraint-dependencies = ["limited<2"]\n'
+    options = ["--no-cache", "--python", sys.executable, "--default-index", mirror.pypi.folder]
+    subprocess.run([find_uv_bin(), "lock", *options], cwd=project.folder, check=True)
+    project["pyproject.toml"] = project["pyproject.toml"].replace("==1", "")
+    project[".python-version"] = "# ours\r\n3.11.2\r\n"
+    assert "It has the versions of uv.lock." in project("lock", "-o", "env.lock").err
+    assert [project.versions()[x] for x in ("aged", "python")] == ["1", "3.11.9"]
+    project("update", "aged", "limited", "--no-install")
+    project("add", "plots", "--no-install")
+    assert [project.versions()[x] for x in ("aged", "limited", "plots")] == ["2", "1", "2"]
+    assert '"plots"' in project["pyproject.toml"]
+
+
 def test_undo_takes_back_the_settings_and_all_locks(three):
     before = three.files()
     three("lock", "--target", "cluster", "ffmpeg")
@@ -136,7 +172,8 @@ def test_undo_takes_back_the_settings_and_all_locks(three):
 def test_a_machine_picks_its_own_target(three, nvml, gpus, env, lock):
     machine = nvml("535", *gpus) if gpus else {}
     report = three("up", "--dry-run", "--json", env=env | machine).json
-    assert (os.path.basename(report["lock"]), report["changes"]["moved"]) == (lock, [])
+    assert os.path.basename(report["lock"]) == lock
+    assert {x["name"] for x in report["changes"]["added"]} == three.versions(lock).keys()
 
 
 def test_a_login_node_picks_the_gpus(three, tmp_path):

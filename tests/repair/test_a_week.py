@@ -108,6 +108,6 @@ def test_nothing_is_forgotten_and_no_machine_changes_anothers_lock(laptop, nvml,
 
     for name, machine, lock in (("cpu", {}, LOCKS[0]), ("gpu", nvml("535", "A100"), LOCKS[1])):
         fresh = laptop.cloned_to(tmp_path / name, machine)
-        report = fresh("up", "--dry-run", "--json").json
-        assert report["lock"] == str(fresh.folder / lock)
-        assert not any(report["changes"].values())
+        planned = fresh("up", "--dry-run", "--json")
+        assert planned.json["lock"] == str(fresh.folder / lock)
+        assert "would write" not in planned.err

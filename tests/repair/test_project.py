@@ -1,11 +1,13 @@
 """A project over time: its settings, its environment, and its clones. The packages are made up."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from envfix.project.settings import read_settings
 from support import without_burn_in
 from support.channel import WheelIndex, serving
-from support.project import Project
+from support.project import SITE, Project
 from support.team import Clone
 
 pytestmark = pytest.mark.network
@@ -130,7 +132,7 @@ def test_all_commands_mean_the_environment_on_another_path(mine, served, tmp_pat
     for command in (["add", "einops"], ["check"], ["list"], ["run", "einops"], ["undo"]):
         assert f"Environment: {scratch}" in mine(*command).err
     mine["envfix.toml"] += 'prefix = "$SCRATCH/other"\n'
-    assert "$SCRATCH, which is not set" in mine("up", code=2).err
+    assert f"Environment: {scratch}" in mine("list").err
     variables = {"SCRATCH": scratch.parent}
     mine("add", "wandb", env=variables | {"CONDA_PREFIX": scratch})
     assert ((scratch / "bin/wandb").exists(), served.prefix.exists()) == (True, False)
@@ -150,7 +152,7 @@ def test_a_lock_without_settings_goes_on_working_and_its_first_change_writes_the
     mine("lock", "tqdm", "--gpu-model", "V100", "--driver", "470", "-o", "env.lock")
     mine["requirements.txt"] = "not-for-this-lock"
     before = mine.files()
-    mine("up")
+    assert "requirements.txt is not read" in mine("up").err
     assert mine.files() == before
     mine("add", "einops")
     settings = settings_of(mine)
@@ -196,6 +198,57 @@ def test_commands_work_in_a_subfolder_unless_it_is_a_project_itself(mine, served
     assert list(below.folder.iterdir()) == []
     below["requirements.txt"] = "wandb"
     assert "there is no lock env.lock" in below("list", code=2).err
+
+
+def test_an_environment_that_is_behind_its_project_is_not_passed(mine, served):
+    def told():
+        findings = mine("check", "--json").json["findings"]
+        return [x["evidence"][0] for x in findings if x["id"] == "behind-its-project"]
+
+    mine("up", "tqdm")
+    mine["envfix.toml"] += "# no news\n"
+    assert told() == []
+    mine["envfix.toml"] += 'conda = ["wandb"]\n'
+    assert "env.lock is out of date" in told()[0]
+    mine("add", "einops", "--no-install")
+    assert (told()[0].endswith("2 added"), served.programs()) == (True, {"tqdm": "1"})
+    assert "behind-its-project" in mine("run", "sleep", "2").err
+    assert "Changes to env: 2 added" in mine("up", "--dry-run").err
+    mine("up")
+    assert told() == []
+    mine["envfix.toml"] += 'python = "3.6"\n'
+    assert "`envfix up` follows the project again" in mine("undo").err
+
+
+def test_a_job_is_told_that_the_projects_environment_is_missing(mine):
+    mine["envfix.toml"] = 'prefix = "elsewhere"'
+    assert "environment elsewhere does not exist" in mine("run", "true").err
+
+
+def test_a_machine_without_the_variable_of_the_prefix_names_a_place_once(mine, served):
+    mine["envfix.toml"] = 'prefix = "$NOT_SET/env"\n'
+    assert "$NOT_SET, which is not set" in mine("up", code=2).err
+    mine("up", "-p", "env")
+    mine("add", "tqdm")
+    assert served.programs() == {"tqdm": "1"}
+
+
+def test_two_additions_at_once_both_arrive(mine, served):
+    mine("up")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: mine("add", name), ["tqdm", "einops"]))
+    assert served.programs() == {"tqdm": "1", "einops": "1"}
+    mine("lock", "--check")
+
+
+def test_lost_files_of_the_users_own_package_are_a_warning(mine, served):
+    mine("up")
+    record = served.prefix / SITE / "mine-1.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (record / "RECORD").write_text("mine.py,sha256=0,1\n")
+    report = mine("up", "--json").json
+    assert (report["verdict"], report["findings"][0]["id"]) == ("warn", "files-missing")
 
 
 def test_the_smoke_command_of_the_settings_ends_the_proof(mine):

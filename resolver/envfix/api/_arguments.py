@@ -1,5 +1,7 @@
 """Checks the arguments that several functions share, and brings them into one form."""
 
+import contextlib
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +15,8 @@ from envfix.check.machines import TargetOptions
 from envfix.environment.prefix import active_prefix
 from envfix.host.model import Host
 from envfix.host.profile import kinds_of_host, parse_profiles
+from envfix.knowledge.database import Database
+from envfix.knowledge.finding import Finding
 from envfix.packages.versions import MOST_GPUS
 from envfix.project.root import project_folder
 
@@ -23,6 +27,8 @@ PathLike = str | os.PathLike[str]
 Texts = str | Sequence[str] | None
 Paths = PathLike | Sequence[PathLike] | None
 Hosts = PathLike | Host | Sequence[PathLike | Host] | None
+
+_OF_PROJECTS = (".lock", ".toml", ".txt", ".yml", ".yaml", ".json")
 
 
 def texts(option: str, value: Texts) -> tuple[str, ...]:
@@ -73,6 +79,19 @@ def of_project(environ: Mapping[str, str], progress: Progress) -> Path | None:
     from envfix.install import which  # slow to import
 
     return which.to_look_at(folder, environ, progress)
+
+
+def behind_its_project(db: Database, prefix: Path) -> list[Finding]:
+    """Looks closely only if a file of the project is newer than the environment's state."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        notes = prefix / "conda-meta/envfix/state.json"
+        lock = Path(json.loads(notes.read_bytes())["lock_file"])
+        files = [x for x in lock.parent.iterdir() if x.suffix in _OF_PROJECTS and x.is_file()]
+        if any(each.stat().st_mtime_ns > notes.stat().st_mtime_ns for each in files):
+            from envfix.install import behind  # slow to import
+
+            return behind.behind_its_project(db, prefix)
+    return []
 
 
 def project_lock(output: PathLike | None, progress: Progress) -> Path:

@@ -25,7 +25,7 @@ from envfix.host.model import Host
 from envfix.knowledge import database
 from envfix.knowledge.advisory import StartMethod
 from envfix.knowledge.database import Database
-from envfix.knowledge.finding import Skipped, Verdict, errors_among
+from envfix.knowledge.finding import Skipped, Verdict, errors_among, ranked
 
 _SHARING_STRATEGIES = ("file_descriptor", "file_system")
 
@@ -116,6 +116,8 @@ def burnin(
     def result_of(report: Report) -> BurninResult:
         if options.asks_for(REQUIREMENTS) and report.stages and not errors_among(report.findings):
             report = _with_requirements(report, db, host, folder, options, reporter)
+        if report.stages and (behind := arguments.behind_its_project(db, folder)):
+            report = replace(report, findings=ranked([*report.findings, *behind]))
         return BurninResult(**vars(report), prefix=folder, stages_asked=options.stages)
 
     if launch is None:

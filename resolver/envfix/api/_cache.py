@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from envfix.api._events import Callback, Reporter
 from envfix.api._results import SCHEMA, workflow
 from envfix.base import records
 from envfix.base.files import cache_dir
@@ -41,10 +42,10 @@ def cache_info() -> CacheInfo:
 
 
 @workflow
-def cache_clean(*, all: bool = False, undo: bool = False) -> int:
+def cache_clean(*, all: bool = False, undo: bool = False, progress: Callback | None = None) -> int:
     """Removes the packages that no known environment uses, or `all`. Returns the bytes freed.
 
     With `undo`, also the files that your environments keep from before their last change.
     Environments keep working either way.
     """
-    return cache.clean(everything=all, undo=undo)
+    return cache.clean(Reporter(progress), everything=all, undo=undo)

@@ -10,7 +10,7 @@ from envfix.api._events import Callback, Confirm, Reporter, asking_once
 from envfix.api._lock_options import LockOptions, lock_command
 from envfix.api._results import workflow
 from envfix.api._up import UpResult, brought_up
-from envfix.base.errors import BadInput
+from envfix.base.errors import BadInput, ChangedMeanwhile
 from envfix.burnin.plan import BurninOptions
 from envfix.lock.merge import PARTS
 from envfix.packages.names import CONDA_MARK
@@ -28,6 +28,7 @@ class ChangeOptions:
     no_triage: bool = False
     target: str | None = None
     dry_run: bool = False
+    no_install: bool = False
 
 
 @workflow
@@ -110,7 +111,12 @@ def _change(
     chosen = replace(chosen, offline=options.offline, target=options.target)
     command = lock_command(specs, chosen, arguments.project_lock(options.output, reporter))
     command = replace(command, is_follow_up=True, moving=moving, group=group)
-    return brought_up(command, chosen, options.prefix, burn, reporter, dry_run=options.dry_run)
+    how = {"dry_run": options.dry_run, "no_install": options.no_install}
+    try:
+        return brought_up(command, chosen, options.prefix, burn, reporter, smoke=None, **how)
+    except ChangedMeanwhile as error:  # as by another `add`, for which this one has waited
+        reporter.notice(f"{error.message}, so it starts again.")
+    return brought_up(command, chosen, options.prefix, burn, reporter, smoke=None, **how)
 
 
 def _group(group: str | None, *, dev: bool) -> str | None:

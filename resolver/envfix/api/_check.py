@@ -13,6 +13,7 @@ from envfix.api._arguments import (
     Hosts,
     PathLike,
     Texts,
+    behind_its_project,
     check_gpus,
     environment,
     path,
@@ -147,6 +148,7 @@ def check(
         examination = Examination(db, found, machines, gpus, environ, text.needs, files)
         assessment, build = examination.assessment, examination.build
         findings = [*examination.findings, *_differences(found, given, held)]
+        findings += [] if given else behind_its_project(db, found.prefix)
     else:
         assessment = assess(db, stack, machines, gpus, environ, needs=text.needs, host_files=files)
         build, findings = build_in(db, stack, machines[0].platform), list(assessment.findings)

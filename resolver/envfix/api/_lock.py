@@ -77,6 +77,7 @@ def lock(
     if locked is None and change.target.text and form == formats.format_of(change.target.text):
         text = change.target.text
     if writes:
+        change.tell()
         write_locks(change, text)
     passed_over = tuple(locked.passed_over()) if locked and chosen.explain else ()
     return replace(_result(path, locked, change.lock, text), passed_over=passed_over)

@@ -153,6 +153,7 @@ def _check(
     examination = Examination(db, survey(folder, environ), [host], gpus, environ)
     check.stack, build = examination.survey.stack, examination.build
     found = [*examination.from_outside, *examination.assessment.findings, *incompleteness(folder)]
+    found += arguments.behind_its_project(db, folder)
     if with_files:
         found += examination.of_damage
     found = [finding for finding in found if finding.severity != "info"]

@@ -11,6 +11,7 @@ from envfix.base.errors import BadInput
 from envfix.environment.prefix import active_prefix
 from envfix.host.detect import detect
 from envfix.install import which
+from envfix.install.behind import behind_its_project
 from envfix.install.last_change import read_last_change
 from envfix.install.transaction import transaction
 from envfix.install.undo import UndoResult, undo_last_change
@@ -43,7 +44,10 @@ def undo(
         path = on_disk.last_edited_lock(path.parent) or path
     folder, is_named = Path(os.path.realpath(place)), Path(prefix or "env") != Path("env")
     with transaction(folder, db, detect(), reporter, offline=offline) as change:
-        return undo_last_change(change, path, is_prefix_named=is_named)
+        result = undo_last_change(change, path, is_prefix_named=is_named)
+    for finding in behind_its_project(db, folder) if result.prefix else ():
+        reporter.warning(f"{finding.evidence[0]}. `envfix up` follows the project again")
+    return result
 
 
 def _meant_environment(lock_file: Path, reporter: Reporter) -> Path:

@@ -19,6 +19,7 @@ from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report
 from envfix.host.detect import detect
 from envfix.knowledge import database
+from envfix.knowledge.finding import Skipped
 from envfix.lock.command import LockCommand
 from envfix.lock.formats import Format
 from envfix.packages.changes import Changes
@@ -37,7 +38,8 @@ class UpResult(Report, Result):
     taken_back: bool = False  # the burn-in failed, so lock and environment are as they were
     # The commands that install what was taken back, without a burn-in.
     unproven: str | None = field(default=None, metadata=NOT_IN_JSON)
-    dry_run: bool = False  # nothing was done, and `changes` are those that the lock would get
+    dry_run: bool = False  # nothing was done, and `changes` are those that would be made
+    no_install: bool = False  # only the project's files were written; `changes` are the lock's
 
 
 @workflow
@@ -84,19 +86,30 @@ def brought_up(
     *,
     smoke: str | None = None,
     dry_run: bool = False,
+    no_install: bool = False,
 ) -> UpResult:
     """The course of `up`, `add`, `remove` and `update`."""
     check_options(burn)
     checked_format(command.path, chosen)
     named = None if prefix is None else Path(prefix)
     plan = plan_up(
-        database.current(), command, named, detect, os.environ, reporter, dry_run=dry_run
+        database.current(),
+        command,
+        named,
+        detect,
+        os.environ,
+        reporter,
+        dry_run=dry_run or no_install,
     )
     if dry_run:
         return replace(
             _result(plan, Report.without_stages("unknown", ()), plan.show()), dry_run=True
         )
     form = checked_format(plan.change.target.path, chosen, reporter)
+    if no_install:
+        report = Report.without_stages("unknown", ())
+        report = replace(report, skipped=(Skipped("the proof", "nothing was installed"),))
+        return replace(_result(plan, report, plan.write_only(form)), no_install=True)
     attempt = plan.carry_out(burn, form, smoke)
     assert attempt.plan
     result = _result(plan, attempt.proof.report, attempt.changes)

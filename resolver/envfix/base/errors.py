@@ -75,3 +75,11 @@ class NodeFault(EnvfixError):
     """The one failure that a node's health check may exit non-zero for."""
 
     exit_code = 1
+
+
+class ChangedMeanwhile(Unavailable):
+    """Another command, or the user, has changed a file that this one had planned with."""
+
+    def __init__(self, path: object) -> None:
+        message = f"{path} has changed since this command read it"
+        super().__init__(message, hint="run the command again")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from envfix.burnin.plan import Setup
 from envfix.burnin.ranks import StepResult
+from envfix.environment.search_path import PathOrigin
+from envfix.environment.survey import survey
 from envfix.knowledge.conditions import Situation, matches
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
@@ -28,7 +30,11 @@ def import_findings(
     prefix, figures = setup.python.parents[1], result.figures[0]
     loaded = figures["versions"]["torch"]
     installed = next(iter(db.packages_of(situation.stack, "torch")), None)
-    foreign = not Path(figures["torch_path"]).is_relative_to(prefix)
+    # A venv may take torch from the Python that it was made from, such as a cluster's module.
+    places = survey(prefix, setup.environ).places if (prefix / "pyvenv.cfg").exists() else ()
+    own = [prefix, *(each.folder for each in places if each.source is PathOrigin.BASE)]
+    path = Path(figures["torch_path"])
+    foreign = not any(path.is_relative_to(x) or path.resolve().is_relative_to(x) for x in own)
     if installed and (foreign or major_minor(loaded) != major_minor(installed.version)):
         imported = f"torch {loaded} was imported from {figures['torch_path']}"
         yield observed("burnin-other-torch", [f"{installed} is installed", imported])

@@ -20,10 +20,12 @@ _MISTAKEN_FOR = ("missing-package", "library-mismatch")
 _MAY_LOOK_LIKE = (*_MISTAKEN_FOR, "user-code", "unknown")
 
 
-def damaged_packages(db: Database, environment: Environment) -> dict[Package, FileReport]:
+def damaged_packages(
+    db: Database, environment: Environment, among: Sequence[InstalledPackage] | None = None
+) -> dict[Package, FileReport]:
     """The packages that have lost code. No file is hashed, and one that was edited is not lost."""
     found = {}
-    for package in environment.packages:
+    for package in environment.packages if among is None else among:
         # Images are often rid of pip and its kin, and no job needs them.
         is_wanted = package.name not in db.ecosystem.python_tools
         if is_wanted and not _was_removed_by_pip(db, environment, package):

@@ -7,6 +7,7 @@ import typer
 from envfix import api
 from envfix.base.text import plural, size
 from envfix.cli import options
+from envfix.cli.progress import ShowProgress
 from envfix.cli.terminal import show, show_json
 
 app = typer.Typer(
@@ -54,4 +55,4 @@ def clean(
 
     Example: envfix cache clean
     """
-    show(f"Freed {size(api.cache_clean(all=all, undo=undo))}.")
+    show(f"Freed {size(api.cache_clean(all=all, undo=undo, progress=ShowProgress()))}.")

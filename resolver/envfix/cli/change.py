@@ -13,6 +13,9 @@ from envfix.cli.progress import ShowProgress, asking
 from envfix.cli.up import finish
 
 Dev = Annotated[bool, typer.Option("--dev", help="Short for --group dev.")]
+NoInstall = Annotated[
+    bool, typer.Option("--no-install", help="Change only the settings and the locks.")
+]
 Group = Annotated[
     str | None, typer.Option(metavar="NAME", help="A dependency group of pyproject.toml.")
 ]
@@ -23,6 +26,7 @@ def _change_options(
     output: options.ProjectLock = Path("env.lock"),
     target: options.Target = None,
     dry_run: options.DryRun = False,
+    no_install: NoInstall = False,
     offline: options.Offline = False,
     ranks: options.Ranks = BurninOptions.ranks,
     stall_timeout: options.StallTimeout = BurninOptions.stall_timeout,

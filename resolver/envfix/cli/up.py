@@ -67,6 +67,9 @@ def finish(result: "api.UpResult", *, json: bool, strict: bool, is_first: bool) 
     if result.dry_run:
         show(f"nothing has changed ({result.changes.summary()}).", label="dry run: ")
         raise typer.Exit
+    if result.no_install:
+        show("`envfix up` installs and proves it.", label="not installed: ")
+        exit_with(result, strict=strict)
     closing = activation_lines(result.prefix) if is_first and result.verdict != "fail" else []
     if result.taken_back:
         closing.append(("taken back", "the lock and the environment are as they were"))

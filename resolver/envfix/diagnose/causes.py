@@ -27,6 +27,7 @@ SIGNALS_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SI
 OF_OTHER_RANKS = ("collective-timeout", "nccl-watchdog-stuck", "collective-mismatch")
 
 _OUT_OF_MEMORY = "host-oom-sigkill"
+_EXITED_UNTIMED = re.compile(r"exitcode +: [1-9].*\n.*error_file: <N/A>")
 _FIRST_RANK = re.compile(r"first observed failure.{0,400}?\brank\s*: ([0-9]{1,9})", re.DOTALL)
 _EARLIER_ATTEMPTS = 5  # that are told of
 
@@ -239,7 +240,9 @@ def _first_rank(root: Clue, logs: Sequence[tuple[str, str]]) -> int | None:
         return named
     for _, text in logs:
         if found := _FIRST_RANK.findall(text):
-            return int(found[-1])
+            # Of ranks that it finds gone together, torchrun names the lowest.
+            last = text[text.rfind("Failures:") :]
+            return int(found[-1]) if len(_EXITED_UNTIMED.findall(last)) < 2 else None
     return None
 
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from envfix.base import cache_folders
 from envfix.base.errors import EnvfixError
 from envfix.base.files import cache_dir, file_hash, write_atomically
-from envfix.base.progress import QUIET
+from envfix.base.progress import QUIET, Progress
 from envfix.install.journal import Places
 from envfix.install.mutex import exclusive
 from envfix.install.state import STAMP
@@ -116,7 +116,7 @@ def usage() -> CacheUsage:
     return CacheUsage(_size(used), _size(unused), _size(_index_folders()), _size(kept))
 
 
-def clean(*, everything: bool, undo: bool) -> int:
+def clean(progress: Progress, *, everything: bool, undo: bool) -> int:
     """Returns the bytes freed. It removes only what envfix put there, wherever the cache is."""
     used, unused = _package_folders()
     freed = _remove([*unused, *used, *_index_folders()] if everything else unused)
@@ -126,6 +126,7 @@ def clean(*, everything: bool, undo: bool) -> int:
         if not Places(prefix).journal.exists():
             with contextlib.suppress(OSError), exclusive(prefix, QUIET):
                 if not Places(prefix).journal.exists():
+                    progress.notice(f"Removing what {prefix} kept for `undo`.")
                     freed += _remove([*map(_set_aside, _kept_folders(prefix))])
     return freed
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from envfix.base import migrations
-from envfix.base.errors import BadInput, CompileFailed, Unavailable
+from envfix.base.errors import BadInput, ChangedMeanwhile, CompileFailed, Unavailable
 from envfix.base.progress import Progress
 from envfix.base.text import redact
 from envfix.environment import activation
@@ -186,7 +186,7 @@ class Transaction:
         replacement = self.begin()
         before = Environment.read(prefix).snapshot()
         if before.stack != change.before:
-            raise _outdated(prefix)
+            raise ChangedMeanwhile(prefix)
         plan = plan_for_change(before, change)
         if plan.outgoing:
             messages.ask_about_jobs(progress, prefix)
@@ -335,7 +335,7 @@ class Transaction:
     def _check_lock_file(self, request: InstallRequest) -> None:
         expected = {request.old_text, request.text, *self._written}
         if request.lock_file and on_disk.text_at(request.lock_file) not in expected:
-            raise _outdated(request.lock_file)
+            raise ChangedMeanwhile(request.lock_file)
 
     def _write_lock_file(self, replacement: Replacement, request: InstallRequest) -> str | None:
         """Returns the text that it has replaced."""
@@ -418,8 +418,3 @@ def _take_back_interrupted(prefix: Path, progress: Progress) -> bool:
     migrations.convert_journal(prefix, places.state)
     journal.roll_back(prefix)
     return True
-
-
-def _outdated(path: Path) -> Unavailable:
-    message = f"{path} has changed since this command read it"
-    return Unavailable(message, hint="run the command again")

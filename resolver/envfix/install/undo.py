@@ -110,7 +110,10 @@ def _undo_environment(change: Transaction, last: LastChange, path: Path) -> Undo
         replacement.swap([staging], is_expendable=Environment.read(prefix).is_unedited)
         _mark_as_the_users(replacement, last)
     else:
-        raise BadInput(f"what {prefix} held before its last change is no longer kept")
+        raise BadInput(
+            f"what {prefix} held before its last change is no longer kept",
+            hint="`envfix cache clean --undo` removes such files",
+        )
     if old_text:
         on_disk.replace_lock(path, old_text, replacement.write)
     return UndoResult(prefix, path if old_text else None, difference)

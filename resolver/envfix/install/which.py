@@ -50,6 +50,10 @@ def to_look_at(folder: Path, environ: Mapping[str, str], progress: Progress) -> 
     own = of_project(file, environ)
     is_a_project = file.settings is not None or os.path.isfile("env.lock")
     if not is_a_project or not os.path.isdir(own / "conda-meta"):
+        if file.settings:
+            progress.warning(
+                f"the project's environment {own} does not exist; `envfix up` makes it"
+            )
         return None
     progress.notice(f"Environment: {own}, the project's")
     return own
@@ -57,12 +61,16 @@ def to_look_at(folder: Path, environ: Mapping[str, str], progress: Progress) -> 
 
 def of_project(file: SettingsFile, environ: Mapping[str, str]) -> Path:
     folder = file.path.parent
+    text = text_of(folder / on_disk.OWN_FOLDER / _LAST_NAMED)
+    last = Path(text) if text and _is_of(Path(text), file) else None
+    is_usual_ours = has_packages(_usual(folder))
     if file.settings and file.settings.prefix:
-        return folder / _expanded(file.settings.prefix, file.path, environ)
-    last = text_of(folder / on_disk.OWN_FOLDER / _LAST_NAMED)
-    if last and not has_packages(_usual(folder)) and _is_of(Path(last), file):
-        return Path(last)
-    return _usual(folder)
+        try:
+            return folder / _expanded(file.settings.prefix, file.path, environ)
+        except BadInput:  # this machine lacks the variable, and -p has named another place
+            if not (last or _is_of(_usual(folder), file)):
+                raise
+    return last if last and not is_usual_ours else _usual(folder)
 
 
 def _usual(folder: Path) -> Path:
@@ -70,11 +78,17 @@ def _usual(folder: Path) -> Path:
     return folder / USUAL if set(folder.parts) == {os.pardir} else USUAL
 
 
-def remember(prefix: Path, folder: Path) -> None:
+def remember(prefix: Path, file: SettingsFile, progress: Progress) -> None:
     """Not in the settings, since the path may exist on this machine alone."""
-    if prefix != _usual(folder).resolve():
-        with contextlib.suppress(OSError, Unavailable):
-            write_atomically(on_disk.own_folder(folder) / _LAST_NAMED, str(prefix))
+    folder = file.path.parent
+    usual, note = _usual(folder), folder / on_disk.OWN_FOLDER / _LAST_NAMED
+    if prefix == usual.resolve() or text_of(note) == str(prefix):
+        return
+    with contextlib.suppress(OSError, Unavailable):
+        on_disk.own_folder(folder)
+        write_atomically(note, str(prefix))
+    if has_packages(usual) and not (file.settings and file.settings.prefix):
+        progress.notice(f"Commands without -p still mean {usual}, until you delete it.")
 
 
 def _expanded(text: str, path: Path, environ: Mapping[str, str]) -> str:
@@ -82,7 +96,7 @@ def _expanded(text: str, path: Path, environ: Mapping[str, str]) -> str:
         name = found[1] or found[2]
         if not environ.get(name):
             message = f"{path}: prefix uses ${name}, which is not set"
-            raise BadInput(message, hint="set it, or name an environment with -p")
+            raise BadInput(message, hint="set it, or run `envfix up -p env` once on this machine")
         return environ[name]
 
     return os.path.expanduser(re.sub(r"\$(?:(\w+)|\{(\w+)\})", value, text))

@@ -18,7 +18,7 @@ from envfix.lock.recorded import named_packages
 from envfix.lock.targets import ProjectTarget, name_of_lock
 from envfix.packages.changes import changes
 from envfix.project.root import project_folder
-from envfix.project.settings import DEFAULT_TARGET, OWN_FILE, read_settings
+from envfix.project.settings import DEFAULT_TARGET, OWN_FILE, PYPROJECT, read_settings
 
 STANDARD_OUTPUT = Path("-")
 
@@ -40,15 +40,23 @@ def change_for_lock(
         folder = project_folder() or Path()
         if command.target or read_settings(folder).settings:
             project = ProjectLocks.read(db, folder)
+        elif os.path.isfile(PYPROJECT):
+            progress.notice(
+                f"This lock is without {PYPROJECT}. `envfix lock -o env.lock` reads it."
+            )
     elif not (is_named or command.no_project) and os.path.isfile(OWN_FILE):
         progress.notice(
             f"This lock is for what you typed, without {OWN_FILE}. To change the project, use"
             " `envfix add`, or give --target NAME."
         )
-    if project is None or not (project.file.settings or command.target or command.request.local):
+    if project and not source:
+        project = project.with_found_file(command, progress)
+    is_found = project and project.settings.file and not on_disk.text_at(command.path)
+    if project is None or not (
+        project.file.settings or is_found or command.target or command.request.local
+    ):
         return change_of_lock(db, command, this_machine, progress, source), is_named
 
-    project = project.with_found_file(command, progress)
     name = command.target or (name_of_lock(command.path) if is_named else None)
     if command.target:
         project = project.with_typed_target(command, None)
@@ -69,7 +77,6 @@ def write_locks(change: ProjectChange, text: str) -> None:
         announce.show_changes(progress, path, difference, named_packages(new))
         announce.ask_about_named(progress, old, new, difference, change.task.unwanted)
         change.task.ask_about_sources(change.db, old, new, progress)
-    change.tell()
     edits = change.files_with(new)
     if edits is not None and not edits and text == change.target.text:
         way = "" if change.task.command.options.latest else " --latest solves afresh."
@@ -92,6 +99,9 @@ def check_locks(
         project = project.with_found_file(command, progress)
         targets = list(project.targets.values())
         reasons = {each.path: why_stale(project, each.name, command) for each in targets}
+        for path in sorted(project.folder.glob("env.*.lock")):
+            if path not in reasons:
+                progress.notice(f"{path} is not checked, since the settings have no such target.")
         way = "envfix lock" if project.settings.named_targets else "envfix lock -o env.lock"
         if project.folder != Path():
             way = replace(command, path=targets[0].path).command("lock")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envfix.base import records
-from envfix.base.errors import BadInput, Unavailable
+from envfix.base.errors import BadInput, ChangedMeanwhile
 from envfix.base.files import read_input, write_atomically
 from envfix.base.progress import Progress
 from envfix.base.text import join_names, redact, shell_quoted
@@ -73,8 +73,7 @@ def write_edits(
     """Writes a project's other files, and notes them for `undo`. `lock` is to get `text`."""
     for edit in edits:
         if exact_text(edit.path) not in (edit.before, edit.after):
-            message = f"{edit.path} has changed since this command read it"
-            raise Unavailable(message, hint="run the command again")
+            raise ChangedMeanwhile(edit.path)
     files: dict[str, tuple[str, ...]] = {
         os.path.relpath(edit.path, lock.parent): (before, edit.after)
         for edit in edits

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from envfix.base.errors import BadInput, Unfit
 from envfix.base.progress import QUIET, Progress
+from envfix.base.text import join_names
 from envfix.host import system
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
@@ -28,10 +29,10 @@ from envfix.lock.request import Request
 from envfix.lock.targets import ProjectTarget
 from envfix.lock.together import TargetTask, agreed, followers_of, tell_exceptions
 from envfix.packages.changes import changes
-from envfix.packages.names import name_in, plain_name
+from envfix.packages.names import TORCH, name_in, plain_name
 from envfix.packages.stack import Package
 from envfix.project import editing
-from envfix.project.settings import DEFAULT_TARGET, ProjectSettings
+from envfix.project.settings import DEFAULT_TARGET, ProjectSettings, TargetSettings
 
 if TYPE_CHECKING:
     from envfix.lock.existing.reader import Existing
@@ -51,6 +52,7 @@ class ProjectChange:
     edits: Sequence[FileEdit] = ()  # of the settings and pyproject.toml
     # For a lock that had no settings. They are written only together with a change.
     is_migration: bool = False
+    versions_from: Path | None = None  # another tool's lock
     _solved: dict[str, Lock] = field(default_factory=dict)
 
     @property
@@ -108,6 +110,8 @@ class ProjectChange:
                 self.progress.notice(f"Locked {target.path} too: {difference.summary()}")
         if self.target.lock:
             earlier[self.target.name] = self.target.lock
+        if self.task.command.options.latest:
+            earlier = {}  # whoever hoped to join the versions is told which remain
         if self.others:
             is_afresh = not any(task.previous for _, task in self.others)
             tell_exceptions(self.db, self._solved, earlier, self.progress, is_afresh=is_afresh)
@@ -117,9 +121,16 @@ class ProjectChange:
         options = task.command.options
         if previous is None:  # a new target takes the versions of one that is locked
             current = [x.previous for _, x in self.others if x.is_current and x.previous]
-            previous = replace(current[0], is_another_targets=True) if current else None
+            previous = replace(current[0], across_sources=True) if current else None
         repairs = carried_repairs(self.db, task.request, None if options.latest else previous)
         request, existing = replace(task.request, repairs=repairs), self.existing
+        if self.versions_from and not (previous or options.latest or request.as_of):
+            from envfix.lock import other_tools  # slow to import
+
+            kept = other_tools.versions_to_keep(self.db, self.versions_from, task)
+            new = self.obtained(request, kept, use_catalog=False)
+            other_tools.tell_differences(self.db, self.versions_from, kept, new.lock, self.progress)
+            return new
         new = self.obtained(request, previous, use_catalog=existing is None)
         if existing:
             new = replace(new, lock=existing.noted_in(new.lock))
@@ -223,6 +234,16 @@ def change_of_project(
     settings = _with_its_files(
         project, with_request(project.settings, name, change.task.request, file.path)
     )
+    if (
+        settings.named_targets
+        and DEFAULT_TARGET in project.targets
+        and project.targets[DEFAULT_TARGET].text
+    ):
+        is_new_name = settings.named_targets != (file.settings or ProjectSettings()).named_targets
+        if is_new_name:  # so that it is not forgotten with its lock
+            settings = replace(
+                settings, targets={DEFAULT_TARGET: TargetSettings()} | settings.targets
+            )
     edits = [pyproject] if pyproject else []
     if file.settings is None or settings != project.settings or name not in _names(file.settings):
         edits = _with_settings_edited(project, settings, edits)
@@ -231,7 +252,13 @@ def change_of_project(
     others = [
         _other(later, other, command, this_machine) for other in later.targets if other != name
     ]
-    return replace(change, others=others, edits=edits, is_migration=is_migration)
+    return replace(
+        change,
+        others=others,
+        edits=edits,
+        is_migration=is_migration,
+        versions_from=project.versions_from,
+    )
 
 
 def why_stale(project: ProjectLocks, name: str, command: LockCommand) -> str | None:
@@ -243,9 +270,17 @@ def why_stale(project: ProjectLocks, name: str, command: LockCommand) -> str | N
         return "it has a merge conflict"
     if target.lock is None or target.lock.meta.request is None:
         return "it is damaged, or envfix did not write it"
+    if lacking := _lacking_in(target.lock):
+        return f"it lacks {join_names(lacking)}"
     if not _other(project, name, replace(command, edited={}), _any_machine)[1].is_current:
         return "the settings or the project's files have changed"
     return None
+
+
+def _lacking_in(lock: Lock) -> list[str]:
+    """The named packages whose lines are gone, as after a merge by hand."""
+    present = {plain_name(each.name) for each in lock.stack.packages}
+    return sorted({TORCH, *map(plain_name, lock.meta.named)} - present)
 
 
 def _any_machine() -> Host:
@@ -312,7 +347,7 @@ def _lock_of(target: ProjectTarget, command: LockCommand, progress: Progress) ->
 
 
 def _is_stale(target: ProjectTarget, task: LockTask) -> bool:
-    if target.lock is None or target.sides:
+    if target.lock is None or target.sides or _lacking_in(target.lock):
         return True
     # An earlier release may have worded the same request in another way.
     can_differ = target.request is not None or task.request.project is not None
@@ -408,7 +443,13 @@ def _with_settings_edited(
     if file.settings and settings.file == project.settings.file:
         # What envfix has found by itself need not be written down.
         found = project.settings
-        old = replace(written, file=found.file, extra=found.extra, editable=found.editable)
+        old = replace(
+            written,
+            file=found.file,
+            extra=found.extra,
+            editable=found.editable,
+            python=found.python,
+        )
     if old.file != settings.file:  # beside a written `file`, nothing is filled in
         settings = replace(
             settings, extra=settings.extra or None, editable=settings.editable or None

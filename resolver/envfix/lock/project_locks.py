@@ -33,6 +33,7 @@ class ProjectLocks:
     file: SettingsFile
     # Those of the file, or else those that env.lock records, with what envfix has found.
     settings: ProjectSettings
+    versions_from: Path | None = None  # another tool's lock, for the first of ours to start from
 
     @classmethod
     def read(cls, db: Database, folder: Path) -> "ProjectLocks":
@@ -52,10 +53,10 @@ class ProjectLocks:
 
     @cached_property
     def targets(self) -> dict[str, ProjectTarget]:
-        """The default target counts while it has a lock or a key, or there is no other."""
+        """The default target counts if it has a lock, a key or a table, or there is no other."""
         names = self.settings.named_targets
-        has_keys = self.settings.targets.get(DEFAULT_TARGET, TargetSettings()) != TargetSettings()
-        if has_keys or not names or on_disk.text_at(lock_path(self.folder, DEFAULT_TARGET)):
+        is_listed = DEFAULT_TARGET in self.settings.targets
+        if is_listed or not names or on_disk.text_at(lock_path(self.folder, DEFAULT_TARGET)):
             names = [DEFAULT_TARGET, *names]
         return {name: self.target(name) for name in names}
 
@@ -76,7 +77,14 @@ class ProjectLocks:
             return self
         has_lock = any(each.text for each in self.targets.values())
         is_unwanted = command.no_project or {"file", "all"} & set(command.forget)
-        if is_unwanted or (is_new and (has_lock or command.request.files)):
+        if is_unwanted or (is_new and command.request.files):
+            return self
+        if is_new and has_lock:
+            name = own_file.candidates_in(self.folder)[0]
+            progress.notice(
+                f"{name} is not read, since env.lock was made without it."
+                f" `{command.command('up', '-f', str(name))}` adds it."
+            )
             return self
         options = recorded.read_options(
             self.db, system.platform(), offline=command.options.offline, progress=progress
@@ -85,15 +93,21 @@ class ProjectLocks:
         if found is None:
             return self
         locks = [each.lock for each in self.targets.values() if each.lock]
+        python = settings.python or command.request.python
         if not any(lock.meta.project_files for lock in locks):
             progress.notice(f"{found.notice}. --no-project ignores it.")
+            if found.python and not python:
+                progress.notice(f"Python {found.python} is taken from .python-version.")
         settings = replace(
             settings,
             file=(found.name,),
             extra=found.extras if settings.extra is None else settings.extra,
             editable=found.editable if settings.editable is None else settings.editable,
+            python=settings.python or found.python,
         )
-        return replace(self, settings=settings)
+        return replace(
+            self, settings=settings, versions_from=None if locks else found.versions_from
+        )
 
     def choose(
         self, command: LockCommand, here: Host, installed: Path | None, progress: Progress

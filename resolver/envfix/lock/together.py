@@ -59,6 +59,12 @@ class TargetTask:
                 failure = error
         failure.message = f"for the target {self.name}: {failure.message}"
         failure.args = (failure.message,)
+        if isinstance(failure, Unfit) and task.machines[0].platform != leader.platform:
+            machine = "aarch64" if "aarch64" in leader.platform else "x86_64"
+            failure.hint = (
+                "to leave a package of PyPI's out there, give it a marker, as in"
+                f""" "pypi:NAME; platform_machine == '{machine}'\""""
+            )
         raise failure
 
 
@@ -126,7 +132,7 @@ def tell_exceptions(
     if news and is_afresh:
         progress.notice("The targets need different versions of:")
     elif news:
-        progress.notice("The targets differ in these. `envfix lock --latest` solves all together:")
+        progress.notice("The targets differ in these. `envfix lock --latest` joins what it can:")
     for name in sorted(news.keys() & important):
         shown = [f"{number} ({', '.join(names)})" for number, names in news[name].items()]
         progress.notice(f"  {name} {', '.join(shown)}")
@@ -177,7 +183,7 @@ def _torch(db: Database, lock: Lock) -> str | None:
 def _following(own: PreviousLock | None, leader: Lock, before: Lock | None) -> PreviousLock:
     """What a target is to keep. `before` is the leader's earlier lock, if it has a new one."""
     if own is None:
-        return PreviousLock(leader, is_another_targets=True)
+        return PreviousLock(leader, across_sources=True)
     present = {plain_name(each.name) for each in own.stack.packages}
     earlier = {(each.name, each.version) for each in (before or leader).stack.packages}
     news = [
@@ -189,7 +195,7 @@ def _following(own: PreviousLock | None, leader: Lock, before: Lock | None) -> P
     ]
     names = {plain_name(each.name) for each in news}
     if not names.isdisjoint(_FOUNDATION):
-        return PreviousLock(leader, is_another_targets=True)
+        return PreviousLock(leader, across_sources=True)
     rest = replace(
         own.lock,
         packages=tuple(x for x in own.lock.packages if plain_name(x.package.name) not in names),

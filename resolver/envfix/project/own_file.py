@@ -1,10 +1,14 @@
 """The file that `up` takes for the project's, where nobody has named one."""
 
+import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from envfix.base.errors import BadInput
+from envfix.base.files import read_input
 from envfix.packages.stack import normalised
 from envfix.project import files, folder
+from envfix.project.dependencies import DependencyLists
 from envfix.project.folder import candidates_in
 from envfix.project.model import ReadOptions
 from envfix.project.settings import PYPROJECT, SettingsFile
@@ -13,6 +17,7 @@ from envfix.project.toml_file import TomlFile
 __all__ = ["OwnFile", "candidates_in", "find"]
 
 _DEFAULT_GROUP = "dev"  # as in uv
+_LOCKS_OF_A_PYPROJECT = ("uv.lock", "poetry.lock", "pylock.toml")
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,8 @@ class OwnFile:
     notice: str
     extras: tuple[str, ...] = ()
     editable: tuple[str, ...] = ()
+    python: str | None = None
+    versions_from: Path | None = None  # another tool's lock
 
 
 def find(settings: SettingsFile, options: ReadOptions) -> OwnFile | None:
@@ -43,6 +50,9 @@ def find(settings: SettingsFile, options: ReadOptions) -> OwnFile | None:
     if found is None:
         return None
     path, notice = found
+    versions_from = None
+    if path.name in _LOCKS_OF_A_PYPROJECT and DependencyLists.among([pyproject]):
+        versions_from, (path, notice) = path, own  # so that `add` and `update` can move them
     if path != pyproject:
         return OwnFile(str(path.relative_to(place)), notice)
     has_group = _DEFAULT_GROUP in map(normalised, toml.table("dependency-groups"))
@@ -52,4 +62,13 @@ def find(settings: SettingsFile, options: ReadOptions) -> OwnFile | None:
         notice,
         extras=(_DEFAULT_GROUP,) if has_group else (),
         editable=(".",) if is_a_package and toml.table("project") else (),
+        python=_pinned_python(place / ".python-version"),
+        versions_from=versions_from,
     )
+
+
+def _pinned_python(path: Path) -> str | None:
+    """Only its series, since conda-forge may lack the patch release."""
+    text = read_input(path, "version file") if path.is_file() else ""
+    found = re.search(r"^\s*(?:cpython-|python)?(3\.\d+)", text, re.MULTILINE)
+    return found[1] if found else None

@@ -18,6 +18,11 @@ from envfix.project.model import Extras, Local, Pin, Project, ReadOptions
 from envfix.project.toml_file import TomlFile, lines_of_strings
 from envfix.project.uv_sources import UvSource, UvSources, Workspaces
 
+_NOT_FOLLOWED = {
+    "override-dependencies": "every package's own requirements count",
+    "exclude-newer": "--as-of DATE does the like",
+}
+
 
 @dataclass(frozen=True)
 class _Table:
@@ -26,6 +31,11 @@ class _Table:
     dependencies: tuple[str, ...] = ()
     optional_dependencies: dict[str, tuple[str, ...]] = field(default_factory=dict)
     dynamic: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _UvTable:
+    constraint_dependencies: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,6 +62,7 @@ def read(path: Path, project: Project, extras: Extras, options: ReadOptions) -> 
     first_conda, first_pypi = len(project.conda), len(project.pypi)
     features = pixi.choose(extras)
     file.add(extras, features)
+    file.add_uv_settings()
     if is_poetrys:
         poetry.add_main(extras)
     else:
@@ -169,6 +180,16 @@ class _File:
         for entry, pythons in self.entries(chosen, ALL_PYTHONS).items():
             for found in self.from_sources(entry, pythons):
                 requirement.add(found, self._project)
+
+    def add_uv_settings(self) -> None:
+        table = self._toml.table("tool", "uv")
+        known = {key: table[key] for key in ("constraint-dependencies",) if key in table}
+        for text in self._toml.record(_UvTable, known, "[tool.uv]").constraint_dependencies:
+            requirement.pep508(text, self.where(text))  # for its error
+            self._project.constraints.append(Pin(text, self.where(text)))
+        for key, way in _NOT_FOLLOWED.items():
+            if key in table:
+                self._project.notices.append(f"{self._toml.path}: uv's {key} is ignored; {way}")
 
     def _add_groups(self) -> None:
         """A dependency group (PEP 735) is chosen like an extra, and so is one that it includes."""

@@ -86,7 +86,10 @@ class SettingsFile:
             editing.set_values(table, _differences(old, new))
             for name, target in new.targets.items():
                 changed = _differences(old.targets.get(name, TargetSettings()), target)
-                keys = () if name == DEFAULT_TARGET else ("targets", name)
+                # Beside named targets, the default one needs a table if it has no key.
+                needs_table = new.named_targets and name not in old.targets and not changed
+                has_table = name != DEFAULT_TARGET or name in table.get("targets", ())
+                keys = ("targets", name) if has_table or needs_table else ()
                 editing.set_values(editing.table_at(table, keys), changed)
 
         if text is None:
@@ -133,9 +136,9 @@ def _parsed(toml: TomlFile, table: tuple[str, ...]) -> ProjectSettings:
     for name in named:
         check_target_name(name)
         place = (*table, "targets", name)
-        if name == DEFAULT_TARGET:
-            hint = "put its keys beside the other settings, or give it another name"
-            raise BadInput(f"{toml.where(place[:-1], name)}: no target is named default", hint=hint)
+        if name == DEFAULT_TARGET and of_target:
+            message = f"{toml.where(table, next(iter(of_target)))}: the default target has a table"
+            raise BadInput(message, hint=f"move this key below [{'.'.join(place)}]")
         targets[name] = TargetSettings(**_values(toml, place, toml.table(*place), TargetSettings))
     return ProjectSettings(**_values(toml, table, values, ProjectSettings), targets=targets)
 

@@ -7,12 +7,14 @@ from dataclasses import replace
 from envfix.base.progress import Progress
 from envfix.base.text import join_names
 from envfix.burnin.plan import BurninOptions
+from envfix.check.damage import damage_finding, damaged_packages
 from envfix.check.drift import drift
 from envfix.environment.reader import Environment
 from envfix.host.model import Host
 from envfix.install.plan import InstallRequest
 from envfix.install.state import has_packages
 from envfix.install.transaction import transaction
+from envfix.knowledge.database import Database
 from envfix.knowledge.finding import ranked
 from envfix.lock.model import Lock
 from envfix.lock.recorded import recorded_repairs
@@ -63,7 +65,7 @@ def bring_up(
     if not attempt.is_kept:
         return attempt
     _tell_repairs(first.edit.lock, edit.lock, progress)
-    return _with_drift(attempt, edit.lock, Environment.read(prefix))
+    return _with_users_changes(db, attempt, edit.lock, Environment.read(prefix))
 
 
 def _has_gpus_like(host: Host, machines: Sequence[Host]) -> bool:
@@ -98,11 +100,19 @@ def _tell_repairs(first: Lock, last: Lock, progress: Progress) -> None:
             progress.notice(note)
 
 
-def _with_drift(
-    attempt: RepairAttempt[InstallRequest], lock: Lock, environment: Environment
+def _with_users_changes(
+    db: Database, attempt: RepairAttempt[InstallRequest], lock: Lock, environment: Environment
 ) -> RepairAttempt[InstallRequest]:
-    """What the user installed over a locked package stays, but then the lock was not proved."""
+    """What the user installed over a locked package stays, but then the lock was not proved.
+
+    Nor can `up` restore the lost files of a package that is in no lock.
+    """
     found = [each for each in drift(lock.stack, environment.stack) if each.id == "lock-drift"]
+    locked = {each.name for each in lock.stack.packages}
+    own = [each for each in environment.packages if each.name not in locked]
+    if damaged := damaged_packages(db, environment, own):
+        remedy = "They are not in the lock. `envfix fix` restores them, in the same versions."
+        found.append(replace(damage_finding(damaged), remedy=remedy))
     if not found:
         return attempt
     report = attempt.proof.report

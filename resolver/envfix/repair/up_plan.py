@@ -10,13 +10,15 @@ from envfix.base.text import join_names, shell_quoted, size
 from envfix.burnin.plan import BurninOptions
 from envfix.host.model import Host
 from envfix.install import preflight, which
+from envfix.install.journal import Places
 from envfix.install.plan import InstallRequest
-from envfix.install.state import has_packages, was_installed
+from envfix.install.state import has_packages, read_state, was_installed
 from envfix.install.transaction import recover
 from envfix.knowledge.database import Database
-from envfix.lock import announce, on_disk, recorded, targets
+from envfix.lock import announce, formats, on_disk, recorded, targets
 from envfix.lock.command import LockCommand
 from envfix.lock.formats import Format
+from envfix.lock.lock_only import write_locks
 from envfix.lock.model import Lock
 from envfix.lock.project_change import ProjectChange, change_of_lock, change_of_project
 from envfix.lock.project_locks import ProjectLocks
@@ -46,14 +48,26 @@ class UpPlan:
         return min(gpus, here) if is_recorded and gpus and here else gpus
 
     def show(self) -> Changes:
-        """For a dry run."""
-        old, new = self.change.target.lock, self.change.lock
-        difference = changes(old.stack if old else Stack(), new.stack)
-        path = self.change.target.path
-        announce.show_changes(self.progress, path, difference, recorded.named_packages(new))
-        if self.change.files_with(new) and self.change.edits:
-            self.progress.notice(f"It would edit {_names(self.change.edits)}.")
+        """For a dry run: what would change in the environment, and which files."""
+        change, held = self.change, read_state(self.prefix).lock
+        new = change.lock
+        if Places(self.prefix).journal.exists():
+            self.progress.notice(
+                f"It would first wait for, or take back, a change to {self.place}."
+            )
+        difference = changes(held.stack if held else Stack(), new.stack)
+        named = {*recorded.named_packages(new), *(recorded.named_packages(held) if held else ())}
+        announce.show_changes(self.progress, self.place, difference, named)
+        paths = [] if change.kept or new == change.target.lock else [change.target.path]
+        if paths := [*paths, *(each.path for each in change.files_with(new) or ())]:
+            self.progress.notice(f"It would write {join_names(map(str, paths), 20)}.")
         return difference
+
+    def write_only(self, form: Format) -> Changes:
+        """For --no-install. Returns what has changed in the lock."""
+        old, new = self.change.target.lock, self.change.lock
+        write_locks(self.change, formats.render(new, form))
+        return changes(old.stack if old else Stack(), new.stack)
 
     def carry_out(
         self, burn: BurninOptions, form: Format, smoke: str | None
@@ -80,7 +94,7 @@ class UpPlan:
             if is_edited:
                 self.progress.notice(f"Saved in {_names(change.edits)}.")
             if self.project:
-                which.remember(self.prefix, self.project.folder)
+                which.remember(self.prefix, self.project.file, self.progress)
             self._tell_what_stays(attempt.plan.edit.lock)
         return attempt
 

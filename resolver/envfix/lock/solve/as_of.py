@@ -74,7 +74,11 @@ def _find_period(context: SolveContext, requirements: Requirements) -> _Period:
     ):
         return _Period(is_unknown=not _has_upload_times(context, requirements))
     if latest is None or latest.day > date.today() - _AS_GOOD_AS_TODAY:
-        return _Period()
+        notice = (
+            f"The project has changed lately, so new packages are solved as of today."
+            f" --as-of {kept_day} keeps the earlier lock's date."
+        )
+        return _Period(notice=notice) if kept_day else _Period()
     return _period(latest)
 
 

@@ -94,7 +94,7 @@ def solve_conda_keeping(
 ) -> Solution:
     """A conda solve that moves as few of the kept packages as it can."""
     old = [package for package in kept.stack.packages if package.origin != PYPI]
-    if kept.is_another_targets:  # what comes from PyPI there may come from conda here
+    if kept.across_sources:  # what comes from PyPI there may come from conda here
         old += [
             Package(name, number)
             for name, number in _locked_pypi_versions(kept).items()
@@ -129,7 +129,7 @@ def solve_conda_keeping(
     possible.sort(key=lambda package: (package.name != "python", package.name not in named))
     # Beside another torch so much must move that the solver's preference for the rest will do.
     has_torch = all(_conda_meets(holds.solution, _same_build(x)) for x in near.named(CONDA_TORCH))
-    if not (has_torch or kept.is_another_targets):
+    if not (has_torch or kept.across_sources):
         possible = [package for package in possible if package.name in named]
     holds.add_most([f"{package.name} =={package.version}" for package in possible])
     holds.add_most([_same_build(each) for each in possible if _may_stay(each, holds.solution)])
@@ -184,7 +184,7 @@ def solve_pypi_keeping(
     """
     db = context.db
     locked = _locked_pypi_versions(kept)
-    if kept.is_another_targets:  # what comes from conda there may come from PyPI here
+    if kept.across_sources:  # what comes from conda there may come from PyPI here
         locked = _conda_python_versions(db, kept) | locked
     old = {name: number for name, number in locked.items() if name not in shared}
     for name in old:
@@ -228,7 +228,7 @@ def solve_pypi_keeping(
     named = {pypi_name(name, db.names.pypi_names) for name in kept.lock.meta.named}
     holds.add_most(_pins({name: staying[name] for name in staying if name in named}))
     # Beside another torch, uv's preference for the rest will do.
-    if candidate.is_kept or kept.is_another_targets:
+    if candidate.is_kept or kept.across_sources:
         holds.add_most(_pins(staying))
     return holds.solution
 

@@ -101,7 +101,7 @@ class _KeptTorch:
         days_apart = abs(release_day(db, candidate.build) - release_day(db, self.build))
         is_same_accelerator = candidate.build.accelerator == self.build.accelerator
         is_same_series = major_minor(candidate.build.version) == major_minor(self.build.version)
-        agrees = self.kept.is_another_targets and is_same_series
+        agrees = self.kept.across_sources and is_same_series
         return usual._replace(
             timeliness=A_YEAR * (has_same_source + has_same_python + 3 * agrees) - days_apart,
             closeness_to_kept=self._closeness(candidate),

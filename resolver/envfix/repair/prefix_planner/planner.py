@@ -57,6 +57,8 @@ class PrefixPlanner:
         for package in (*(each.package for each in edit.conda), *(x.package for x in edit.pypi)):
             if package not in changed:
                 notice(f"  = {package}, installed again")
+        if not difference and (edit.conda or edit.pypi):
+            notice("  That comes first. If errors remain, `fix` then proposes other versions.")
         if any(name.startswith("bin/") for name in edit.files):
             notice(f"  Its programs use it, and no longer {examined.examination.former_place}.")
         if edit.preload:
