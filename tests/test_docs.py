@@ -169,9 +169,7 @@ def project(tmp_path_factory, no_driver):
             ["bash", "-c", line], cwd=folder, env=env, capture_output=True, text=True
         )
 
-    made = run(
-        "envfix up -f environment.yml --ranks 1 && mkdir first && cp env.lock envfix.toml first"
-    )
+    made = run("envfix up -f environment.yml --ranks 1 && cp env.lock envfix.toml first")
     assert made.returncode == 0, made.stdout + made.stderr
     yield run
     shutil.rmtree(folder)

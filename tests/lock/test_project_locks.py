@@ -95,6 +95,11 @@ def test_a_target_takes_a_wheel_to_have_the_same_torch(tmp_path, no_driver):
     assert torches[0].startswith("2.14")
 
 
+def test_a_misspelt_name_is_not_blamed_on_torch(three):
+    told = three("add", "modelz", "--dry-run", "--target", "laptop", code=1).err
+    assert ("has no package modelz" in told, "torch" in told) == (True, False)
+
+
 def test_a_translation_is_told_once(project):
     project["requirements.txt"] = "models\nargparse\n"
     assert "Translated" in project("lock", "--target", "cpu", "--gpus", "0").err

@@ -55,6 +55,7 @@ def test_nothing_is_forgotten_and_no_machine_changes_anothers_lock(laptop, nvml,
     laptop("up", "-p", prefix)
     laptop("add", "accelerate", "peft")
     assert imports(prefix, "tinylm", "peft")
+    assert laptop("add", "safetensors", "--json").json["rest_proved_at"]  # it was there already
     laptop.commit()
 
     # Tuesday: two colleagues lock for their own machines.

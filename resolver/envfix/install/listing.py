@@ -70,19 +70,23 @@ def listed(
         for each in (project.targets.values() if project else ())
         if each.lock and each.name != target.name
     }
-    rows = {}
+    spelt = {common_name(db, each.name, each.origin): each.name for each in lock.stack.packages}
+    rows: dict[str, ListedPackage] = {}
+    twins = []
     for package in lock.stack.packages:
         key, number = common_name(db, package.name, package.origin), package.version.split("+")[0]
+        if key in rows:  # conda has both typing_extensions and typing-extensions
+            twins.append(rows[key])
         rows[key] = ListedPackage(
             package.name,
             package.version,
             package.origin or "",
             tuple(asked.get(key, ())),
-            tuple(sorted(needing.get(key, ()))),
+            tuple(sorted(spelt.get(each, each) for each in needing.get(key, ()))),
             {x: found[key] for x, found in others.items() if found.get(key, number) != number},
         )
     if name is None:
-        ordered = sorted(rows.values(), key=lambda row: (not row.asked_for, row.name))
+        ordered = sorted([*rows.values(), *twins], key=lambda row: (not row.asked_for, row.name))
         return tuple(ordered), is_installed
     return _leading_to(db, name, rows, target.path), is_installed
 
@@ -97,7 +101,9 @@ def _leading_to(
         raise BadInput(f"{path} has no package {name}", hint=hint)
     for key in keys:  # grows, up to the packages that were asked for
         if key == keys[0] or not rows[key].asked_for:
-            keys += [each for each in rows[key].needed_by if each in rows and each not in keys]
+            keys += [
+                x for x, row in rows.items() if row.name in rows[key].needed_by and x not in keys
+            ]
     return tuple(rows[key] for key in keys)
 
 

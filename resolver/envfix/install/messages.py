@@ -49,6 +49,9 @@ def show_and_ask(
     """All that the user must know before an environment that has packages gets a lock."""
     named = {name for lock in (state.lock, request.lock) if lock for name in named_packages(lock)}
     announce.show_changes(progress, prefix, plan.changes(), named)
+    for text in plan.local:
+        if state.lock and text not in state.lock.local:
+            progress.notice(f"Adding {text}")
     _show_damage(progress, plan)
     show_left_alone(progress, plan)
     if preload.is_due(prefix):

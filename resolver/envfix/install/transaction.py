@@ -323,6 +323,8 @@ class Transaction:
                 PROOF: proof.after(prefix, changed).as_text().encode(),
             }
         )
+        with contextlib.suppress(OSError):
+            os.utime(prefix / PROOF)  # it must be the latest file, even if its text has not changed
         for message in said:
             progress.notice(message)
         messages.show_stranded(progress, before)

@@ -49,7 +49,8 @@ def change_for_lock(
             f"This lock is for what you typed, without {OWN_FILE}. To change the project, use"
             " `envfix add`, or give --target NAME."
         )
-    if project and not source:
+    names_packages = source or command.request.specs
+    if project and (project.file.settings or command.target or not names_packages):
         project = project.with_found_file(command, progress)
     is_found = project and project.settings.file and not on_disk.text_at(command.path)
     if project is None or not (

@@ -164,7 +164,9 @@ def check_named(request: Request, names: Iterable[str], lock_again: str) -> None
         if key_of(name) in ("python", "torch"):
             hint = "every environment has Python and torch; only a pin on them can be removed"
         else:
-            hint = "a package that others need goes when they do"
+            hint = (
+                f"a package that others need goes when they do; `envfix list {shown}` shows which"
+            )
         if name.lstrip("-") in _OF_THE_TARGET:
             hint = "that is part of the target: give another value, or --forget target"
         elif parts := get_close_matches(name, PARTS, n=1, cutoff=0.8):

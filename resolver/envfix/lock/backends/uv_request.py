@@ -14,9 +14,15 @@ class PypiUnsolvable(Unsolvable):
     """The PyPI packages are what fails."""
 
     def __init__(
-        self, reason: str, *, whatever_the_torch: bool = False, names: Iterable[str] = ()
+        self,
+        reason: str,
+        *,
+        whatever_the_torch: bool = False,
+        names: Iterable[str] = (),
+        absent: Iterable[str] = (),
     ) -> None:
         super().__init__(reason, names=names)
+        self.absent = frozenset(absent)  # the packages that no index has
         self.whatever_the_torch = whatever_the_torch
 
     @classmethod
@@ -25,6 +31,7 @@ class PypiUnsolvable(Unsolvable):
             reason or refusal.reason(),
             whatever_the_torch=not refusal.mentions_torch(),
             names=refusal.packages(),
+            absent=filter(refusal.lacks_package, refusal.packages()),
         )
 
 

@@ -343,6 +343,7 @@ class _Search:
                 self._reconciler, candidate, context.constraints, context.request.allow
             )
         except Unsolvable as problem:
+            self._refuse_unknown_names(problem)
             self._count(candidate, problem)
             if isinstance(problem, Inescapable):
                 return Rejection(candidate, Reason.ADVISORY, str(problem), problem.advisory.id)
@@ -359,6 +360,21 @@ class _Search:
                 raise
             self._pypi_failure = error  # a site may mirror conda-forge alone
             return Rejection(candidate, Reason.INDEX_UNREACHABLE, error.message)
+
+    def _refuse_unknown_names(self, problem: Unsolvable) -> None:
+        """No other torch helps with a misspelt name."""
+        context = self._context
+        absent = problem.absent if isinstance(problem, PypiUnsolvable) else frozenset()
+        for package in self._requirements.packages if not context.request.relax else ():
+            is_plain = not (
+                package.conda or package.marker or package.name in context.db.torch_family
+            )
+            if is_plain and package.name in absent:
+                raise Unfit(
+                    f"the package index has no package {package.name}",
+                    details=[f"it is asked for in {package.where}"],
+                    hint=f"check the name. conda:{package.name} asks conda-forge instead",
+                ) from None
 
     def _count(self, candidate: Candidate, problem: Unsolvable) -> None:
         """A torch that nobody pinned moves before a pin does, so it gets more tries."""
