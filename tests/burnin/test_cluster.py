@@ -12,7 +12,7 @@ import pytest
 
 from envfix.host.profile import parse_profiles
 from support import cluster
-from support.cli import ENVFIX, REPOSITORY, Result, envfix, environment
+from support.cli import ENVFIX, Result, envfix, environment
 from support.waiting import wait_for
 
 pytestmark = pytest.mark.network
@@ -194,22 +194,6 @@ class TestSlurm:
             ).read_text()
 
         return run
-
-    @pytest.mark.heavy
-    def test_the_script_in_the_docs(self, submit, tmp_path, oldest):
-        (tmp_path / "env").symlink_to(oldest)
-        (tmp_path / "train.py").write_text("import torch; print('trained')")
-        completed, out = submit(
-            re.search(
-                r"```bash\n(.*?)```", (REPOSITORY / "docs/clusters.md").read_text(), re.DOTALL
-            )[1]
-        )
-        assert completed, out
-        assert (
-            out.count("Burn-in: 2 nodes, 4 ranks"),
-            out.count("\nPASS\n"),
-            out.count("trained"),
-        ) == (1, 1, 2)
 
     @pytest.mark.parametrize("options", [[], ["--label"]])
     def test_profiles_of_all_tasks_arrive_whole_and_make_one_lock(

@@ -1,6 +1,7 @@
 """Installing the PyPI half, on a real Python."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -83,7 +84,7 @@ def test_a_project_from_lock_to_update(site, tmp_path, no_driver):
 
     second = lock("torch==2.2.2\nother\n", "conda-lock.yml")
     tampered = tmp_path / "tampered.lock"
-    tampered.write_text(first.read_text().rstrip()[:-8] + "0" * 8)
+    tampered.write_text(re.sub(r"\w{8}(?=\n# end of lock)", "0" * 8, first.read_text()))
     failures = [envfix("install", tampered, "-p", prefix, env=env)]
     for fault in (500, 401, "cut"):
         site.faults["other-1.0"] = fault

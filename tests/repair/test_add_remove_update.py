@@ -60,7 +60,9 @@ def test_each_command_moves_as_little_as_it_can_and_reruns_only_what_it_can_affe
     assert project.programs() == {"tqdm": "2", "wandb": "1"}
     project.run("update")
     assert project.programs() == {"tqdm": "2", "wandb": "2"}
-    assert project.run("diff", ".env.lock.previous", "env").out == "~ wandb 1 -> 2\n1 moved\n"
+    assert (
+        project.run("diff", ".envfix/env.lock.previous", "env").out == "~ wandb 1 -> 2\n1 moved\n"
+    )
 
     project.publish("tqdm", "3", **{f"{SITE}/tqdm.py": ""})  # torch looks for this module
     assert "ddp" in stages_run(project.run("update", "tqdm", "--json"))
@@ -74,7 +76,8 @@ def test_a_change_that_fails_its_burn_in_is_taken_back(project):
     result = project.run("add", "bad", "--json", code=1)
     assert result.json["taken_back"]
     assert (project.lock.read_text(), project.programs()) == (before, {"tqdm": "1"})
-    assert {path.name for path in project.folder.iterdir()} == {"env", "env.lock"}
+    assert {path.name for path in project.folder.iterdir()} == {"env", "env.lock", ".envfix"}
+    assert [path.name for path in project.folder.glob(".envfix/*")] == [".gitignore"]
 
     hint = project.run("add", "bad", code=1).out.partition("to install it unproven: ")[2]
     project.paste(hint.splitlines()[0])
