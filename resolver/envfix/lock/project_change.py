@@ -18,7 +18,6 @@ from envfix.lock import announce, formats, merge, on_disk, recorded, reuse
 from envfix.lock.assemble import NewLock
 from envfix.lock.command import LockCommand, LockTask, check_installable, record_in, task_for
 from envfix.lock.formats import Format
-from envfix.lock.from_settings import with_request
 from envfix.lock.model import Lock
 from envfix.lock.obtain import obtain
 from envfix.lock.on_disk import FileEdit
@@ -26,13 +25,14 @@ from envfix.lock.pins import carried_repairs
 from envfix.lock.previous import PreviousLock
 from envfix.lock.project_locks import ProjectLocks
 from envfix.lock.request import Request
+from envfix.lock.settings_edits import edits_for, settings_with
 from envfix.lock.targets import ProjectTarget
 from envfix.lock.together import TargetTask, agreed, followers_of, tell_exceptions
 from envfix.packages.changes import changes
 from envfix.packages.names import TORCH, name_in, plain_name
 from envfix.packages.stack import Package
 from envfix.project import editing
-from envfix.project.settings import DEFAULT_TARGET, ProjectSettings, TargetSettings
+from envfix.project.settings import DEFAULT_TARGET
 
 if TYPE_CHECKING:
     from envfix.lock.existing.reader import Existing
@@ -231,23 +231,8 @@ def change_of_project(
         )
         change = _change(db, target, task, progress, is_stale=_is_stale(target, task))
 
-    settings = _with_its_files(
-        project, with_request(project.settings, name, change.task.request, file.path)
-    )
-    if (
-        settings.named_targets
-        and DEFAULT_TARGET in project.targets
-        and project.targets[DEFAULT_TARGET].text
-    ):
-        is_new_name = settings.named_targets != (file.settings or ProjectSettings()).named_targets
-        if is_new_name:  # so that it is not forgotten with its lock
-            settings = replace(
-                settings, targets={DEFAULT_TARGET: TargetSettings()} | settings.targets
-            )
-    edits = [pyproject] if pyproject else []
-    if file.settings is None or settings != project.settings or name not in _names(file.settings):
-        edits = _with_settings_edited(project, settings, edits)
-    edits = [edit for edit in edits if edit.before != edit.after]
+    settings = settings_with(project, name, change.task.request)
+    edits = edits_for(project, settings, name, pyproject)
     later = replace(project, settings=settings)
     others = [
         _other(later, other, command, this_machine) for other in later.targets if other != name
@@ -286,10 +271,6 @@ def _lacking_in(lock: Lock) -> list[str]:
 def _any_machine() -> Host:
     """Enough to read a project's files. Whether a lock is stale does not depend on the GPUs."""
     return Host(system.platform())
-
-
-def _names(settings: ProjectSettings) -> list[str]:
-    return [DEFAULT_TARGET, *settings.targets]
 
 
 def _of_header(
@@ -421,42 +402,3 @@ def _is_for_this_machine(db: Database, target: ProjectTarget, command: LockComma
         return recorded.request_in_header(db, target.lock, Path()).gpus != target.request.gpus
     except BadInput:
         return False
-
-
-def _with_its_files(project: ProjectLocks, settings: ProjectSettings) -> ProjectSettings:
-    """If the user has done without a file that envfix would find, the settings say so."""
-    from envfix.project.folder import candidates_in
-
-    is_written = settings.file or candidates_in(project.folder)
-    was_written = project.file.settings and project.file.settings.file is not None
-    settings = replace(settings, file=(settings.file or ()) if is_written or was_written else None)
-    extra = settings.extra or (None if project.settings.extra is None else ())
-    return replace(settings, extra=extra)
-
-
-def _with_settings_edited(
-    project: ProjectLocks, settings: ProjectSettings, edits: list[FileEdit]
-) -> list[FileEdit]:
-    file = project.file
-    written = file.settings or ProjectSettings()
-    old = written
-    if file.settings and settings.file == project.settings.file:
-        # What envfix has found by itself need not be written down.
-        found = project.settings
-        old = replace(
-            written,
-            file=found.file,
-            extra=found.extra,
-            editable=found.editable,
-            python=found.python,
-        )
-    if old.file != settings.file:  # beside a written `file`, nothing is filled in
-        settings = replace(
-            settings, extra=settings.extra or None, editable=settings.editable or None
-        )
-    text = next((each.after for each in edits if each.path == file.path), None)
-    edit = FileEdit.of(file.path, file.text_for(old, settings, text))
-    if file.settings is None:
-        earlier = _with_its_files(project, ProjectLocks.read(project.db, project.folder).settings)
-        edit = replace(edit, for_undo=file.text_for(written, earlier))
-    return [*(each for each in edits if each.path != file.path), edit]
