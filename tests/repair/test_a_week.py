@@ -56,6 +56,12 @@ def test_nothing_is_forgotten_and_no_machine_changes_anothers_lock(laptop, nvml,
     laptop("add", "accelerate", "peft")
     assert imports(prefix, "tinylm", "peft")
     assert laptop("add", "safetensors", "--json").json["rest_proved_at"]  # it was there already
+    (tmp_path / "broken/broken").mkdir(parents=True)
+    (tmp_path / "broken/broken/__init__.py").write_text("raise ValueError")
+    (tmp_path / "broken/pyproject.toml").write_text(PYPROJECT.replace("tinylm", "broken"))
+    before = laptop.files()
+    assert "taken back" in laptop("add", "-e", "../broken", "--no-triage", code=1).out
+    assert laptop.files() == before
     laptop.commit()
 
     # Tuesday: two colleagues lock for their own machines.

@@ -29,7 +29,7 @@ from envfix.install import cache, history, journal, messages, preflight, preload
 from envfix.install.download import Downloader
 from envfix.install.last_change import LastChange, previous_locks, write_last_change
 from envfix.install.mutex import exclusive
-from envfix.install.passed_stages import PROOF, read_proof
+from envfix.install.passed_stages import PROOF, PassedStages, read_proof, write_proof
 from envfix.install.plan import InstallRequest, Plan, PrefixChange, plan_for_change, plan_for_lock
 from envfix.install.replacement import Replacement
 from envfix.install.staging import Stager
@@ -49,6 +49,7 @@ class Applied:
     changes: Changes = field(default_factory=Changes)
     has_changed_packages: bool = False  # also by installing the same ones again
     left_alone: tuple[Package, ...] = ()  # locked packages that stay as the user has changed them
+    adds_a_folder: bool = False  # a local project, which `changes` cannot name
 
 
 @contextlib.contextmanager
@@ -101,6 +102,7 @@ class Transaction:
     # What `undo` needs to know, now and as of the last commit. None while there is no step.
     _step: LastChange | None = None
     _committed_step: LastChange | None = None
+    _has_carried_proof: bool = False  # what an install has left of the earlier passes
 
     @property
     def is_open(self) -> bool:
@@ -140,7 +142,10 @@ class Transaction:
                 seen = tuple(previous_locks(self._lock_folders))
                 step = replace(self._step, held=self._lock_at_start, previous_locks=seen)
                 write_last_change(replacement, step)
+            proof = read_proof(self.prefix) if self._has_carried_proof else PassedStages()
             replacement.commit()
+        if proof.stages:  # the commit dates the packages' records, which would void it
+            write_proof(self.prefix, proof)
         self._committed_step = self._step
         locks = (read_state(self.prefix).lock, on_disk.lock_in(self._lock_at_start))
         cache.register(self.prefix, list(filter(None, locks)))
@@ -236,7 +241,8 @@ class Transaction:
             messages.show_and_ask(progress, prefix, request, plan, state)
         downloader.get(plan, before)
         self._replace(replacement, request, before, plan, state)
-        return Applied(plan.changes(), bool(plan), tuple(plan.left_alone))
+        is_new = not set(plan.local) <= set(state.lock.local if state.lock else ())
+        return Applied(plan.changes(), bool(plan), tuple(plan.left_alone), adds_a_folder=is_new)
 
     def _check(self, request: InstallRequest) -> None:
         misfits = preflight.check_machine(self.db, request.lock, self.host)
@@ -323,8 +329,7 @@ class Transaction:
                 PROOF: proof.after(prefix, changed).as_text().encode(),
             }
         )
-        with contextlib.suppress(OSError):
-            os.utime(prefix / PROOF)  # it must be the latest file, even if its text has not changed
+        self._has_carried_proof = True
         for message in said:
             progress.notice(message)
         messages.show_stranded(progress, before)

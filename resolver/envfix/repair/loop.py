@@ -102,7 +102,8 @@ def _try(
         return RepairAttempt(plan, Proof(), error=error)
     # A first environment, and one that only gets lost files back, stay whatever the proof says:
     # nothing that worked is lost, and the user needs them to look into the failure.
-    risks_nothing = is_first and (held.is_absent or (held.is_outdated and not applied.changes))
+    is_same = not (applied.changes or applied.adds_a_folder)
+    risks_nothing = is_first and (held.is_absent or (held.is_outdated and is_same))
     if risks_nothing:
         change.commit()
     return RepairAttempt(plan, prove(plan.edit, held), risks_nothing, change.changes)
