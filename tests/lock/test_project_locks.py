@@ -100,6 +100,14 @@ def test_a_misspelt_name_is_not_blamed_on_torch(three):
     assert ("has no package modelz" in told, "torch" in told) == (True, False)
 
 
+@pytest.mark.network
+def test_a_project_that_is_found_by_its_setup_py_is_installed_too(tmp_path, no_driver):
+    project = Clone(tmp_path, no_driver)
+    project["setup.py"] = "import setuptools; setuptools.setup(name='a', install_requires=['six'])"
+    project("lock", "-o", "env.lock")
+    assert "# local-1: -e .\n" in project["env.lock"]
+
+
 def test_a_translation_is_told_once(project):
     project["requirements.txt"] = "models\nargparse\n"
     assert "Translated" in project("lock", "--target", "cpu", "--gpus", "0").err
@@ -149,7 +157,7 @@ def test_a_project_of_uvs_starts_from_its_versions_and_can_then_change(project, 
     subprocess.run([find_uv_bin(), "lock", *options], cwd=project.folder, check=True)
     project["pyproject.toml"] = project["pyproject.toml"].replace("==1", "")
     project[".python-version"] = "# ours\r\n3.11.2\r\n"
-    assert "It has the versions of uv.lock." in project("lock", "-o", "env.lock").err
+    assert "Starting from the versions in uv.lock." in project("lock", "-o", "env.lock").err
     assert [project.versions()[x] for x in ("aged", "python")] == ["1", "3.11.9"]
     project("update", "aged", "limited", "--no-install")
     project("add", "plots", "--no-install")
@@ -192,6 +200,7 @@ def test_a_login_node_picks_the_gpus(three, tmp_path):
         (["up", "--target", "clustr"], "has no target clustr"),
         (["up", "--gpu-model", "H100", "--driver", "580"], "say which target"),
         (["add", "--dev", "conda:ffmpeg"], "cannot go into a group"),
+        (["sync"], "use `envfix up`"),
         (["add", "./nothing"], "is not a Python project"),
         (["remove", "--dev", "models"], "is not in the group dev"),
         (["add", "--group", "a]", "x"], "cannot be the name of a group"),

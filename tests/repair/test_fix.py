@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import signal
 import subprocess
@@ -10,7 +11,11 @@ import time
 import psutil
 import pytest
 
+from envfix.base.progress import QUIET
+from envfix.environment.survey import survey
 from envfix.install.journal import Places
+from envfix.install.state import NOTES, STAMP
+from envfix.repair.examined import ExaminedPrefix
 from support.channel import WheelIndex
 from support.packages import write
 from support.project import SITE, Project
@@ -155,6 +160,18 @@ from tool import new"""
         move["new"]["name"]: move["new"]["version"] for move in result.json["changes"]["moved"]
     }
     assert moved == {"numpy": "1.26.4", "tool": "2"}
+
+
+def test_a_locked_package_that_is_gone_comes_back_in_the_locked_version(db, project):
+    install(project, *STACK)
+    notes = json.loads((project.prefix / NOTES).read_text())
+    notes["lock_text"] += (
+        f"\n# pip tool @ https://example.org/tool-1-py3-none-any.whl#sha256={'0' * 64}"
+    )
+    (project.prefix / NOTES).write_text(json.dumps(notes))
+    (project.prefix / STAMP).unlink()
+    examined = ExaminedPrefix(db, survey(project.prefix, {}), [], 0, None, True, QUIET)
+    assert [examined.moving("tool", x).versions for x in ("", ">1")] == ["==1", ">1"]
 
 
 def test_a_base_environment_stays_and_gets_a_new_one_beside_it(broken):

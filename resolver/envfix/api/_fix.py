@@ -53,6 +53,7 @@ def fix(
     driver: str | None = None,
     glibc: str | None = None,
     platform: str | None = None,
+    ranks: int = BurninOptions.ranks,
     stall_timeout: float = BurninOptions.stall_timeout,
     progress: Callback | None = None,
     confirm: Confirm | None = None,
@@ -61,7 +62,7 @@ def fix(
 
     With `beside`, or where it cannot be repaired in place, a new one is made from its packages.
     """
-    options = BurninOptions(gpus=gpus, stall_timeout=stall_timeout)
+    options = BurninOptions(gpus=gpus, ranks=ranks, stall_timeout=stall_timeout)
     check_options(options)
     db, reporter = database.current(), Reporter(progress, confirm)
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)

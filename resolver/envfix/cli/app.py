@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from envfix import __version__
+from envfix.base.errors import BadInput
 from envfix.cli.terminal import show
 
 COMMANDS = (
@@ -32,10 +33,14 @@ COMMANDS = (
 # The other commands are each in the module of their name.
 _MODULES = {"add": "change", "remove": "change", "update": "change", "list": "listing"}
 _FUNCTIONS = {"list": "list_locked"}
+# What users of uv and pixi type.
+_CALLED_OTHERWISE = {"sync": "up", "init": "up", "tree": "list", "upgrade": "update"}
 
 
 def app_for(arguments: Sequence[str]) -> typer.Typer:
     """Holds only the command that `arguments` name, if any: the others take time to load."""
+    if arguments and (ours := _CALLED_OTHERWISE.get(arguments[0])):
+        raise BadInput(f"there is no command {arguments[0]}", hint=f"use `envfix {ours}`")
     app = typer.Typer(
         no_args_is_help=True,
         pretty_exceptions_enable=False,

@@ -18,7 +18,7 @@ class PreviousLock:
     lock: Lock
     moving: frozenset[str] = frozenset()  # the names that `envfix update NAME` asks to move
     installed: tuple[Package, ...] = ()  # of an environment, which has no lock to name their files
-    # It is another target's or another tool's, so a version counts for more than its source.
+    # It is another target's, so a version counts for more than its source.
     across_sources: bool = False
 
     @cached_property

@@ -127,10 +127,9 @@ class ProjectChange:
         if self.versions_from and not (previous or options.latest or request.as_of):
             from envfix.lock import other_tools  # slow to import
 
-            kept = other_tools.versions_to_keep(self.db, self.versions_from, task)
-            new = self.obtained(request, kept, use_catalog=False)
-            other_tools.tell_differences(self.db, self.versions_from, kept, new.lock, self.progress)
-            return new
+            previous = other_tools.versions_to_keep(
+                self.db, self.versions_from, task, self.progress
+            )
         new = self.obtained(request, previous, use_catalog=existing is None)
         if existing:
             new = replace(new, lock=existing.noted_in(new.lock))

@@ -54,7 +54,8 @@ def find(settings: SettingsFile, options: ReadOptions) -> OwnFile | None:
     if path.name in _LOCKS_OF_A_PYPROJECT and DependencyLists.among([pyproject]):
         versions_from, (path, notice) = path, own  # so that `add` and `update` can move them
     if path != pyproject:
-        return OwnFile(str(path.relative_to(place)), notice)
+        editable = (".",) if path in (place / "setup.py", place / "setup.cfg") else ()
+        return OwnFile(str(path.relative_to(place)), notice, editable=editable)
     has_group = _DEFAULT_GROUP in map(normalised, toml.table("dependency-groups"))
     is_a_package = toml.table("tool", "uv").get("package", bool(toml.table("build-system")))
     return OwnFile(

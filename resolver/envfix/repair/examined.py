@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from packaging.specifiers import SpecifierSet
+
 from envfix.base.errors import BadInput, Unavailable
 from envfix.base.progress import Progress
 from envfix.check.assess import Assessment, assess
@@ -13,6 +15,7 @@ from envfix.check.target import Target, reduce_target
 from envfix.environment.reader import Environment
 from envfix.environment.survey import Survey, survey
 from envfix.host.model import Host
+from envfix.install.state import read_state
 from envfix.knowledge.database import Database
 from envfix.lock.backends.conda import Index
 from envfix.lock.backends.uv import Pypi
@@ -108,6 +111,10 @@ class ExaminedPrefix:
         found, condas = self.survey.in_effect.get(name), self.dependencies.of_conda.get(name)
         if condas and (found is None or found.is_conda):
             return Demand("add", condas.name, versions, "conda")
+        lock = read_state(self.survey.prefix).lock if found is None else None
+        for locked in lock.stack.named(name) if lock else ():  # it comes back as it was
+            if locked.origin == PYPI and SpecifierSet(versions).contains(locked.version, True):
+                return Demand("add", name, f"=={locked.version}", "pypi")
         return Demand("add", name, versions, "pypi")
 
     def pypi_name(self, package: Package) -> str:

@@ -49,7 +49,7 @@ class PackageSources:
             return spec, None
         why = None
         if self._is_pypi_project() and not self._is_a_program(name):
-            why = "the project's other packages do"
+            why = "the project lists its packages for pip"
         elif displaced := self._displaced_by(name):
             why = f"conda's would replace PyPI's {join_names(sorted(displaced))}"
         if why and self._releases.of(project):
