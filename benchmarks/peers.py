@@ -129,13 +129,14 @@ def installs(tools, work):
 
 def adds(tools, work):
     """einops joins a proven CPU environment, and is removed again between the runs."""
-    folder = work / "project"
-    folder.mkdir()
-    seconds([ENVFIX, "up", "--gpus", "0"], cwd=folder)
-    _describe_to_peers(read_lock(folder / "env.lock").stack, "2.28", folder)
-    seconds([tools["pixi"], "install"], cwd=folder)
+    mine, theirs = work / "project", work / "pixi-project"  # envfix would read pixi's file
+    mine.mkdir()
+    theirs.mkdir()
+    seconds([ENVFIX, "up", "--gpus", "0"], cwd=mine)
+    _describe_to_peers(read_lock(mine / "env.lock").stack, "2.28", theirs)
+    seconds([tools["pixi"], "install"], cwd=theirs)
 
-    def add_and_remove(program):
+    def add_and_remove(program, folder):
         def run():
             taken = seconds([program, "add", "einops"], cwd=folder)
             seconds([program, "remove", "einops"], cwd=folder)
@@ -143,8 +144,14 @@ def adds(tools, work):
 
         return run
 
-    ours, pixi = add_and_remove(ENVFIX), add_and_remove(tools["pixi"])
+    ours, pixi = add_and_remove(ENVFIX, mine), add_and_remove(tools["pixi"], theirs)
     compare("`add` / `pixi add`", ours, pixi, rounds=11, warm=True)
+    for title, arguments, of_pixi in (
+        ("`up` with nothing to do / `pixi install`", ["up"], ["install"]),
+        ("`lock --check` / `pixi lock --check`", ["lock", "--check"], ["lock", "--check"]),
+    ):
+        ours = timer([ENVFIX, *arguments], cwd=mine)
+        compare(title, ours, timer([tools["pixi"], *of_pixi], cwd=theirs), rounds=11, warm=True)
 
 
 def starts(tools, work):

@@ -148,6 +148,7 @@ def test_check_sees_a_deleted_line_and_a_forgotten_default_lock(project):
     assert "env.lock: it does not exist" in project("lock", "--check", code=1).err
     project("lock")
     assert project.versions().keys() >= {"models", "pytorch"}
+    assert "CPU stack" not in project("lock", "-o", "env.lock", "plots").err
 
 
 def test_a_project_of_uvs_starts_from_its_versions_and_can_then_change(project, mirror):
@@ -157,12 +158,14 @@ def test_a_project_of_uvs_starts_from_its_versions_and_can_then_change(project, 
     subprocess.run([find_uv_bin(), "lock", *options], cwd=project.folder, check=True)
     project["pyproject.toml"] = project["pyproject.toml"].replace("==1", "")
     project[".python-version"] = "# ours\r\n3.11.2\r\n"
-    assert "Starting from the versions in uv.lock." in project("lock", "-o", "env.lock").err
+    assert "Starting from the versions in uv.lock. " in project("lock", "-o", "env.lock").err
     assert [project.versions()[x] for x in ("aged", "python")] == ["1", "3.11.9"]
     project("update", "aged", "limited", "--no-install")
     project("add", "plots", "--no-install")
     assert [project.versions()[x] for x in ("aged", "limited", "plots")] == ["2", "1", "2"]
     assert '"plots"' in project["pyproject.toml"]
+    project[".python-version"] = "3.13"
+    assert "`envfix up --python 3.13` follows that file" in project("lock", "--check").err
 
 
 def test_undo_takes_back_the_settings_and_all_locks(three):

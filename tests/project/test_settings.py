@@ -64,6 +64,7 @@ def test_it_is_read_however_it_was_saved(tmp_path, saved):
         ("[targets.a]\ngpus = -1", "line 2: targets.a.gpus: -1 is not a number of GPUs"),
         ('[targets.a]\npypi = ["a"]', "targets.a.pypi is not a setting"),
         ('[targets."../a"]', "cannot be the name of a target"),
+        ("[targets.a]\nconda = []", "move it above the first target"),
         ("gpus = 0\n[targets.default]", "the default target has a table"),
         ("targets = 3", "targets: expected a table"),
         ("".join(f"[targets.t{n}]\n" for n in range(17)), "more than 16 targets"),

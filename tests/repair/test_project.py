@@ -220,6 +220,12 @@ def test_an_environment_that_is_behind_its_project_is_not_passed(mine, served):
     assert "`envfix up` follows the project again" in mine("undo").err
 
 
+def test_a_job_keeps_its_environment_while_the_settings_have_a_conflict(mine):
+    mine("up", "tqdm")
+    mine["envfix.toml"] += "<<<<<<< HEAD\n"
+    assert mine("run", "tqdm").out == "1\n"
+
+
 def test_a_job_is_told_that_the_projects_environment_is_missing(mine):
     mine["envfix.toml"] = 'prefix = "elsewhere"'
     assert "environment elsewhere does not exist" in mine("run", "true").err

@@ -15,6 +15,8 @@ from envfix.knowledge.finding import errors_among
 from envfix.packages.stack import Stack
 from envfix.packages.versions import version
 
+SO_FOR_THE_CPU = "so this is a CPU stack. For GPU nodes, add --gpus N."
+
 
 @dataclass(frozen=True)
 class NodeKind:
@@ -106,7 +108,7 @@ def _notices(hosts: Sequence[Host], gpus: int | None) -> list[str]:
     if gpus is None and not any(host.gpus for host in hosts):
         has_driver = any(host.driver for host in hosts)
         why = "no visible GPU" if has_driver else "no NVIDIA driver"
-        return [f"The target has {why}, so this is a CPU stack. For GPU nodes, add --gpus N."]
+        return [f"The target has {why}, {SO_FOR_THE_CPU}"]
     # A described machine names its models, and does not count them.
     counted = [len(host.gpus) for host in hosts if host.gpus and host.gpus[0].index is not None]
     if gpus and counted and min(counted) < gpus:

@@ -30,7 +30,7 @@ ProjectPrefix = Annotated[
 ]
 Target = Annotated[
     str | None,
-    typer.Option("--target", metavar="NAME", help="One of the project's targets, or a new one."),
+    typer.Option("--target", metavar="NAME", help="One of the project's targets."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the changes, and make none.")]
 NoProject = Annotated[

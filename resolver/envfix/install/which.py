@@ -13,7 +13,7 @@ from envfix.environment.prefix import active_prefix
 from envfix.environment.search_path import text_of
 from envfix.install.state import has_packages, read_state
 from envfix.lock import on_disk
-from envfix.project.settings import SettingsFile, read_settings
+from envfix.project.settings import OWN_FILE, SettingsFile, read_settings
 
 USUAL = Path("env")
 _LAST_NAMED = "prefix"  # in the project's own folder: the path that -p gave last
@@ -46,9 +46,15 @@ def to_look_at(folder: Path, environ: Mapping[str, str], progress: Progress) -> 
     active = _active(environ)
     if active and not _is_base(active):
         return None
-    file = read_settings(folder)
+    try:
+        file = read_settings(folder)
+    except (
+        BadInput
+    ) as error:  # as during a merge, which is no reason to run a job in another Python
+        progress.warning(f"the settings are not used: {error.message}")
+        file = SettingsFile(folder / OWN_FILE)
     own = of_project(file, environ)
-    is_a_project = file.settings is not None or os.path.isfile("env.lock")
+    is_a_project = file.settings is not None or any(folder.glob("env*.lock"))
     if not is_a_project or not os.path.isdir(own / "conda-meta"):
         if file.settings:
             progress.warning(

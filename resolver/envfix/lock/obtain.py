@@ -7,6 +7,7 @@ from pathlib import Path
 from envfix.base.errors import Unavailable
 from envfix.base.progress import Progress
 from envfix.base.text import plural, size
+from envfix.check.target import SO_FOR_THE_CPU
 from envfix.host.model import Host
 from envfix.knowledge.database import Database
 from envfix.lock.assemble import FOR_PIP, PTX_LIMIT, NewLock
@@ -167,7 +168,8 @@ def _tell_news(
         known.add(FOR_PIP)
     for notice in notices:
         is_of_no_use = will_install and notice.endswith((FOR_PIP, PTX_LIMIT))
-        if notice not in known and not is_of_no_use:
+        was_so = earlier and earlier.meta.cpu_reason and notice.endswith(SO_FOR_THE_CPU)
+        if notice not in known and not (is_of_no_use or was_so):
             progress.notice(notice)
 
 

@@ -36,9 +36,12 @@ def versions_to_keep(
     moved.sort(key=lambda name: name != TORCH)
     shown = [f"{name} {now[name]} for {pinned[name][-1]}" for name in moved]
     exceptions = f", except {join_names(shown, 8)}" if moved else ""
-    progress.notice(f"Starting from the versions in {path}{exceptions}. Later locks ignore it.")
+    progress.notice(
+        f"Starting from the versions in {path}{exceptions}. Later locks ignore that file, also for"
+        " a group or an extra that you add."
+    )
     # Nothing else has been said of this lock, so nothing counts as told.
-    untold = replace(lock.meta, notes=(), advisories_met=(), relax=False)
+    untold = replace(lock.meta, notes=(), advisories_met=(), cpu_reason=None, relax=False)
     return PreviousLock(replace(lock, header=untold.to_header()))
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -73,6 +74,13 @@ class ProjectLocks:
         from envfix.project import own_file  # slow to import
 
         settings, is_new = self.settings, self.file.settings is None
+        pinned, asked = own_file.pinned_python(self.folder), settings.python or ""
+        differs = pinned and re.fullmatch(r"3\.\d+", asked) and pinned != asked
+        if differs and not command.request.python:
+            progress.notice(
+                f"The settings ask for Python {asked}, and .python-version for {pinned}."
+                f" `envfix up --python {pinned}` follows that file."
+            )
         if settings.file is not None or not own_file.candidates_in(self.folder):
             return self
         has_lock = any(each.text for each in self.targets.values())

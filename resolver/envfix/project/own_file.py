@@ -14,7 +14,7 @@ from envfix.project.model import ReadOptions
 from envfix.project.settings import PYPROJECT, SettingsFile
 from envfix.project.toml_file import TomlFile
 
-__all__ = ["OwnFile", "candidates_in", "find"]
+__all__ = ["OwnFile", "candidates_in", "find", "pinned_python"]
 
 _DEFAULT_GROUP = "dev"  # as in uv
 _LOCKS_OF_A_PYPROJECT = ("uv.lock", "poetry.lock", "pylock.toml")
@@ -63,13 +63,14 @@ def find(settings: SettingsFile, options: ReadOptions) -> OwnFile | None:
         notice,
         extras=(_DEFAULT_GROUP,) if has_group else (),
         editable=(".",) if is_a_package and toml.table("project") else (),
-        python=_pinned_python(place / ".python-version"),
+        python=pinned_python(place),
         versions_from=versions_from,
     )
 
 
-def _pinned_python(path: Path) -> str | None:
-    """Only its series, since conda-forge may lack the patch release."""
+def pinned_python(place: Path) -> str | None:
+    """Only the series in .python-version, since conda-forge may lack the patch release."""
+    path = place / ".python-version"
     text = read_input(path, "version file") if path.is_file() else ""
     found = re.search(r"^\s*(?:cpython-|python)?(3\.\d+)", text, re.MULTILINE)
     return found[1] if found else None

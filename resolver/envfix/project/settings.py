@@ -156,6 +156,8 @@ def _values(
             )
             close = get_close_matches(key.lower(), [*known, "targets"], n=1)
             hint = f"did you mean {close[0]}?" if close else f"there are {join_names(known, 30)}"
+            if key in _keys(ProjectSettings):
+                hint = "it holds for all targets, so move it above the first target's table"
             raise BadInput(f"{where} is not a setting", hint=hint)
         name = key.replace("-", "_")
         if isinstance(value, str) and "tuple" in str(types[name]):

@@ -63,7 +63,7 @@ def parse(text: str, source: str) -> Lock:
     if line := first_marker(text):
         raise BadInput(
             f"the lock {source} has an unresolved merge conflict, at line {line}",
-            hint="give it to `envfix lock` with -o, which makes it again",
+            hint="in a project, run `envfix up`. Give any other lock to `envfix lock` with -o",
         )
     if not is_lock(text):
         raise BadInput(
