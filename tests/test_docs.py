@@ -54,6 +54,7 @@ NOT_RUN = {
     "envfix fix -p ./env --yes": "takes a whole burn-in; see repair/test_fix.py",
     "envfix fix -p ~/miniconda3/envs/train": "see repair/test_fix.py",
     "envfix cache clean": "the tests share the cache; see install/test_cache.py",
+    "envfix cache clean --undo": "the tests share the cache; see install/test_undo.py",
     "envfix add einops pypi:lovely-tensors": "takes a whole burn-in; see tests/repair/",
     "envfix db update https://mirror.example/envfix/compat.tar.gz": "see tests/knowledge/",
 }

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -112,6 +113,35 @@ def test_clean_keeps_what_environments_need_and_what_is_not_ours(site):
     assert archives(site) == []
     assert (site.root / "cache/archives/notes.txt").exists()
     assert site.says().startswith("3 ")
+
+
+def test_clean_spares_what_an_install_has_downloaded_and_not_yet_unpacked(site):
+    with serving(site.root / "served") as server:
+        lines = [site.over_http(site.channel.add(name, "1"), server) for name in ("fast", "slow")]
+        server.faults["slow-"] = "late"
+        process = site.start(site.lock(*lines))
+        wait_for(lambda: archives(site))
+        envfix("cache", "clean", env=site.env)
+        server.closing.set()
+        said = process.communicate(timeout=60)[1]
+    assert process.returncode == 0, said
+    assert (site.prefix / "share/fast").exists()
+
+
+@pytest.mark.parametrize(("ending", "days"), [(signal.SIGINT, 0), (signal.SIGKILL, 2)])
+def test_clean_frees_what_an_install_that_was_given_up_has_downloaded(site, ending, days):
+    with serving(site.root / "served") as server:
+        lines = [site.over_http(site.channel.add(name, "1"), server) for name in ("fast", "slow")]
+        server.faults["slow-"] = "stall"
+        process = site.start(site.lock(*lines))
+        wait_for(lambda: archives(site))
+        process.send_signal(ending)
+        process.communicate(timeout=20)
+    then = time.time() - days * 24 * 3600
+    for path in site.root.glob("cache/*/*"):
+        os.utime(path, (then, then))
+    envfix("cache", "clean", env=site.env)
+    assert archives(site) == []
 
 
 @pytest.mark.parametrize("options", [[], ["--all"]])

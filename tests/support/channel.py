@@ -223,6 +223,9 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
             self.send_error(401)
         elif isinstance(fault, int):
             self.send_error(fault)
+        elif fault == "late":
+            self.server.closing.wait(60)
+            super().do_GET()
         elif fault:
             self.send_response(200)
             self.send_header("Content-Length", "100000")
@@ -253,7 +256,10 @@ class _Handler(http.server.SimpleHTTPRequestHandler):
 
 @contextlib.contextmanager
 def serving(root):
-    """`faults` maps a part of a path to an HTTP status, "cut" or "stall"."""
+    """`faults` maps a part of a path to an HTTP status, "cut", "stall" or "late".
+
+    A late file is served once `closing` is set.
+    """
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=root))
     server.requests, server.faults, server.closing = [], {}, threading.Event()
     server.unchanged, server.password = 0, None

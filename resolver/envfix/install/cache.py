@@ -13,7 +13,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,9 +30,10 @@ from envfix.lock.model import Lock, LockedPackage, PypiPackage
 ARCHIVES = "archives"
 DOWNLOADS = "downloads"
 _ENVIRONMENTS = "environments"
+_RESERVATIONS = "reservations"
 _DIGEST = re.compile("[0-9a-f]{32}|[0-9a-f]{64}")
 
-_ABANDONED = 24 * 3600  # seconds after which an unfinished download is nobody's
+_ABANDONED = 24 * 3600  # seconds after which an unfinished download or install is nobody's
 _READERS = 8
 
 Locked = LockedPackage | PypiPackage
@@ -75,7 +76,7 @@ def remove_abandoned_downloads() -> None:
 class CacheUsage:
     """In bytes."""
 
-    used: int  # archives of known environments
+    used: int  # archives of known environments, and of installs under way
     unused: int  # other archives
     indexes: int  # this user's copies of package indexes, uv's files, and compiled extensions
     undo: int  # what this user's environments keep inside them, of their last change
@@ -83,13 +84,40 @@ class CacheUsage:
 
 def register(prefix: Path, locks: Sequence[Lock]) -> None:
     """Notes that `prefix` needs these locks' archives, to be repaired or to go back."""
-    digests = {locked.digest for lock in locks for locked in lock.packages}
-    digests |= {locked.digest for lock in locks for locked in lock.pypi}
+    digests = {digest for lock in locks for digest in _digests(lock)}
     name = hashlib.sha256(os.fsencode(prefix)).hexdigest()[:32]
     with contextlib.suppress(EnvfixError, OSError):  # a site may offer its cache read-only
         path = cache_folders.shared(_ENVIRONMENTS) / f"{name}.json"
         write_atomically(path, json.dumps({"prefix": str(prefix), "digests": sorted(digests)}))
         cache_folders.share(path)
+
+
+@contextlib.contextmanager
+def reserved(lock: Lock) -> Iterator[None]:
+    """Keeps `clean` from this lock's archives while they are downloaded and installed."""
+    name = os.urandom(16).hex()
+    with contextlib.suppress(EnvfixError, OSError):  # a site may offer its cache read-only
+        path = cache_folders.shared(_RESERVATIONS) / name
+        write_atomically(path, "\n".join(_digests(lock)))
+        cache_folders.share(path)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            (cache_dir() / _RESERVATIONS / name).unlink()
+
+
+def _digests(lock: Lock) -> set[str]:
+    return {locked.digest for locked in lock.packages} | {locked.digest for locked in lock.pypi}
+
+
+def _reserved_digests() -> set[str]:
+    found = set()
+    for path in (cache_dir() / _RESERVATIONS).glob("*"):
+        with contextlib.suppress(OSError, ValueError):
+            if time.time() - path.stat().st_mtime < _ABANDONED:
+                found.update(path.read_text().split())
+    return found
 
 
 def environments() -> dict[Path, set[str]]:
@@ -153,8 +181,9 @@ def _kept_folders(prefix: Path) -> list[Path]:
 
 def _package_folders() -> tuple[list[Path], list[Path]]:
     """Those in use, and the others."""
-    needed = set().union(*environments().values())
+    # In this order, since an install reserves before it downloads, and registers before it ends.
     archives = _named_by_hash(cache_dir() / ARCHIVES)
+    needed = _reserved_digests().union(*environments().values())
     used = [folder for folder in archives if folder.name in needed]
     unused = [folder for folder in archives if folder.name not in needed]
     return used, unused

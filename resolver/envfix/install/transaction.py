@@ -93,7 +93,7 @@ class Transaction:
     host: Host
     progress: Progress
     offline: bool
-    _held: contextlib.ExitStack  # gets the prefix's lock
+    _held: contextlib.ExitStack  # gets the prefix's lock, and reservations in the cache
     _replacement: Replacement | None = None  # from when that is taken
     _start: Stack = field(default_factory=lambda: Stack(()))
     _lock_at_start: str | None = None  # the one that the environment held
@@ -196,7 +196,7 @@ class Transaction:
         if plan.outgoing:
             messages.ask_about_jobs(progress, prefix)
         archives = Lock(self.host.platform, tuple(plan.conda), pypi=change.pypi)
-        Downloader(archives, prefix, progress, offline=self.offline).get(plan, before)
+        self._downloader(archives).get(plan, before)
 
         stager = Stager(replacement, before, plan, progress)
         said = stager.build_without_lock(self.db, self.host, change.stack, offline=self.offline)
@@ -221,7 +221,7 @@ class Transaction:
             recover(prefix, progress)
             if done := self._already_done(request):
                 return done
-        downloader = Downloader(request.lock, prefix, progress, offline=self.offline)
+        downloader = self._downloader(request.lock)
         if not prefix.exists():  # it is made only once all has been downloaded
             nothing = Environment(prefix, (), (), None)
             downloader.get(plan_for_lock(nothing, request, State()), nothing)
@@ -243,6 +243,10 @@ class Transaction:
         self._replace(replacement, request, before, plan, state)
         is_new = not set(plan.local) <= set(state.lock.local if state.lock else ())
         return Applied(plan.changes(), bool(plan), tuple(plan.left_alone), adds_a_folder=is_new)
+
+    def _downloader(self, lock: Lock) -> Downloader:
+        self._held.enter_context(cache.reserved(lock))
+        return Downloader(lock, self.prefix, self.progress, offline=self.offline)
 
     def _check(self, request: InstallRequest) -> None:
         misfits = preflight.check_machine(self.db, request.lock, self.host)
