@@ -128,6 +128,7 @@ def real_env(tmp_path_factory, pytestconfig):
         lock, made = prefix.with_suffix(".lock"), prefix.with_suffix(".made")
         with locked(prefix.with_suffix(".turn")):
             if not made.exists():
+                shutil.rmtree(prefix, ignore_errors=True)
                 for command in (
                     ["lock", "--gpus", "0", *arguments, "-o", lock],
                     ["install", lock, "-p", prefix],

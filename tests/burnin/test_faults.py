@@ -228,6 +228,7 @@ def test_workers_confined_to_one_core_and_numpy_2_from_pip(bench, real_env, need
     result = bench.run(prefix, LOADER, "--ranks", "1", "--sample-shape", "4")
     assert (result.code, result.first["id"]) == (0, "llvm-openmp-fork-affinity")
     assert "may only run on CPU" in result.evidence
+    prefix.with_suffix(".made").unlink()  # no later run may take the damaged environment
     subprocess.run([prefix / "bin/python", "-m", "pip", "install", "-q", "numpy>=2"], check=True)
     result = bench.run(prefix, "--stages=import", "--no-triage")
     assert_fails(result, "library-mismatch")
