@@ -53,8 +53,6 @@ NOT_RUN = {
     ),
     "envfix fix -p ./env --yes": "takes a whole burn-in; see repair/test_fix.py",
     "envfix fix -p ~/miniconda3/envs/train": "see repair/test_fix.py",
-    "envfix cache clean": "the tests share the cache; see install/test_cache.py",
-    "envfix cache clean --undo": "the tests share the cache; see install/test_undo.py",
     "envfix add einops pypi:lovely-tensors": "takes a whole burn-in; see tests/repair/",
     "envfix db update https://mirror.example/envfix/compat.tar.gz": "see tests/knowledge/",
 }
@@ -186,5 +184,7 @@ def test_a_command_runs(project, line):
     before = "envfix add einops --ranks 1" if line.startswith(NEED_A_CHANGE) else "true"
     if line.startswith("envfix lock") and "--check" not in line:
         before = "rm env.lock envfix.toml"
+    if line.startswith("envfix cache clean"):  # other tests are using the shared cache
+        before = "export ENVFIX_CACHE_DIR=$PWD/cache && envfix add einops --ranks 1"
     done = project(f"rm -f env.*.lock; cp first/* .; source ./env/activate; {before} && {line}")
     assert done.returncode == int(line.startswith(FAILS)), done.stdout + done.stderr

@@ -142,6 +142,7 @@ def test_clean_frees_what_an_install_that_was_given_up_has_downloaded(site, endi
         os.utime(path, (then, then))
     envfix("cache", "clean", env=site.env)
     assert archives(site) == []
+    assert list(site.root.glob("cache/reservations/*")) == []
 
 
 @pytest.mark.parametrize("options", [[], ["--all"]])

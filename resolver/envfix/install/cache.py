@@ -65,11 +65,20 @@ def _is_whole(locked: Locked) -> bool:
     return found == locked.digest
 
 
-def remove_abandoned_downloads() -> None:
-    for folder in (cache_dir() / DOWNLOADS).glob("tmp*"):
-        with contextlib.suppress(FileNotFoundError):
-            if time.time() - folder.stat().st_mtime > _ABANDONED:
-                shutil.rmtree(folder, ignore_errors=True)
+def remove_abandoned() -> None:
+    """Removes the downloads and reservations that killed installs have left."""
+    for folder in filter(_is_abandoned, (cache_dir() / DOWNLOADS).glob("tmp*")):
+        shutil.rmtree(folder, ignore_errors=True)
+    for path in filter(_is_abandoned, _named_by_hash(cache_dir() / _RESERVATIONS)):
+        with contextlib.suppress(OSError):
+            path.unlink()
+
+
+def _is_abandoned(path: Path) -> bool:
+    try:
+        return time.time() - path.stat().st_mtime > _ABANDONED
+    except FileNotFoundError:  # its install has just ended
+        return False
 
 
 @dataclass(frozen=True)
@@ -95,16 +104,16 @@ def register(prefix: Path, locks: Sequence[Lock]) -> None:
 @contextlib.contextmanager
 def reserved(lock: Lock) -> Iterator[None]:
     """Keeps `clean` from this lock's archives while they are downloaded and installed."""
-    name = os.urandom(16).hex()
+    path = cache_dir() / _RESERVATIONS / os.urandom(16).hex()
     with contextlib.suppress(EnvfixError, OSError):  # a site may offer its cache read-only
-        path = cache_folders.shared(_RESERVATIONS) / name
+        cache_folders.shared(_RESERVATIONS)
         write_atomically(path, "\n".join(_digests(lock)))
         cache_folders.share(path)
     try:
         yield
     finally:
         with contextlib.suppress(OSError):
-            (cache_dir() / _RESERVATIONS / name).unlink()
+            path.unlink()
 
 
 def _digests(lock: Lock) -> set[str]:
@@ -113,9 +122,9 @@ def _digests(lock: Lock) -> set[str]:
 
 def _reserved_digests() -> set[str]:
     found = set()
-    for path in (cache_dir() / _RESERVATIONS).glob("*"):
+    for path in _named_by_hash(cache_dir() / _RESERVATIONS):
         with contextlib.suppress(OSError, ValueError):
-            if time.time() - path.stat().st_mtime < _ABANDONED:
+            if not _is_abandoned(path):
                 found.update(path.read_text().split())
     return found
 
@@ -148,7 +157,7 @@ def clean(progress: Progress, *, everything: bool, undo: bool) -> int:
     """Returns the bytes freed. It removes only what envfix put there, wherever the cache is."""
     used, unused = _package_folders()
     freed = _remove([*unused, *used, *_index_folders()] if everything else unused)
-    remove_abandoned_downloads()
+    remove_abandoned()
     for prefix in filter(_kept_folders, environments() if undo else ()):
         # An unfinished change needs its old files, and is not this command's to take back.
         if not Places(prefix).journal.exists():
@@ -183,7 +192,8 @@ def _package_folders() -> tuple[list[Path], list[Path]]:
     """Those in use, and the others."""
     # In this order, since an install reserves before it downloads, and registers before it ends.
     archives = _named_by_hash(cache_dir() / ARCHIVES)
-    needed = _reserved_digests().union(*environments().values())
+    needed = _reserved_digests()
+    needed.update(*environments().values())
     used = [folder for folder in archives if folder.name in needed]
     unused = [folder for folder in archives if folder.name not in needed]
     return used, unused

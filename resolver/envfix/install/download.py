@@ -25,7 +25,7 @@ from envfix.install.cache import (
     Locked,
     archive_of,
     lacking,
-    remove_abandoned_downloads,
+    remove_abandoned,
     size_in_cache,
 )
 from envfix.install.plan import Plan
@@ -96,7 +96,7 @@ def _fetch(wanted: Sequence[Locked], advance: Callable[[int], None]) -> None:
     cache_folders.shared(ARCHIVES)
     downloads = cache_folders.shared(DOWNLOADS)
     try:
-        remove_abandoned_downloads()
+        remove_abandoned()
         with tempfile.TemporaryDirectory(dir=downloads, ignore_cleanup_errors=True) as scratch:
             places = {locked: Path(scratch, locked.file_name) for locked in wanted}
             _download_all(places, advance, keep=lambda locked: _keep(locked, places[locked]))
