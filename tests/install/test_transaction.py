@@ -104,8 +104,10 @@ def test_a_commit_fails_if_its_journal_is_gone(site, begin):
     with begin() as change:
         change.apply(request(site, site.tool("2")))
         Places(site.prefix).journal.unlink()
-        with pytest.raises(Unavailable, match="another command has interfered"):
-            change.commit()
+        # The first writes its note for `undo` beforehand, which checks the journal too.
+        for commit in (change.commit, change.begin().commit):
+            with pytest.raises(Unavailable, match="another command has interfered"):
+                commit()
 
 
 def test_a_damaged_package_comes_again_from_its_record_and_the_edit_is_saved(site, begin):
