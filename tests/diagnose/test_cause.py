@@ -251,3 +251,16 @@ def test_the_environment_shows_the_maker_where_the_log_does_not():
     log = traceback("AssertionError: Torch not compiled with CUDA enabled")
     situation = Situation(stack=Stack((Package("torch", "2.6.0+xpu"),)))
     assert diagnosis(log, situation=situation).finding.id == "not-nvidia"
+
+
+@pytest.mark.parametrize("label", ["", "0: "])
+def test_the_frames_that_run_quotes_in_its_report_are_not_another_attempt(label):
+    log = STEPS + OWN + PEER + LAUNCHER
+    report = [
+        "error: The job's own code raised ZeroDivisionError. [user-exception]",
+        '  | File "/home/user/fit.py", line 22, in <module>',
+        f'  | File "{SITE}/torch/nn/modules/linear.py", line 134, in forward',
+        "  | ZeroDivisionError: division by zero",
+    ]
+    found = diagnosis(log + "".join(f"{label}envfix: {line}\n" for line in report))
+    assert (found.findings, found.first_rank) == (diagnosis(log).findings, 2)

@@ -8,6 +8,8 @@ from envfix import api
 from envfix.diagnose.logs.own_reports import as_line, own_report
 from envfix.diagnose.recovery import recovery_from
 from envfix.knowledge.observations import observed
+from support.cli import envfix
+from support.logs import steps
 
 
 @pytest.mark.parametrize(
@@ -76,3 +78,18 @@ def test_a_report_is_read_from_its_json_whatever_the_wording(db):
 @pytest.mark.parametrize("before", ["", 'envfix: for diagnose: {"id": "job-st{step 1}\n'])
 def test_a_report_without_a_whole_line_of_json_is_read_from_its_words(db, before):
     assert own_report(db, before + AS_RELEASES_WROTE_IT) == ENDED
+
+
+@pytest.mark.slow
+def test_a_job_that_run_saw_fail_does_not_pass_though_its_errors_went_elsewhere(tmp_path):
+    (tmp_path / "steps").write_text(steps() + "Training complete\n")
+    log = tmp_path / "job.log"
+
+    def diagnosed(status, later=""):
+        ran = envfix("run", "--", "sh", "-c", f"cat steps; exit {status}", cwd=tmp_path)
+        log.write_text(ran.out + ran.err + later)
+        return envfix("diagnose", log, "--json").json["outcome"]
+
+    assert diagnosed(0) == "finished"
+    assert diagnosed(3) == "failed"
+    assert diagnosed(3, later=(tmp_path / "steps").read_text()) == "finished"

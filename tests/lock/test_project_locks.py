@@ -233,3 +233,8 @@ def test_the_projects_file_is_found_unless_that_is_unwanted(project):
     (project.folder / "pyproject.toml").rename(project.folder / "other/pyproject.toml")
     assert "models" not in project("up", "--dry-run").err
     assert project.files() == {}
+
+
+def test_a_locked_target_of_another_platform_is_not_to_be_locked_again(three):
+    told = three("up", "--dry-run", "--target", "arm", code=1).err
+    assert "it is locked already" in told

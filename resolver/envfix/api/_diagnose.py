@@ -9,7 +9,7 @@ from envfix.base.errors import BadInput
 from envfix.diagnose.causes import name_cause, with_the_ranks_account
 from envfix.diagnose.logs import sources
 from envfix.diagnose.logs.outcome import Outcome
-from envfix.diagnose.logs.own_reports import own_report
+from envfix.diagnose.logs.own_reports import own_report, reported_failure
 from envfix.diagnose.logs.timeline import Moment, Said
 from envfix.diagnose.ranks import dumps
 from envfix.diagnose.recovery import Recovery, recovery_from
@@ -73,6 +73,10 @@ def diagnose(
     account = next(filter(None, (own_report(db, content) for _, content in texts)), account)
     if account and diagnosis.outcome != "finished":
         diagnosis = with_the_ranks_account(diagnosis, account)
+    if diagnosis.outcome in ("finished", "unfinished"):
+        failures = (reported_failure(db, content) for _, content in texts)
+        if failure := next(filter(None, failures), None):
+            diagnosis = with_the_ranks_account(diagnosis, failure)
 
     findings, skipped = list(diagnosis.findings), [*diagnosis.skipped, *skipped]
     if diagnosis.outcome == "unfinished" and is_empty and recorded:

@@ -19,6 +19,7 @@ from envfix.check.assess import not_nvidia
 from envfix.check.damage import with_damage
 from envfix.check.examination import Examination
 from envfix.check.extension_fit import incompleteness
+from envfix.diagnose.logs import own_reports
 from envfix.diagnose.recovery import Recovery
 from envfix.environment.activation import activated
 from envfix.environment.prefix import active_prefix, python_of
@@ -188,6 +189,8 @@ def _run_job(session: JobSession, words: list[str], reporter: Reporter) -> tuple
         code = _NOT_FOUND if isinstance(refusal.error, FileNotFoundError) else _NOT_EXECUTABLE
         return RunResult(code, started=False, findings=(), why_not_started=problem), True
     outcome = ended.outcome
+    if ended.code and errors_among(outcome.findings):
+        reporter.warning(f"{own_reports.FAILED}{ended.code}")
     result = RunResult(ended.code, True, outcome.findings, recovery=outcome.recovery)
     return result, ended.speaks_for_the_job or ended.code != 0
 

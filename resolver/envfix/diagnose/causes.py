@@ -25,6 +25,8 @@ from envfix.knowledge.observations import observed
 SIGNALS_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 # What a rank says when it was another that did not come, or came with something else.
 OF_OTHER_RANKS = ("collective-timeout", "nccl-watchdog-stuck", "collective-mismatch")
+# What a launcher says when the network keeps the nodes apart, but also when another has crashed.
+NODES_APART = "rendezvous-timeout"
 
 _OUT_OF_MEMORY = "host-oom-sigkill"
 _EXITED_UNTIMED = re.compile(r"exitcode +: [1-9].*\n.*error_file: <N/A>")

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from envfix.base.text import duration
-from envfix.diagnose.causes import OF_OTHER_RANKS, is_specific
+from envfix.diagnose.causes import NODES_APART, OF_OTHER_RANKS, is_specific
 from envfix.diagnose.ranks import deadlock, places, sides
 from envfix.diagnose.ranks.explain import explain
 from envfix.diagnose.ranks.model import Rank
@@ -116,7 +116,7 @@ class TaskFailure:
 
 
 def of_a_failure(db: Database, failure: TaskFailure) -> Outcome:
-    failure = _with_the_jobs_own_logs(failure)
+    failure = _without_launchers_left_alone(_with_the_jobs_own_logs(failure))
     cause, nodes = _cause(db, failure)
     others = [
         finding
@@ -147,6 +147,18 @@ def _with_the_jobs_own_logs(failure: TaskFailure) -> TaskFailure:
         if log and adds_to_it and not _names_a_cause(end.findings) and ours >= set(log.writers):
             node, end = node if is_on_one_node else "", replace(end, findings=log.findings)
         ends.append((node, end))
+    return replace(failure, ends=ends)
+
+
+def _without_launchers_left_alone(failure: TaskFailure) -> TaskFailure:
+    """Once one task has a fault of its own, it is no news that the others cannot reach it."""
+    causes = [end.findings[0] for _, end in failure.ends if _names_a_cause(end.findings)]
+    if all(cause.id == NODES_APART or cause.confidence == "possible" for cause in causes):
+        return failure
+    ends = []
+    for node, end in failure.ends:
+        findings = tuple(finding for finding in end.findings if finding.id != NODES_APART)
+        ends.append((node, replace(end, findings=findings)))
     return replace(failure, ends=ends)
 
 

@@ -171,14 +171,17 @@ def task_for(
 
 def check_installable(command: LockCommand, platform: str) -> None:
     if command.prefix and platform != system.platform():
+        up = command.command("up")
+        hint = f"lock it here with `{command.as_lock_command()}`, and run `{up}` on the target"
+        if command.is_bare and command.path.exists():
+            hint = f"it is locked already: run `{up}` on a {platform} machine"
         raise Unfit(
             f"the target is {platform}, so this {system.platform()} machine cannot install it",
             details=[
                 "nothing has changed; for an environment on this machine,"
                 " name another lock with -o and no target"
             ],
-            hint=f"lock it here with `{command.as_lock_command()}`,"
-            f" and run `{command.command('up')}` on the target",
+            hint=hint,
         )
 
 

@@ -13,6 +13,8 @@ _LONGEST = 2000
 _OVERLAP = 200  # long lines overlap where they are cut, so that no signature is lost there
 _MOST_LINES = 120_000  # an excerpt has more only if they are a few characters each
 _LONGEST_QUOTE = 300
+# Under a finding, `envfix run` quotes the job's frames. This would be learnt as their prefix.
+_OWN_DETAIL = "envfix:   "
 
 # Where a paste has lost its line breaks, or two processes wrote onto one line, these still start
 # a new one.
@@ -52,7 +54,7 @@ class LogLine(NamedTuple):
 
 def split(log: str) -> list[LogLine]:
     """Without the blank lines."""
-    raw = list(_raw_lines(log))
+    raw = [line for line in _raw_lines(log) if _OWN_DETAIL not in line]
     if len(raw) > _MOST_LINES:
         del raw[_MOST_LINES // 4 : -_MOST_LINES * 3 // 4]
     learnt = prefixes.learn(raw)

@@ -1,6 +1,7 @@
 """What `envfix run` leaves in a log about the ranks. It saw more than the job's output shows.
 
-`run` writes one line of JSON before its report for people, and `diagnose` reads that line.
+`run` writes one line of JSON before its report for people, and `diagnose` reads that line. After a
+failure it also says how the job ended, since the job's own errors may have gone to another file.
 """
 
 import json
@@ -13,9 +14,11 @@ from envfix.knowledge.finding import Cause, Finding
 from envfix.knowledge.observations import observed
 
 MARK = "for diagnose: "
+FAILED = "the job failed with status "
 
 _IDS = ("job-stalled", "ranks-apart", "job-node-lost")
 _LINE = re.compile(rf"envfix: {MARK}(\{{.*\}})")
+_FAILED_LINE = re.compile(rf"envfix: {FAILED}-?[0-9]{{1,3}}")
 _WENT_ON = 3  # lines of progress
 
 # The report for people, as worded by the releases that wrote no JSON.
@@ -48,7 +51,6 @@ def as_line(finding: Finding, *, kill_on_stall: bool) -> str | None:
 
 def own_report(db: Database, log: str) -> Finding | None:
     """The last report in the log, unless the job went on after it."""
-    from envfix.diagnose.logs import events  # `run` needs only as_line, and must start quickly
     from envfix.diagnose.logs.lines import quoted
 
     try:
@@ -56,8 +58,7 @@ def own_report(db: Database, log: str) -> Finding | None:
         record = records.load(_Record, data, ignore_unknown=True)
     except (ValueError, RecursionError):
         return None
-    rest = events.read(db, "", log[end:], None)
-    if record.id not in _IDS or len(rest.progress.between(-1, len(rest.lines))) >= _WENT_ON:
+    if record.id not in _IDS or _went_on(db, log[end:]):
         return None
     evidence = [quoted(line) for line in record.evidence]
     if record.ends_job:
@@ -65,6 +66,21 @@ def own_report(db: Database, log: str) -> Finding | None:
     finding = observed(record.id, evidence, "likely")
     remedy = quoted(record.remedy) or finding.remedy
     return replace(finding, cause=record.cause, summary=quoted(record.summary), remedy=remedy)
+
+
+def reported_failure(db: Database, log: str) -> Finding | None:
+    """That `run` saw the job fail, unless the log goes on with another attempt."""
+    found = next(reversed(list(_FAILED_LINE.finditer(log))), None)
+    if not found or _went_on(db, log[found.end() :]):
+        return None
+    return observed("job-failed", [found[0]], "possible")
+
+
+def _went_on(db: Database, rest_of_log: str) -> bool:
+    from envfix.diagnose.logs import events  # `run` only writes, and must start quickly
+
+    rest = events.read(db, "", rest_of_log, None)
+    return len(rest.progress.between(-1, len(rest.lines))) >= _WENT_ON
 
 
 def _last_line(log: str) -> tuple[object, int] | None:
