@@ -189,7 +189,7 @@ def _run_job(session: JobSession, words: list[str], reporter: Reporter) -> tuple
         code = _NOT_FOUND if isinstance(refusal.error, FileNotFoundError) else _NOT_EXECUTABLE
         return RunResult(code, started=False, findings=(), why_not_started=problem), True
     outcome = ended.outcome
-    if ended.code and errors_among(outcome.findings):
+    if ended.code and ended.speaks_for_the_job and errors_among(outcome.findings):
         reporter.warning(f"{own_reports.FAILED}{ended.code}")
     result = RunResult(ended.code, True, outcome.findings, recovery=outcome.recovery)
     return result, ended.speaks_for_the_job or ended.code != 0
