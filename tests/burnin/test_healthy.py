@@ -1,6 +1,7 @@
 """What must pass."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -62,7 +63,8 @@ def test_the_oldest_stack_as_the_active_environment_with_three_ranks_and_a_soak(
     )
     assert result.code == 0
     assert result.out.startswith("Burn-in: 3 ranks on cpu, gloo\n")
-    assert int(result.out.split(" steps")[0].split()[-1]) > 20
+    # How many steps fit into the soak depends on the machine. Its length does not.
+    assert float(re.search(r"ddp +([\d.]+) s", result.out)[1]) >= 5
     assert result.out.endswith("\nPASS\n")
     assert "\x1b" not in result.out + result.err
 
