@@ -31,6 +31,7 @@ class Command:
     idle_timeout: float  # for when `pulse` stands still, and nothing computes or waits for a disk
     busy_timeout: float | None = None  # for when `pulse` stands still
     stack_signal: int | None = None  # makes it write its stack to the log
+    environ: Mapping[str, str] | None = None  # in place of what the others get
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def run_all(
     advance: Callable[[int], None] = lambda amount: None,
 ) -> list[Exit]:
     """`folder` is from `guarded_folder`. The exits are in the order of the commands."""
-    environ = {**environ, FOLDER_VARIABLE: str(folder)}
+    mark = {FOLDER_VARIABLE: str(folder)}
     waiting = list(enumerate(commands))
     running: dict[int, _Running] = {}
     exits: dict[int, Exit] = {}
@@ -76,7 +77,7 @@ def run_all(
         while waiting or running:
             while waiting and len(running) < at_once:
                 number, command = waiting.pop(0)
-                running[number] = _Running(command, environ)
+                running[number] = _Running(command, {**(command.environ or environ), **mark})
             time.sleep(_POLL)
             for number in [number for number, each in running.items() if each.is_over()]:
                 exits[number] = running.pop(number).end()

@@ -48,6 +48,8 @@ class Supplier:
 @dataclass(frozen=True)
 class ImportTable:
     not_modules: tuple[str, ...]
+    not_parts: tuple[str, ...]
+    of_the_machine: tuple[str, ...]
     not_source: tuple[str, ...]
     left_to_torch: tuple[str, ...]
     stand_ins: tuple[tuple[str, ...], ...]

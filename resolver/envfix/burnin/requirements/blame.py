@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from envfix.burnin.requirements.exercises import exercised_modules
 from envfix.burnin.requirements.importing import ImportException, ImportFailure
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
@@ -17,6 +18,7 @@ _NAMES_A_MODULE = re.compile(
 )
 # Of Pythons later than the one that envfix may be running on.
 _STANDARD_LIBRARY = sys.stdlib_module_names | {"imp", "distutils", "cgi", "audioop", "imghdr"}
+_EXERCISED = [module.replace("_", "-") for module in exercised_modules()]
 
 
 @dataclass(frozen=True)
@@ -51,19 +53,37 @@ def _suspects(
         if mentions(error.message, row.texts) and (package := environment.providing(row.package)):
             yield package, row.versions
             return
-    if named := _NAMES_A_MODULE.search(error.message):
-        is_standard = named[1].partition(".")[0] in _STANDARD_LIBRARY
-        owner = environment.named("python") if is_standard else environment.owner_of(named[1])
+    if module := names_a_module(error):
+        is_standard = module.partition(".")[0] in _STANDARD_LIBRARY
+        owner = environment.named("python") if is_standard else environment.owner_of(module)
         if owner:
             yield owner, ""
         return
-    # As in "tokenizers>=0.11,<0.14 is required" and "pyarrow requires NumPy 2.0 or newer".
-    words = set(re.findall(r"[\w-]+", error.message.lower().replace("_", "-")))
-    for word in sorted(words):
-        package = environment.providing(word)
-        if package and package.modules and not _is_plain_word(environment, package, owners[-1]):
-            yield package, ""
+    for package in packages_named_in(environment, error, owners[-1]):
+        yield package, ""
     yield owners[-1], ""
+
+
+def names_a_module(error: ImportException) -> str | None:
+    """The module that is missing, or that lacks a name."""
+    found = _NAMES_A_MODULE.search(error.message)
+    return found[1] if found else None
+
+
+def packages_named_in(
+    environment: Environment, error: ImportException, speaker: InstalledPackage
+) -> list[InstalledPackage]:
+    """As in "tokenizers>=0.11,<0.14 is required" and "pyarrow requires NumPy 2.0 or newer"."""
+    text = error.message.lower().replace("_", "-")
+    with_version = set(re.findall(r"([\w-]+)`? ?[<>=]=? ?[0-9]", text))
+    found = []
+    for word in sorted(set(re.findall(r"[\w-]+", text))):
+        package = environment.providing(word)
+        if not package or not package.modules:
+            continue
+        if word in with_version or not _is_plain_word(environment, package, speaker):
+            found.append(package)
+    return found
 
 
 def _is_plain_word(
@@ -71,4 +91,4 @@ def _is_plain_word(
 ) -> bool:
     """Packages have names such as `requests` and `future`. Only one that is in use can be meant."""
     needed = environment.dependencies_of(speaker)
-    return package not in needed and package.name not in ("numpy", *TORCH_NAMES)
+    return package not in needed and package.name not in ("numpy", *TORCH_NAMES, *_EXERCISED)

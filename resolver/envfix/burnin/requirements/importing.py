@@ -13,6 +13,7 @@ from envfix.base import records
 from envfix.base.text import one_line
 from envfix.burnin.commands import Command, Exit, run_all
 from envfix.burnin.plan import BurninOptions
+from envfix.burnin.requirements import exercises
 from envfix.host import procfs
 from envfix.host.limits import read_limits
 
@@ -21,6 +22,7 @@ _MOST_AT_ONCE = 16
 _MEMORY_OF_ONE = 1 << 30  # an import of torch or TensorFlow takes most of this
 _LONGEST_LINE = 300
 _LAST_WORDS = 5  # lines
+_DEEPER = ("!use:", "!parts:")
 # Some packages report to their makers as they are imported. The user did not ask for this import.
 _NO_REPORTS = {
     "GRADIO_ANALYTICS_ENABLED": "False",
@@ -73,6 +75,8 @@ class ImportFailure:
         module, _, name = self.target.partition(":")
         if self.after:
             return f"import {self.after}, {module}"
+        if step := exercises.step_of(self.target):
+            return step.description
         if name.endswith("()"):
             return f"{module}.{name}"
         return f"from {module} import {name}" if name else f"import {module}"
@@ -80,6 +84,8 @@ class ImportFailure:
     @property
     def summary(self) -> str:
         if not self.chain:
+            if exercises.step_of(self.target):
+                return f"Python {self.exit}"
             return f"Python {self.exit}, while it imported {self.last_sought or 'nothing'}"
         words = " ".join(one_line(str(self.root or self.chain[-1])).split())
         return words if len(words) <= _LONGEST_LINE else f"{words[:_LONGEST_LINE]}..."
@@ -92,6 +98,8 @@ class Imported:
     failures: tuple[ImportFailure, ...]
     sought: tuple[str, ...]  # the top-level modules that were looked for
     seconds: float
+    deeper: tuple[ImportFailure, ...] = ()  # of its exercises and parts, which deeper.py judges
+    used: tuple[str, ...] = ()  # the steps of exercises that have worked
 
 
 def import_all(
@@ -107,11 +115,13 @@ def import_all(
     script = folder / "script" / "envfix_importer.py"
     script.parent.mkdir(exist_ok=True)
     shutil.copyfile(_SCRIPT, script)
-    commands = []
+    exercises.copy_to(script.parent)
+    environ, commands = {**_NO_REPORTS, **environ}, []
     for number, (name, targets) in enumerate(groups.items(), len(list(folder.glob("*/cwd")))):
         place = folder / f"{number}-{re.sub(r'[^A-Za-z0-9_.]+', '-', name)[:80]}"
         (place / "cwd").mkdir(parents=True)
         (place / "targets.json").write_text(json.dumps(list(targets)))
+        is_exercised = any(map(exercises.step_of, targets))
         commands.append(
             Command(
                 [python, "-u", script, place],
@@ -121,16 +131,17 @@ def import_all(
                 idle_timeout=options.stall_timeout,
                 busy_timeout=max(options.stall_timeout, options.import_timeout),
                 stack_signal=signal.SIGUSR2,
+                environ=exercises.confined(environ, place) if is_exercised else None,
             )
         )
-    exits = run_all(commands, folder, {**_NO_REPORTS, **environ}, _at_once(environ), advance)
+    exits = run_all(commands, folder, environ, at_once(environ), advance)
     return {
         name: _read(command.log.parent, groups[name], ended)
         for name, command, ended in zip(groups, commands, exits, strict=True)
     }
 
 
-def _at_once(environ: Mapping[str, str]) -> int:
+def at_once(environ: Mapping[str, str]) -> int:
     limits = read_limits(environ)[0]
     by_memory = limits.memory_bytes // _MEMORY_OF_ONE if limits.memory_bytes else _MOST_AT_ONCE
     return max(1, min(int(limits.cpus or 1), by_memory, _MOST_AT_ONCE))
@@ -138,18 +149,22 @@ def _at_once(environ: Mapping[str, str]) -> int:
 
 def _read(place: Path, targets: Sequence[str], ended: Exit) -> Imported:
     sought = procfs.read(place / "sought").split()
-    chains = []
+    results = []
     with contextlib.suppress(ValueError):  # the last line was cut short
         for line in procfs.read(place / "results").splitlines():
-            chains.append(records.load(tuple[ImportException, ...], json.loads(line)))
-    failures = []
-    for target, chain in zip(targets, chains, strict=False):
-        if chain:
-            failures.append(
-                ImportFailure(target, chain, ended if chain[0].kind == "SystemExit" else None)
-            )
-    if len(chains) < len(targets):
-        last = sought[-1] if sought else ""
-        failures.append(ImportFailure(targets[len(chains)], exit=ended, last_sought=last))
+            results.append(records.load(dict[str, tuple[ImportException, ...]], json.loads(line)))
+    failures: list[ImportFailure] = []
+    deeper: list[ImportFailure] = []
+    used = []
+    for target, chains in zip(targets, results, strict=False):
+        for part, chain in chains.items():
+            failure = ImportFailure(part, chain, ended if chain[0].kind == "SystemExit" else None)
+            (deeper if target.startswith(_DEEPER) else failures).append(failure)
+        if not chains and exercises.step_of(target):
+            used.append(target)
+    if len(results) < len(targets):
+        target, last = targets[len(results)], sought[-1] if sought else ""
+        failure = ImportFailure(target, exit=ended, last_sought=last)
+        (deeper if target.startswith(_DEEPER) else failures).append(failure)
     top_level = sorted({name.partition(".")[0] for name in sought})
-    return Imported(tuple(failures), tuple(top_level), ended.seconds)
+    return Imported(tuple(failures), tuple(top_level), ended.seconds, tuple(deeper), tuple(used))

@@ -1,9 +1,15 @@
 """Imports modules, and writes down how each import ended. It is run as a script, on its own.
 
-Its one argument is a folder. The targets come from `targets.json` there: MODULE, MODULE:NAME,
-MODULE:FUNCTION() for a function that must answer yes, or !kernel:CODE for an extension's kernel.
-`sought` gets a line for each module that is looked for, which is also the sign of progress, and
-`results` a line for each target.
+Its one argument is a folder. The targets come from `targets.json` there:
+
+    MODULE, MODULE:NAME
+    MODULE:FUNCTION()       a function that must answer yes
+    !kernel:CODE            an extension's kernel
+    !use:MODULE:STEP        a step of the module's exercise
+    !parts:MODULE:A,B       these subpackages, and the names that the module loads on first use
+
+`sought` gets a line for each module that is looked for, which is also the sign of progress.
+`results` gets a line for each target, with what has failed of it.
 """
 
 import faulthandler
@@ -13,11 +19,13 @@ import os
 import re
 import signal
 import sys
+import time
 import traceback
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, Iterator, List, Optional
 
 _MOST_LINKS = 8
 _LONGEST_MESSAGE = 4000
+_SECONDS_FOR_PARTS = 10
 
 
 class _Recorder:
@@ -46,12 +54,31 @@ def _load(target: str) -> None:
         exec(name, {"torch": torch})
         torch.cuda.synchronize()
         return
+    if module_name == "!use":
+        library, _, step = name.partition(":")
+        getattr(importlib.import_module(f"envfix_exercises.{library}"), step)()
+        return
     module = importlib.import_module(module_name)
     if name.endswith("()"):
         if not getattr(module, name[:-2])():
             raise ImportError(f"{module_name}.{name} is False")
     elif name:
         exec(f"from {module_name} import {name}", {})  # as the statement does, with its messages
+
+
+def _expanded(target: str) -> Iterator[str]:
+    if not target.startswith("!parts:"):
+        yield target
+        return
+    _, name, subpackages = target.split(":")
+    known = vars(sys.modules[name]) if name in sys.modules else {}
+    listed = known.get("__all__") or dir(sys.modules.get(name))
+    lazy = [each for each in listed if each not in known and not str(each).startswith("_")]
+    parts = [f"{name}.{each}" for each in subpackages.split(",") if each]
+    deadline = time.monotonic() + _SECONDS_FOR_PARTS
+    for part in parts + [f"{name}:{each}" for each in lazy if str(each).isidentifier()]:
+        if time.monotonic() < deadline:
+            yield part
 
 
 def _message(error: BaseException) -> str:
@@ -91,15 +118,16 @@ def main() -> None:
     faulthandler.register(signal.SIGUSR2)
     sys.meta_path.insert(0, _Recorder(os.path.join(folder, "sought")))
     for target in targets:
-        chain = []
-        try:
-            _load(target)
-        except BaseException as error:  # sys.exit(0) too: the user's program would end there
-            chain = _chain(error)
-            traceback.print_exc()
-        if os.getpid() != pid:  # the import has forked
-            break
-        _append(os.path.join(folder, "results"), json.dumps(chain))
+        chains = {}
+        for part in _expanded(target):
+            try:
+                _load(part)
+            except BaseException as error:  # sys.exit(0) too: the user's program would end there
+                chains[part] = _chain(error)
+                traceback.print_exc()
+            if os.getpid() != pid:  # the import has forked
+                os._exit(0)
+        _append(os.path.join(folder, "results"), json.dumps(chains))
     os._exit(0)  # threads that an import has started are not waited for
 
 

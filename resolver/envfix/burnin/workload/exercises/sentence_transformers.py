@@ -1,0 +1,18 @@
+"""Uses sentence-transformers."""
+
+from ._language import TEXTS, WORDS
+
+PROVEN = ">=2.2,<5.3"
+
+
+def encode() -> None:
+    """sentence_transformers: load a model, and encode sentences"""
+    from sentence_transformers import SentenceTransformer
+    from transformers import BertConfig, BertModel, BertTokenizerFast
+
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    BertModel(BertConfig(vocab_size=16, intermediate_size=8, **sizes)).save_pretrained("model")
+    with open("model/vocab.txt", "w") as file:
+        file.write("\n".join([*WORDS, "[CLS]", "[SEP]", "[MASK]"]))
+    BertTokenizerFast.from_pretrained("model").save_pretrained("model")
+    SentenceTransformer("./model").encode(TEXTS)

@@ -1,0 +1,15 @@
+"""Uses TensorBoard."""
+
+from . import require
+
+PROVEN = ">=2.6,<2.21"
+
+
+def write() -> None:
+    """SummaryWriter: log a number and a text"""
+    require("torch")
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter("events") as writer:
+        writer.add_scalar("loss", 1.0, 1)
+        writer.add_text("note", "text", 1)
