@@ -31,7 +31,7 @@ def try_out(prefix, module, environ, steps=None):
     groups = {module: [module, *probes, *(each.target for each in chosen)]}
     environ = activation.activated(prefix, environ)
     with guarded_folder(None) as folder:
-        imported = import_all(groups, python_of(prefix), folder, environ, BurninOptions(), int)
+        imported = import_all(groups, python_of(prefix), folder, environ, BurninOptions())
     shutil.rmtree(folder)
     return imported[module]
 

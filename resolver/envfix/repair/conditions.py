@@ -9,6 +9,7 @@ from pathlib import Path
 
 from envfix import __version__
 from envfix.burnin.plan import BurninOptions
+from envfix.burnin.requirements.exercises import exercised_modules
 from envfix.environment import activation
 from envfix.environment.search_path import PathOrigin, names_in
 from envfix.environment.survey import Survey, survey
@@ -43,6 +44,7 @@ def conditions_of(
         variables[name] = ":".join(dict.fromkeys(variables[name].split(":")))
     parts = [
         (__version__, edition, str(prefix), options.gpus, options.ranks),
+        exercised_modules(),
         (host.hostname, host.kernel, host.glibc, host.driver, limits),
         [(gpu.label, gpu.uuid) for gpu in host.usable_gpus],
         sorted(variables.items()),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from envfix.burnin.requirements.exercises import exercised_modules
 from envfix.burnin.requirements.outcome import ImportTargets
 from envfix.burnin.requirements.sources import root_of
 from envfix.environment.reader import Environment
@@ -36,6 +37,7 @@ def wanted_of(lock: Lock, base: Path, request: Request | None = None) -> ImportT
         local=local,
         left_out=_left_out(lock.meta),
         source=root_of(request.files[0]) if request and request.files else None,
+        code=root_of(request.files[0] if request and request.files else base / "env.lock"),
         is_for_gpus=lock.meta.cpu_reason is None,
         compiled=lock.meta.compiled,
         capabilities=_capabilities(lock),
@@ -61,7 +63,7 @@ def wanted_in(prefix: Path) -> ImportTargets | None:
 
 
 def wanted_without_lock(examined: "ExaminedPrefix", host: Host) -> ImportTargets:
-    """The packages that no other needs, whose imports load the rest, and those that need torch."""
+    """The packages that no other needs, those that need torch, and those with an exercise."""
     from envfix.lock.existing.reader import outermost  # only `fix` needs what this imports
 
     db, ecosystem = examined.db, examined.db.ecosystem
@@ -79,6 +81,8 @@ def wanted_without_lock(examined: "ExaminedPrefix", host: Host) -> ImportTargets
         return [normalised(each.name) for each in examined.dependencies.of(name)]
 
     near_torch = [name for name in own if name in db.torch_family or "torch" in needs(name)]
+    owners = filter(None, map(examined.environment.owner_of, exercised_modules()))
+    exercised = [name for name in map(examined.environment.pypi_name, owners) if name in own]
     # An advisory that the versions only suggest may have an import that settles it.
     further: dict[str, tuple[str, ...]] = {}
     for match in examined.examination.assessment.matches:
@@ -88,7 +92,7 @@ def wanted_without_lock(examined: "ExaminedPrefix", host: Host) -> ImportTargets
         host not in examined.machines or host.driver_broken or bool(examined.target.gpus)
     )
     return ImportTargets(
-        tuple(sorted({*outermost(own, needs), *near_torch})),
+        tuple(sorted({*outermost(own, needs), *near_torch, *exercised})),
         further=further,
         is_for_gpus=examined.gpus != 0 and may_have_gpus,
     )

@@ -75,14 +75,15 @@ def copy_to(folder: Path) -> None:
         shutil.copyfile(path, folder / PACKAGE / path.name)
 
 
-def confined(environ: Mapping[str, str], place: Path) -> dict[str, str]:
+def confined(environ: Mapping[str, str], place: Path, *, on_gpu: bool) -> dict[str, str]:
     """The variables with which an exercise runs alone, offline, on one GPU, writing to `place`."""
     (place / "cache").mkdir()
     kept = {name: text for name, text in environ.items() if not name.startswith(_OF_THE_USERS_WORK)}
+    first_gpu = environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
     return {
         **kept,
         **dict.fromkeys(_OFFLINE, "1"),
         **dict.fromkeys(_CACHES, str(place / "cache")),
         "HF_HUB_DISABLE_TELEMETRY": "1",
-        "CUDA_VISIBLE_DEVICES": environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0],
+        "CUDA_VISIBLE_DEVICES": first_gpu if on_gpu else "",
     }

@@ -22,6 +22,7 @@ _MOST_AT_ONCE = 16
 _MEMORY_OF_ONE = 1 << 30  # an import of torch or TensorFlow takes most of this
 _LONGEST_LINE = 300
 _LAST_WORDS = 5  # lines
+OWN_COMMAND = "your command"  # the target, and the name, of a failure that the user has brought
 _DEEPER = ("!use:", "!parts:")
 # Some packages report to their makers as they are imported. The user did not ask for this import.
 _NO_REPORTS = {
@@ -55,6 +56,10 @@ class ImportFailure:
     last_sought: str = ""
     after: str = ""  # a module without whose earlier import it does not fail
 
+    def __str__(self) -> str:
+        action = self.statement if self.is_use else f"`{self.statement}`"
+        return f"{action}: {self.summary}"
+
     @property
     def root(self) -> ImportException | None:
         """The exception that the others only wrap, as lazy modules do."""
@@ -71,8 +76,15 @@ class ImportFailure:
         return "\n".join(lines)
 
     @property
+    def is_use(self) -> bool:
+        """Whether it is more than an import that failed."""
+        return self.target.startswith(("!use:", OWN_COMMAND))
+
+    @property
     def statement(self) -> str:
         module, _, name = self.target.partition(":")
+        if self.target == OWN_COMMAND:
+            return OWN_COMMAND
         if self.after:
             return f"import {self.after}, {module}"
         if step := exercises.step_of(self.target):
@@ -108,7 +120,7 @@ def import_all(
     folder: Path,
     environ: Mapping[str, str],
     options: BurninOptions,
-    advance: Callable[[int], None],
+    advance: Callable[[int], None] = lambda amount: None,
 ) -> dict[str, Imported]:
     """`folder` is from `guarded_folder`, and gets a log for each group."""
     # The script's folder leads sys.path, so it holds nothing else.
@@ -121,7 +133,9 @@ def import_all(
         place = folder / f"{number}-{re.sub(r'[^A-Za-z0-9_.]+', '-', name)[:80]}"
         (place / "cwd").mkdir(parents=True)
         (place / "targets.json").write_text(json.dumps(list(targets)))
-        is_exercised = any(map(exercises.step_of, targets))
+        own_environ = None
+        if any(map(exercises.step_of, targets)):
+            own_environ = exercises.confined(environ, place, on_gpu=options.gpus != 0)
         commands.append(
             Command(
                 [python, "-u", script, place],
@@ -131,7 +145,7 @@ def import_all(
                 idle_timeout=options.stall_timeout,
                 busy_timeout=max(options.stall_timeout, options.import_timeout),
                 stack_signal=signal.SIGUSR2,
-                environ=exercises.confined(environ, place) if is_exercised else None,
+                environ=own_environ,
             )
         )
     exits = run_all(commands, folder, environ, at_once(environ), advance)

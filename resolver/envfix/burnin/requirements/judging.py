@@ -58,9 +58,9 @@ def removed_from_python(db: Database, failure: ImportFailure) -> tuple[str, str]
 def finding_for(
     db: Database, situation: Situation, package: str, failure: ImportFailure
 ) -> Finding:
-    evidence = [f"{package}: `{failure.statement}`: {failure.summary}"]
+    evidence = [f"{package}: {failure}"]
     if failure.after:  # unless the fault is known, nothing helps but the other order
-        return _known(db, situation, failure, evidence) or observed(
+        return known_finding(db, situation, failure, evidence) or observed(
             "import-order-matters", evidence
         )
     if failure.exit and failure.exit.code is None:
@@ -68,12 +68,11 @@ def finding_for(
     module = missing_module(failure)
     if (module and "." not in module) or db.imports.library_for(failure.text):
         return observed("requirement-incomplete", evidence)
-    return _known(db, situation, failure, evidence) or observed(
-        "requirement-fails", evidence, "likely"
-    )
+    unknown = "requirement-fails-in-use" if failure.is_use else "requirement-fails"
+    return known_finding(db, situation, failure, evidence) or observed(unknown, evidence, "likely")
 
 
-def _known(
+def known_finding(
     db: Database, situation: Situation, failure: ImportFailure, evidence: list[str]
 ) -> Finding | None:
     for sighting in likeliest_first(db, sightings(db, failure.text, situation), situation):

@@ -19,6 +19,7 @@ class ImportTargets:
     local: dict[Path, tuple[str, ...]] = field(default_factory=dict)  # projects, with their extras
     left_out: dict[str, str] = field(default_factory=dict)  # with the reasons
     source: Path | None = None  # the project's folder
+    code: Path | None = None  # a folder whose source shows which features of a library matter
     is_for_gpus: bool = False
     compiled: tuple[str, ...] = ()  # against torch, as the lock's header names them
     capabilities: tuple[str, ...] = ()  # of the GPUs that the lock was made for
@@ -40,6 +41,7 @@ class ImportRow:
     modules: tuple[str, ...] = ()
     detail: str | None = None
     seconds: float | None = None  # None if no process was needed
+    is_used: bool = False  # its exercise has worked; otherwise it was only imported
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,14 @@ def root_of(file: Path) -> Path | None:
     return None if folder in too_wide else folder
 
 
+def never_mentions(db: Database, root: Path, words: Collection[str]) -> bool:
+    """Whether the project has source, and none of these words is in it."""
+    files = _walk(db, root)[0]
+    return bool(files) and not any(
+        word.encode() in text for text in map(_bytes, files) for word in words
+    )
+
+
 def foreign_uses(db: Database, root: Path, installed: Collection[str]) -> list[Use]:
     """The first use of each thing that is not the project's own.
 

@@ -1,5 +1,6 @@
 """Runs the requirements stage."""
 
+import re
 import shutil
 import time
 from collections import Counter
@@ -13,7 +14,8 @@ from envfix.base.text import join_names, plural, shortened
 from envfix.burnin.commands import guarded_folder
 from envfix.burnin.plan import REQUIREMENTS, BurninOptions
 from envfix.burnin.report import StageReport, Status
-from envfix.burnin.requirements import extensions, judging, sources
+from envfix.burnin.requirements import exercises, extensions, judging, sources
+from envfix.burnin.requirements.deeper import deeper_targets, meaning_of
 from envfix.burnin.requirements.importing import Imported, ImportFailure, import_all
 from envfix.burnin.requirements.order import TORCH, BothOrders, Groups, indirect_wheels
 from envfix.burnin.requirements.outcome import ImportResults, ImportRow, ImportTargets
@@ -48,7 +50,7 @@ class RequirementsStage:
         environ: Mapping[str, str],
     ) -> None:
         self._started = time.monotonic()
-        self._db, self._prefix, self._wanted, self._options = db, prefix, wanted, options
+        self._db, self._prefix, self._wanted = db, prefix, wanted
         self._environ = activation.activated(prefix, environ)
         self._survey = survey(prefix, self._environ)
         self._situation = Situation(facts_of(host, 0), self._survey.stack, self._environ)
@@ -60,7 +62,9 @@ class RequirementsStage:
         )
         uses_gpus = wanted.is_for_gpus and options.gpus != 0
         self._gpus = host.usable_gpus if uses_gpus else ()
+        self._options = options if self._gpus else replace(options, gpus=0)
         self._untried: list[Skipped] = []
+        self._unsettled: set[str] = set()  # the next proof tries these again
         self._local = dict(self._local_projects())
         self._findings: list[Finding] = []
         self._failures: dict[str, ImportFailure] = {}
@@ -94,7 +98,11 @@ class RequirementsStage:
             if _proof_key(key := f"{each.name}, {TORCH}") not in self._options.proven
         }
         orders = BothOrders(self._db, environment, trials | indirect)
-        extended = orders.added_to(groups)
+        extended = dict(orders.added_to(groups))
+        for name, package in trials.items():
+            if package not in self._local:  # whose modules may well be scripts
+                deeper = deeper_targets(self._db, environment, modules[name])
+                extended[name] = [*extended[name], *deeper]
         imported, of_order, folder = self._import(extended, orders, progress)
 
         rows = [
@@ -177,7 +185,33 @@ class RequirementsStage:
             def run(these: Groups) -> dict[str, Imported]:
                 return import_all(these, python, folder, self._environ, options, advance)
 
-            return *orders.separate(run(groups), run), folder
+            imported = run(groups)
+            # An exercise that fails only on a GPU may be at fault itself.
+            again = {name: groups[name] for name in imported if self._fails_on_gpu(imported[name])}
+            on_cpu = replace(options, gpus=0)
+            for name, result in import_all(again, python, folder, self._environ, on_cpu).items():
+                imported[name] = self._without_failures_on_gpu(name, imported[name], result.used)
+            return *orders.separate(imported, run), folder
+
+    def _fails_on_gpu(self, imported: Imported) -> bool:
+        return bool(self._gpus) and any(
+            each.is_use and not (each.root and each.root.kind == "NotOffered")
+            for each in imported.deeper
+        )
+
+    def _without_failures_on_gpu(
+        self, name: str, imported: Imported, used_on_cpu: Sequence[str]
+    ) -> Imported:
+        """Those stay that the database knows."""
+        left = []
+        for failure in imported.deeper:
+            is_known = judging.known_finding(self._db, self._situation, failure, [])
+            if failure.target in used_on_cpu and not is_known:
+                self._untried.append(Skipped(f"{name} on the GPU", str(failure)))
+                self._unsettled.add(name)
+            else:
+                left.append(failure)
+        return replace(imported, deeper=tuple(left))
 
     def _judge(
         self,
@@ -192,14 +226,18 @@ class RequirementsStage:
             return ImportRow(name, None, "fail", detail="it is not installed")
         row = ImportRow(name, package.version, "pass", tuple(modules))
         if imported is None:
-            return replace(row, detail="it passed before" if modules else "it has no module")
+            detail = "it passed before" if modules else "it has no module"
+            is_used = package not in self._local and any(map(exercises.steps_of, modules))
+            return replace(row, detail=detail, is_used=is_used)
         row = replace(row, seconds=round(imported.seconds, 2))
         has_tried_all = not imported.failures
         imported, has_bad_kernel = self._without_kernels(package, imported)
         if has_bad_kernel:
             return replace(row, result="fail", detail="its kernel fails")
         if not imported.failures:
-            if has_tried_all and package not in self._local:  # whose source changes unseen
+            row = self._with_deeper(row, package, imported)
+            is_settled = has_tried_all and row.result == "pass" and name not in self._unsettled
+            if is_settled and package not in self._local:  # whose source changes unseen
                 self._passes[_proof_key(name)] = imported.sought
             return row
 
@@ -219,11 +257,39 @@ class RequirementsStage:
         self._failures[name] = failure
         return replace(row, result="fail", detail=failure.summary)
 
+    def _with_deeper(
+        self, row: ImportRow, package: InstalledPackage, imported: Imported
+    ) -> ImportRow:
+        """For a package that can be imported."""
+        row = replace(row, is_used=bool(imported.used))
+        for failure in imported.deeper:
+            meaning = meaning_of(self._db, self._environment, package, failure)
+            if meaning == "optional" or (not failure.is_use and self._obstacle(package, failure)):
+                continue
+            if meaning == "not tried" or self._obstacle(package, failure):
+                self._untried.append(Skipped(f"a use of {package}", f"not tried: {failure}"))
+                self._unsettled.add(row.name)
+            elif self._is_unused(failure):
+                self._findings.append(observed("unused-feature-fails", [f"{package}: {failure}"]))
+                row = replace(row, result="warn", detail=failure.summary)
+            else:
+                finding = judging.finding_for(self._db, self._situation, str(package), failure)
+                self._findings.append(finding)
+                self._failures[row.name] = failure
+                return replace(row, result="fail", detail=failure.summary, is_used=False)
+        return row
+
+    def _is_unused(self, failure: ImportFailure) -> bool:
+        step = exercises.step_of(failure.target)
+        words = step.api if step else re.split("[.:]", failure.target)[-1:]
+        code = self._wanted.code
+        return code is not None and sources.never_mentions(self._db, code, words)
+
     def _with_order(self, row: ImportRow, failure: ImportFailure | None) -> ImportRow:
         if failure is None or row.result == "fail":
             return row
         self._passes.pop(_proof_key(row.name), None)
-        package, detail = f"{row.name} {row.version}", f"`{failure.statement}`: {failure.summary}"
+        package, detail = f"{row.name} {row.version}", str(failure)
         finding = judging.finding_for(self._db, self._situation, package, failure)
         self._findings.append(finding)
         if finding.severity != "error":
@@ -300,7 +366,7 @@ class RequirementsStage:
             if use.top_level in told or self._obstacle(None, failure):
                 continue
             if judging.missing_module(failure) != use.top_level:
-                line = f"{use.where}: `{failure.statement}`: {failure.summary}"
+                line = f"{use.where}: {failure}"
                 gone.setdefault(failure.summary, line)
             elif not use.is_deferred:
                 absent.setdefault(use.top_level, f"{use.where}: nothing provides {use.top_level}")
@@ -314,13 +380,15 @@ class RequirementsStage:
         status: Status = "pass"
         if errors_among(findings):
             status = "fail"
-        elif findings or counts["skipped"]:
+        elif findings or counts["skipped"] or self._unsettled:
             status = "warn"
         elif self._options.proven and not has_run:
             return StageReport(REQUIREMENTS, "not run", None, "nothing new to import", figures)
         parts = [f"{counts['pass']} of {counts.total()} import"]
         if findings and counts["pass"] == counts.total():
             parts[0] += f", but see [{findings[0].id}]"
+        if used := [row.name for row in rows if row.is_used]:
+            parts.append(f"used: {join_names(used, len(used))}")
         if self._failures:
             parts.append(f"not {join_names(self._failures)}")
         if counts["skipped"]:
