@@ -163,3 +163,9 @@ def target_options(
         glibc=optional_text("glibc", glibc),
         platform=optional_text("platform", platform),
     )
+
+
+def check_smoke(smoke: object) -> None:
+    if smoke is not None and not (isinstance(smoke, str) and smoke.strip() and "\0" not in smoke):
+        hint = "as in: --smoke 'python train.py --help'"
+        raise BadInput(f"--smoke {smoke!r} is not a command", hint=hint)

@@ -1,7 +1,9 @@
 """diagnose"""
 
 import os
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from envfix.api._arguments import Paths, path, paths, text
 from envfix.api._results import Result, workflow
@@ -21,6 +23,8 @@ from envfix.knowledge import database
 from envfix.knowledge.conditions import Situation
 from envfix.knowledge.finding import Finding, Skipped, errors_among
 from envfix.knowledge.observations import observed
+
+_MENDED_BY_PACKAGES = ("library-mismatch", "missing-package")
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,8 @@ def diagnose(
         skipped.append(Skipped("the job's logs", "none was found; give them beside --job"))
     for file in sources.errors_left_out(files):
         skipped.append(Skipped(str(file), "errors go to that file, and it was not given"))
+    if prefix is not None and diagnosis.outcome == "failed" and findings:
+        findings[0] = _with_fix(db, findings[0], path("prefix", prefix), texts)
     return DiagnoseResult(
         first_rank=diagnosis.first_rank,
         findings=tuple(findings),
@@ -99,6 +105,21 @@ def diagnose(
         job=record,
         recovery=_recovery(db, findings, record),
     )
+
+
+def _with_fix(
+    db: database.Database, cause: Finding, prefix: Path, logs: list[tuple[str, str]]
+) -> Finding:
+    """Offers the command that repairs the environment, if other packages may mend the cause."""
+    if cause.cause not in _MENDED_BY_PACKAGES:
+        return cause
+    from envfix.burnin.requirements.logged import failure_in  # slow to import
+
+    for name, content in logs:
+        if os.path.isfile(name) and failure_in(db, content):
+            words = ["-p", str(prefix.absolute()), "--log", os.path.abspath(name)]
+            return replace(cause, command=shlex.join(["envfix", "fix", *words]))
+    return cause
 
 
 def _recovery(

@@ -4,14 +4,24 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envfix.api._arguments import Hosts, PathLike, Texts, environment, path, target_options
+from envfix.api._arguments import (
+    Hosts,
+    PathLike,
+    Texts,
+    check_smoke,
+    environment,
+    path,
+    target_options,
+)
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter
 from envfix.api._results import Result, workflow
 from envfix.base.errors import BadInput
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report
+from envfix.burnin.requirements.logged import failure_in
 from envfix.check.machines import target_hosts
+from envfix.diagnose.logs import sources
 from envfix.environment import activation
 from envfix.environment.prefix import is_unfinished, python_of
 from envfix.environment.survey import survey
@@ -46,6 +56,8 @@ def fix(
     *,
     dry_run: bool = False,
     beside: PathLike | None = None,
+    smoke: str | None = None,
+    log: PathLike | None = None,
     offline: bool = False,
     gpus: int | None = None,
     host: Hosts = None,
@@ -61,10 +73,14 @@ def fix(
     """Repairs an environment, by default the active one, and proves the repair or takes it back.
 
     With `beside`, or where it cannot be repaired in place, a new one is made from its packages.
+    `smoke` is a line for bash that fails, and `log` a file with the traceback of one. The repair
+    succeeds only when that failure is gone.
     """
     options = BurninOptions(gpus=gpus, ranks=ranks, stall_timeout=stall_timeout)
     check_options(options)
+    check_smoke(smoke)
     db, reporter = database.current(), Reporter(progress, confirm)
+    logged = None if log is None else _log_with_a_traceback(db, path("log", log))
     target = target_options(host, gpu_model, driver, glibc, platform, each=True)
     folder = environment(prefix, os.environ, reporter).resolve()
     new_place = checked_place(path("beside", beside)) if beside else None
@@ -97,7 +113,9 @@ def fix(
         hint = "`envfix up` makes an environment with it"
         raise BadInput(f"{folder} has no torch, which is what envfix repairs", hint=hint)
     request = Request(gpus=gpus, target=target)
-    fixed = Fixer(examined, here, environ, FixOptions(options, request, new_place, dry_run)).run()
+    fixed = Fixer(
+        examined, here, environ, FixOptions(options, request, new_place, dry_run, smoke, logged)
+    ).run()
     left = fixed.report.findings
     if fixed.outcome == "planned":
         left = tuple(each for each in left if administrator.needs_administrator(db, each))
@@ -111,3 +129,12 @@ def fix(
         lock=fixed.lock,
         message_for_administrator=administrator.message(db, left, machines),
     )
+
+
+def _log_with_a_traceback(db: database.Database, log: Path) -> str:
+    files = sources.log_files([log])
+    for file in files:
+        if failure_in(db, text := sources.read_log(db, file, among=len(files))):
+            return text
+    hint = "`envfix diagnose` reads any log; or give the command that fails with --smoke"
+    raise BadInput(f"{log} has no Python traceback to go by", hint=hint)

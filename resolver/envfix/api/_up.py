@@ -6,13 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from envfix.api._arguments import PathLike, project_lock
+from envfix.api._arguments import PathLike, check_smoke, project_lock
 from envfix.api._burnin import check_options
 from envfix.api._events import Callback, Confirm, Reporter, asking_once
 from envfix.api._lock import checked_format
 from envfix.api._lock_options import LockOptions, lock_command
 from envfix.api._results import Result, workflow
-from envfix.base.errors import BadInput
 from envfix.base.records import NOT_IN_JSON
 from envfix.base.text import shell_quoted
 from envfix.burnin.plan import BurninOptions
@@ -66,9 +65,7 @@ def up(
     burn = BurninOptions(
         ranks=ranks, duration=duration, stall_timeout=stall_timeout, triage=not no_triage
     )
-    if smoke is not None and not (isinstance(smoke, str) and smoke.strip() and "\0" not in smoke):
-        hint = "as in: --smoke 'python train.py --help'"
-        raise BadInput(f"--smoke {smoke!r} is not a command", hint=hint)
+    check_smoke(smoke)
     if chosen.output or chosen.format == Format.CONDA_LOCK:
         path = Path(chosen.output or "conda-lock.yml")
     else:

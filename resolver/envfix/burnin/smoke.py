@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envfix.base.progress import Progress
@@ -10,15 +10,40 @@ from envfix.base.text import one_line
 from envfix.burnin.commands import Command, guarded_folder, run_all
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report, StageReport
+from envfix.burnin.requirements.importing import OWN_COMMAND, ImportFailure
 from envfix.burnin.requirements.judging import obstacle_in
+from envfix.burnin.requirements.logged import failure_in
+from envfix.diagnose.logs.sources import read_log
 from envfix.environment import activation
 from envfix.knowledge import database
-from envfix.knowledge.finding import Skipped, errors_among, ranked
+from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
 from envfix.knowledge.observations import observed
 
-_NAME = "smoke"
+SMOKE = "smoke"
 _LINES_SHOWN = 12
 _LONGEST_LINE = 300
+
+
+@dataclass(frozen=True)
+class SmokeRun:
+    stage: StageReport
+    failure: ImportFailure | None = None
+    findings: tuple[Finding, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    logs: str | None = None
+
+    def joined_to(self, report: Report) -> Report:
+        return replace(
+            report,
+            stages=(*report.stages, self.stage),
+            findings=ranked([*self.findings, *report.findings]),
+            skipped=(*report.skipped, *self.skipped),
+            logs=self.logs or report.logs,
+        )
+
+    def discard_logs(self) -> None:
+        if self.logs:
+            shutil.rmtree(self.logs, ignore_errors=True)
 
 
 def with_smoke(
@@ -29,11 +54,25 @@ def with_smoke(
     environ: Mapping[str, str],
     progress: Progress,
 ) -> Report:
-    """`report`, with a last stage in which bash runs `line` in the working folder."""
+    """`report`, with a last stage that runs `line` unless something has failed."""
     if errors_among(report.findings):
-        return replace(report, stages=(*report.stages, StageReport(_NAME, "not run")))
-    environ = {"PYTHONUNBUFFERED": "1", **activation.activated(prefix, environ)}
-    with progress.step(f"Burn-in: {_NAME}"), guarded_folder(options.log_dir) as folder:
+        return replace(report, stages=(*report.stages, StageReport(SMOKE, "not run")))
+    environ = activation.activated(prefix, environ)
+    with progress.step(f"Burn-in: {SMOKE}"):
+        run = run_smoke(database.current(), line, options, environ, lacks_gpus=report.gpus_untried)
+    return run.joined_to(report)
+
+
+def run_smoke(
+    db: database.Database,
+    line: str,
+    options: BurninOptions,
+    environ: Mapping[str, str],
+    *,
+    lacks_gpus: bool = False,
+) -> SmokeRun:
+    """Has bash run `line` in the working folder. `environ` activates the environment."""
+    with guarded_folder(options.log_dir) as folder:
         log = folder / "smoke.log"
         # Without pipefail, `python train.py | tee log` would always pass.
         command = Command(
@@ -43,23 +82,17 @@ def with_smoke(
             pulse=log,
             idle_timeout=options.stall_timeout,
         )
-        (ended,) = run_all([command], folder, environ)
-    stage = StageReport(_NAME, "pass", round(ended.seconds, 2), str(ended), {"status": ended.code})
+        (ended,) = run_all([command], folder, {"PYTHONUNBUFFERED": "1", **environ})
+    stage = StageReport(SMOKE, "pass", round(ended.seconds, 2), str(ended), {"status": ended.code})
     if ended.code == 0:
         shutil.rmtree(folder, ignore_errors=True)
-        return replace(report, stages=(*report.stages, stage))
+        return SmokeRun(stage)
 
     lines = [one_line(each)[:_LONGEST_LINE] for each in ended.tail.splitlines() if each.strip()]
-    report = replace(report, logs=str(folder))
     # Only its last words count: many libraries warn of a missing driver, and go on.
-    if report.gpus_untried and (
-        reason := obstacle_in(database.current(), "\n".join(lines[-3:]), {"gpu"})
-    ):
-        stages = (*report.stages, replace(stage, status="warn"))
-        return replace(report, stages=stages, skipped=(*report.skipped, Skipped(_NAME, reason)))
+    if lacks_gpus and (reason := obstacle_in(db, "\n".join(lines[-3:]), {"gpu"})):
+        skipped = (Skipped(SMOKE, reason),)
+        return SmokeRun(replace(stage, status="warn"), skipped=skipped, logs=str(folder))
     finding = observed("smoke-failed", [f"`{one_line(line)}` {ended}", *lines[-_LINES_SHOWN:]])
-    return replace(
-        report,
-        stages=(*report.stages, replace(stage, status="fail")),
-        findings=ranked([finding, *report.findings]),
-    )
+    failure = failure_in(db, read_log(db, log, among=1)) or ImportFailure(OWN_COMMAND, exit=ended)
+    return SmokeRun(replace(stage, status="fail"), failure, (finding,), logs=str(folder))

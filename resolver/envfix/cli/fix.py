@@ -19,6 +19,13 @@ Beside = Annotated[
     Path | None,
     typer.Option(metavar="PREFIX", help="Make a new environment here, and leave the old one."),
 ]
+Smoke = Annotated[
+    str | None,
+    typer.Option(metavar="COMMAND", help="The line that fails. It may be run many times."),
+]
+Log = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A log with the traceback of the failure.")
+]
 
 
 def fix(
@@ -26,6 +33,8 @@ def fix(
     dry_run: DryRun = False,
     yes: options.Yes = False,
     beside: Beside = None,
+    smoke: Smoke = None,
+    log: Log = None,
     offline: options.Offline = False,
     gpus: options.Gpus = None,
     hosts: options.Hosts = None,
@@ -48,6 +57,8 @@ def fix(
         prefix,
         dry_run=dry_run,
         beside=beside,
+        smoke=smoke,
+        log=log,
         offline=offline,
         gpus=gpus,
         host=hosts,

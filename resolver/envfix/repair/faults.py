@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from envfix.burnin.requirements.importing import OWN_COMMAND
+
 
 @dataclass(frozen=True)
 class Faults:
     """The sets hold ids of findings. An environment that passed has the defaults."""
 
-    # For each requirement that cannot be imported, its error.
+    # For each requirement that cannot be imported or used, its error. So too for `fix --smoke`.
     imports: Mapping[str, str] = field(default_factory=dict)
     import_errors: frozenset[str] = frozenset()  # of the requirements stage
     errors: frozenset[str] = frozenset()  # of `check`, the burn-in and --smoke
@@ -42,6 +44,8 @@ def _breaks(before: Faults, after: Faults) -> bool:
 
 
 def _achieves(before: Faults, after: Faults) -> bool:
+    if OWN_COMMAND in after.imports and after.imports[OWN_COMMAND] == before.imports[OWN_COMMAND]:
+        return False
     if before.is_outdated or len(after.imports) < len(before.imports):
         return True
     cleared = (before.errors | before.machine_errors) - after.errors - after.machine_errors

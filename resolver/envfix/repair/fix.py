@@ -13,6 +13,7 @@ from envfix.base.progress import Progress
 from envfix.base.text import join_names
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report
+from envfix.burnin.requirements.logged import failure_in, repeating
 from envfix.environment.survey import survey
 from envfix.host.model import Host
 from envfix.install.journal import Places
@@ -47,6 +48,8 @@ class FixOptions:
     request: Request  # for a new environment
     beside: Path | None = None
     dry_run: bool = False
+    smoke: str | None = None  # the line that fails
+    log: str | None = None  # or the text in which it did
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ class Fixer:
         )
         self._prefix, self._progress = examined.survey.prefix, examined.progress
         self._known: tuple[Finding, ...] = ()  # all that is wrong before the repair
+        self._failed_targets: set[str] = set()
+        self._smoke = options.smoke
+        if options.log and not options.smoke:
+            self._smoke = repeating(examined.db, examined.environment, options.log)
+        self._unrepeated: list[Finding] = []
         self._set_aside(Shell(examined.examination))
         self._targets = wanted_without_lock(self._examined, host)
         self._not_on_gpus = None
@@ -82,7 +90,7 @@ class Fixer:
         """The findings lose their command, which would be this one."""
         result = self._run()
         report = result.report
-        findings = [replace(each, command=None) for each in report.findings]
+        findings = [replace(each, command=None) for each in (*self._unrepeated, *report.findings)]
         if not report.stages or any(stage.status == "fail" for stage in report.stages):
             of_the_shell = {each.id for each in self._of_the_shell}
             findings = [unproved(each) if each.id in of_the_shell else each for each in findings]
@@ -98,8 +106,9 @@ class Fixer:
             self._known = ranked([gone, *self._known])
             return self._rebuild("its Python is gone", Faults(), is_needed_anyway=True)
         proof = self._first_imports()
-        self._known = ranked([*self._known, *(proof.imports.findings if proof.imports else ())])
-        planner = PrefixPlanner(self._examined, self._environ)
+        self._known = ranked([*self._known, *proof.early_findings])
+        self._compare_with_log(proof)
+        planner = self._planner()
         if self._options.beside:
             result = self._rebuild("--beside asks for that", proof.faults, is_needed_anyway=True)
         elif in_place := self._repair(planner, proof):
@@ -116,6 +125,15 @@ class Fixer:
             result = in_place
         proof.discard_logs()
         return result
+
+    def _compare_with_log(self, proof: Proof) -> None:
+        """Only a failure that has been seen here can be seen to go."""
+        logged = failure_in(self._examined.db, self._options.log or "")
+        if logged and all(logged.gist != each.gist for each in proof.failures.values()):
+            self._unrepeated = [observed("failure-not-repeated", [logged.summary])]
+
+    def _planner(self) -> PrefixPlanner:
+        return PrefixPlanner(self._examined, self._prover(self._prefix, self._environ))
 
     def _set_aside(self, shell: Shell) -> None:
         self._shell = shell
@@ -184,7 +202,7 @@ class Fixer:
 
     def _rebuild(self, reason: str, before: Faults, *, is_needed_anyway: bool = False) -> FixReport:
         examined, options, progress = self._examined, self._options, self._progress
-        PrefixPlanner(examined, self._environ).show_errors(self._known)
+        self._planner().show_errors(self._known)
         progress.notice(f"A new environment is needed in place of {self._prefix}: {reason}.")
         try:
             new = plan_rebuild(examined, options.request, options.beside)
@@ -227,7 +245,18 @@ class Fixer:
 
     def _prover(self, prefix: Path, environ: Mapping[str, str]) -> Prover:
         db, options = self._examined.db, self._options.burn_in
-        return Prover(db, prefix, self._host, options, environ, self._progress, self._not_on_gpus)
+        return Prover(
+            db,
+            prefix,
+            self._host,
+            options,
+            environ,
+            self._progress,
+            self._not_on_gpus,
+            smoke=self._smoke,
+            mends_smoke=True,
+            failed_targets=self._failed_targets,
+        )
 
     def _prove(
         self, prefix: Path, environ: Mapping[str, str], difference: Changes, before: Faults
@@ -246,7 +275,7 @@ class Fixer:
     def _reported(self, proof: Proof, *, is_kept: bool) -> Report:
         if is_kept and proof.faults.imports:
             names = join_names(sorted(proof.faults.imports))
-            self._progress.notice(f"{names} could not be imported before the repair either.")
+            self._progress.notice(f"{names} failed before the repair too.")
         return replace(proof.report, findings=ranked([*self._of_the_shell, *proof.report.findings]))
 
     def _untried(self) -> Report:

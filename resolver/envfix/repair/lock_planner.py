@@ -26,7 +26,8 @@ from envfix.packages.demand import Demand
 from envfix.packages.names import TORCH_NAMES
 from envfix.packages.stack import Package
 from envfix.packages.versions import OLDEST_GLIBC, major_minor
-from envfix.repair.model import WHOLE, Problem, Remedy, RepairAttempt, RepairPlan
+from envfix.repair.model import MOST_TRIALS, WHOLE, Problem, Remedy, RepairAttempt, RepairPlan
+from envfix.repair.proof import Prover
 
 # For the imports of one stack.
 _MOST_ROUNDS = 5
@@ -42,6 +43,7 @@ class _Search:
 
     rounds_left: int = _MOST_ROUNDS
     solves_left: int = _MOST_SOLVES
+    trials_left: int = MOST_TRIALS
     spent: list[Remedy] = field(default_factory=list)  # did not solve, or did not help
 
 
@@ -53,6 +55,7 @@ class LockPlanner:
     form: Format
     progress: Progress
     may_repair: bool = True
+    prover: Prover | None = None  # of the last attempt, for trials of other releases
 
     def __post_init__(self) -> None:
         self.db, self.task, self.previous = (
@@ -102,6 +105,7 @@ class LockPlanner:
         # Few runs need what these import.
         from envfix.lock.backends.releases import PypiReleases
         from envfix.repair.remedies import problems_of
+        from envfix.repair.trials import Trials
 
         assert attempt.plan
         lock, glibc = attempt.plan.edit.lock, self.host.glibc or OLDEST_GLIBC
@@ -110,9 +114,23 @@ class LockPlanner:
         )
         environment, relax = Environment.read(self.prefix), self._request.relax
         with self.progress.step("Looking for a repair"):
-            return list(
-                problems_of(self.db, attempt, environment, releases, lock, self._pins, relax=relax)
+            trials = None
+            if self.prover and self.change.may_lock_again and self._search.rounds_left:
+                trials = Trials(self.prover, self._options.offline, self._search.trials_left)
+            found = list(
+                problems_of(
+                    self.db,
+                    attempt,
+                    environment,
+                    releases,
+                    lock,
+                    self._pins,
+                    relax=relax,
+                    trials=trials,
+                )
             )
+        self._search.trials_left = trials.left if trials else 0
+        return found
 
     def kept(self, attempt: RepairAttempt[InstallRequest]) -> None:
         write_proof(self.prefix, attempt.proof.passed)
@@ -180,7 +198,9 @@ class LockPlanner:
         if not search.rounds_left:
             return None
         search.rounds_left -= 1
-        self.progress.notice(f"Cannot import {join_names(each.subject for each in problems)}.")
+        self.progress.notice(
+            f"Cannot import or use {join_names(each.subject for each in problems)}."
+        )
         options = {problem.subject: self._untried(problem, lock) for problem in problems}
         chosen = {name: remedies[0] for name, remedies in options.items() if remedies}
         solved = self._solved(lock, chosen) if len(_demands(chosen.values())) > 1 else None

@@ -125,7 +125,7 @@ def _useless(
     broke_torch = after.proof.faults.torch_fails and not before.proof.faults.torch_fails
     if guesses and not before.error and (after.error or broke_torch):
         # The others get another chance without the one that is likeliest to blame.
-        return [max(guesses, key=lambda each: each.demands[0].action == "limit")]
+        return [max(guesses, key=lambda each: any(x.action == "limit" for x in each.demands))]
     helpful = [
         remedy
         for subject, remedy in plan.guesses.items()

@@ -18,6 +18,7 @@ Edit = TypeVar("Edit", InstallRequest, PrefixChange)
 
 # The subject of a problem that is not one requirement's.
 WHOLE = ""
+MOST_TRIALS = 40  # of other releases, beside the environment
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,11 @@ class Remedy:
     torch: Candidate | None = None  # to take the place of the present one
     avoid: Package | None = None  # for a lock with any other stack
     moves_a_pin: bool = field(default=False, compare=False)
+    has_worked: bool = field(default=False, compare=False)  # in a trial
+    is_large: bool = field(default=False, compare=False)  # a step back across a major version
 
     def __str__(self) -> str:
-        return ", ".join(sorted(map(str, self.demands)))
+        return ", ".join(sorted(map(str, self.demands))) or f"move to {self.torch and self.torch.build}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The proof of an environment: its requirements import, it passes the burn-in, and --smoke runs."""
 
-import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,10 +10,12 @@ from pathlib import Path
 from envfix.base.progress import Progress
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import GPU_STAGES, Report
+from envfix.burnin.requirements.importing import OWN_COMMAND, ImportFailure
 from envfix.burnin.requirements.outcome import ImportResults, ImportTargets
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.session import burn_in
-from envfix.burnin.smoke import with_smoke
+from envfix.burnin.smoke import SMOKE, SmokeRun, run_smoke, with_smoke
+from envfix.environment import activation
 from envfix.host.model import Host
 from envfix.install.passed_stages import PassedStages, read_proof
 from envfix.knowledge.database import Database
@@ -30,8 +31,23 @@ class Proof:
     imports: ImportResults | None = None  # None where there was nothing to import
     stack_errors: tuple[Finding, ...] = ()  # of the burn-in's ranks alone
     passed: PassedStages = field(default_factory=PassedStages)  # for a later proof to leave out
+    smoke: SmokeRun | None = None  # if it has run with the imports
+
+    @property
+    def failures(self) -> dict[str, ImportFailure]:
+        """By requirement. The user's own comes first."""
+        own = {OWN_COMMAND: self.smoke.failure} if self.smoke and self.smoke.failure else {}
+        return own | (self.imports.failures if self.imports else {})
+
+    @property
+    def early_findings(self) -> tuple[Finding, ...]:
+        """Of the first half of a proof."""
+        parts = (self.smoke, self.imports)
+        return tuple(finding for part in parts if part for finding in part.findings)
 
     def discard_logs(self) -> None:
+        if self.smoke:
+            self.smoke.discard_logs()
         for folder in filter(None, (self.report.logs, self.imports.logs if self.imports else None)):
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -46,6 +62,8 @@ class Prover:
     progress: Progress
     not_on_gpus: str | None = None  # why the GPUs that the environment is for cannot be tried
     smoke: str | None = None  # the project's own proof
+    mends_smoke: bool = False  # it is the line that fails, so it runs with the imports, and always
+    failed_targets: set[str] = field(default_factory=set)  # in any proof of this command
 
     def prove(
         self,
@@ -62,7 +80,7 @@ class Prover:
         stages and imports are left out whose last pass still holds.
         """
         so_far = self.try_imports(targets, found, only_affected=only_affected)
-        has_failed = bool(so_far.imports and so_far.imports.has_failed)
+        has_failed = bool(so_far.failures or (so_far.imports and so_far.imports.has_failed))
         return self.burn_in(so_far, stops_early=has_failed and not goes_on(so_far.faults))
 
     def try_imports(
@@ -77,12 +95,22 @@ class Prover:
         imports = None
         if targets is not None:
             options = self._options(passed)
+            targets = replace(targets, failed_before=frozenset(self.failed_targets))
             stage = RequirementsStage(
                 self.db, self.host, self.prefix, targets, options, self.environ
             )
             imports = stage.run(self.progress)
+            self.failed_targets.update(each.target for each in imports.failures.values())
+        smoke = None
+        if self.smoke and self.mends_smoke:
+            environ = activation.activated(self.prefix, self.environ)
+            with self.progress.step(f"Burn-in: {SMOKE}"):
+                smoke = run_smoke(
+                    self.db, self.smoke, self.options, environ, lacks_gpus=bool(self.not_on_gpus)
+                )
         report = Report.without_stages("unknown", found)
-        return Proof(self._faults(imports, found), report, imports, passed=passed)
+        proof = Proof(report=report, imports=imports, passed=passed, smoke=smoke)
+        return replace(proof, faults=self._faults(proof, found))
 
     def burn_in(self, so_far: Proof, *, stops_early: bool = False) -> Proof:
         """The second half of a proof. `so_far` is from `try_imports`."""
@@ -101,7 +129,7 @@ class Prover:
         stages = report.modules_sought
         if imports:
             report, stages = imports.joined_to(report), stages | imports.passes
-        if self.smoke:
+        if self.smoke and not so_far.smoke:
             report = with_smoke(
                 report, self.smoke, self.prefix, options, self.environ, self.progress
             )
@@ -109,10 +137,12 @@ class Prover:
         of_imports = imports.findings if imports else ()
         others = [each for each in report.findings if each not in of_imports]
         faults = replace(
-            self._faults(imports, [*found, *stack_errors, *others]),
+            self._faults(so_far, [*found, *stack_errors, *others]),
             torch_fails=("import", "fail") in [(each.name, each.status) for each in report.stages],
             stopped_early=stops_early,
         )
+        if so_far.smoke:
+            report = so_far.smoke.joined_to(report)
         if found:
             report = replace(report, findings=ranked([*report.findings, *found]))
         passed = PassedStages()
@@ -121,7 +151,7 @@ class Prover:
             warned = [stage.name for stage in report.stages if stage.status == "warn"]
             passed = so_far.passed.without(warned).with_passes(stages, int(time.time()))
             passed = passed.independent_of(self._conditions().outside_modules)
-        return Proof(faults, report, imports, stack_errors, passed)
+        return Proof(faults, report, imports, stack_errors, passed, so_far.smoke)
 
     def _options(self, passed: PassedStages) -> BurninOptions:
         gpus = 0 if self.not_on_gpus else self.options.gpus
@@ -141,15 +171,10 @@ class Prover:
         patterns = ("conda-meta/*.json", "lib/python*/site-packages/*-info")
         return {path for pattern in patterns for path in self.prefix.glob(pattern)}
 
-    def _faults(self, imports: ImportResults | None, findings: Iterable[Finding]) -> Faults:
-        errors = errors_among(findings)
-        failures = imports.failures if imports else {}
+    def _faults(self, so_far: Proof, findings: Iterable[Finding]) -> Faults:
+        errors, imports = errors_among(findings), so_far.imports
         return Faults(
-            # The numbers in a message may only be those of the versions that were moved.
-            imports={
-                name: f"{failure.target}: {re.sub('[0-9]', '', failure.summary)}"
-                for name, failure in failures.items()
-            },
+            imports={name: failure.complaint for name, failure in so_far.failures.items()},
             import_errors=frozenset(
                 each.id for each in errors_among(imports.findings if imports else ())
             ),

@@ -46,7 +46,8 @@ def bring_up(
 
     def prove(edit: InstallRequest, _: Faults) -> Proof:
         targets = wanted_of(edit.lock, edit.base, planner.task.request)
-        return prover_for(edit.lock).prove(targets or None, only_affected=True)
+        planner.prover = prover_for(edit.lock)
+        return planner.prover.prove(targets or None, only_affected=True)
 
     before = Faults(is_outdated=True, is_absent=not has_packages(prefix))
     offline = planner.task.command.options.offline

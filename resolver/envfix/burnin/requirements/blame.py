@@ -1,5 +1,8 @@
 """Which two packages disagree, as far as the traceback of a failed import tells."""
 
+import builtins
+import contextlib
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -15,6 +18,10 @@ from envfix.packages.names import TORCH_NAMES
 
 _NAMES_A_MODULE = re.compile(
     r"(?:No module named|cannot import name '\w+' from|^module) ['\"]([\w.]+)['\"]"
+)
+_MISUSED = re.compile(
+    r"(?:type object )?'?(?P<owner>\w+)(?:'(?: object)? has no attribute|\.\w+\(\) )"
+    r"|(?P<function>\w+)\(\) (?:got|missing|takes)"
 )
 # Of Pythons later than the one that envfix may be running on.
 _STANDARD_LIBRARY = sys.stdlib_module_names | {"imp", "distutils", "cgi", "audioop", "imghdr"}
@@ -44,6 +51,58 @@ def blames(
             if importer:
                 found.setdefault((importer, culprit), ImportBlame(importer, culprit, versions))
     return list(found.values())
+
+
+def involved(
+    db: Database, environment: Environment, failure: ImportFailure
+) -> list[InstalledPackage]:
+    """The packages of which another release might mend it, the likeliest first."""
+    if failure.root is None:
+        return []
+    found: list[InstalledPackage] = []
+    for error in failure.chain[failure.chain.index(failure.root) :][:2]:
+        owners = list(filter(None, map(environment.owner_of, error.modules)))
+        callers = list(dict.fromkeys(reversed(owners)))
+        if module := names_a_module(error):
+            found += [*filter(None, [environment.owner_of(module)]), *callers[:2]]
+            continue
+        found += _defining(environment, error, callers)
+        if owners:
+            found += [package for package, _ in _suspects(db, environment, error, owners)]
+        found += callers[:3]
+    return list(dict.fromkeys(found))
+
+
+def _defining(
+    environment: Environment, error: ImportException, callers: list[InstalledPackage]
+) -> list[InstalledPackage]:
+    """A class or function that is used wrongly has no frame in the traceback, only its name."""
+    found = _MISUSED.match(error.message)
+    name = found and (found["owner"] or found["function"])
+    if name == "__init__":  # before Python 3.10
+        name = ["", *re.findall(r"(\w+)\(", error.line)][-1]
+    if not name or hasattr(builtins, name) or name == "NoneType":
+        return []
+    definition = re.compile(rf"^ *(?:class|def) {name}\b".encode(), re.MULTILINE)
+    needed = [each for caller in callers[:1] for each in environment.dependencies_of(caller)]
+    exercised = filter(None, map(environment.providing, _EXERCISED))
+    # Among all packages, a common name would be anybody's.
+    others = [] if callers else environment.packages
+    defining = (
+        package
+        for package in dict.fromkeys([*exercised, *needed, *others])
+        if package not in callers[:1] and _has_in_source(package, name.encode(), definition)
+    )
+    return list(itertools.islice(defining, 2))
+
+
+def _has_in_source(package: InstalledPackage, word: bytes, pattern: re.Pattern[bytes]) -> bool:
+    for path in package.paths:
+        with contextlib.suppress(OSError):
+            text = (package.prefix / path).read_bytes() if path.endswith(".py") else b""
+            if word in text and pattern.search(text):
+                return True
+    return False
 
 
 def _suspects(

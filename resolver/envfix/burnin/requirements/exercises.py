@@ -63,6 +63,12 @@ def step_of(target: str) -> ExerciseStep | None:
     return next((step for step in steps_of(module) if step.target == target), None)
 
 
+def steps_up_to(step: ExerciseStep) -> tuple[ExerciseStep, ...]:
+    """A step may read what those before it have written."""
+    steps = steps_of(step.module)
+    return steps[: steps.index(step) + 1]
+
+
 def source_of(module: str) -> str:
     """With that of the files which the exercises share."""
     paths = (_FOLDER / f"{module}.py", *_FOLDER.glob("_*.py"))

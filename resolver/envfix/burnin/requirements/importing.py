@@ -41,6 +41,7 @@ class ImportException:
     message: str
     modules: tuple[str, ...]  # of its traceback, the outermost first
     has_cause: bool  # it was raised `from` the next one, and not merely while handling it
+    line: str = ""  # the source of its innermost frame
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
@@ -94,8 +95,19 @@ class ImportFailure:
         return f"from {module} import {name}" if name else f"import {module}"
 
     @property
+    def complaint(self) -> str:
+        """What stays the same while a fault does. Numbers may be those of versions that moved."""
+        return f"{self.target}: {self.gist}"
+
+    @property
+    def gist(self) -> str:
+        return re.sub(r"\S*/\S*|[0-9]", "", self.summary)
+
+    @property
     def summary(self) -> str:
         if not self.chain:
+            if self.target == OWN_COMMAND:
+                return f"it {self.exit}"
             if exercises.step_of(self.target):
                 return f"Python {self.exit}"
             return f"Python {self.exit}, while it imported {self.last_sought or 'nothing'}"

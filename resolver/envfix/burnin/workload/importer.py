@@ -81,12 +81,16 @@ def _expanded(target: str) -> Iterator[str]:
             yield part
 
 
+def _last_line(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    return (frames[-1].line or "")[:_LONGEST_MESSAGE] if frames else ""
+
+
 def _message(error: BaseException) -> str:
     """Python 3.6 does not say from which module a name cannot be imported. The line does."""
     message = str(error)
-    if re.fullmatch(r"cannot import name '\w+'", message) and error.__traceback__:
-        line = traceback.extract_tb(error.__traceback__)[-1].line or ""
-        found = re.search(r"from (\w[\w.]*) import", line)
+    if re.fullmatch(r"cannot import name '\w+'", message):
+        found = re.search(r"from (\w[\w.]*) import", _last_line(error))
         if found:
             return f"{message} from '{found.group(1)}'"
     return message
@@ -104,6 +108,7 @@ def _chain(first: BaseException) -> List[Dict[str, Any]]:
                 "message": _message(error)[:_LONGEST_MESSAGE],
                 "modules": [str(frame.f_globals.get("__name__")) for frame in frames],
                 "has_cause": error.__cause__ is not None,
+                "line": _last_line(error),
             }
         )
         error = error.__cause__ or error.__context__

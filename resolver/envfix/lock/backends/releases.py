@@ -176,6 +176,10 @@ class PypiReleases:
             )
         return self._private[name]
 
+    def may_come_from_any_index(self, name: str) -> bool:
+        """False if the project ties it to one index, so that `places` may have a stranger's."""
+        return all(bound != name for bound, _ in self._indexes.bound)
+
     def private_among(self, names: Sequence[str]) -> list[str]:
         if not self.places.extra and not self.places.find_links and not self._indexes.bound:
             return []

@@ -1,7 +1,7 @@
 """The planner of `fix`. Each of its plans is the smallest change to the environment as it is."""
 
 import contextlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from envfix.check.fit import build_in
@@ -18,8 +18,9 @@ from envfix.repair.examined import ExaminedPrefix
 from envfix.repair.model import Problem, Remedy, RepairAttempt, RepairPlan
 from envfix.repair.prefix_planner import relocation
 from envfix.repair.prefix_planner.search import NoRepair, Solved, smallest_repair, solve
-from envfix.repair.proof import Proof
+from envfix.repair.proof import Proof, Prover
 from envfix.repair.remedies import problems_of, symptoms
+from envfix.repair.trials import Trials
 
 _MOST_ROUNDS = 4
 _MOST_ONE_BY_ONE = 10
@@ -34,8 +35,9 @@ PrefixPlan = RepairPlan[PrefixChange]
 class PrefixPlanner:
     """Every plan starts from what was committed last, and holds all that has been learnt since."""
 
-    def __init__(self, examined: ExaminedPrefix, environ: Mapping[str, str]) -> None:
-        self._examined, self._environ, self._progress = examined, environ, examined.progress
+    def __init__(self, examined: ExaminedPrefix, prover: Prover) -> None:
+        self._examined, self._environ, self._progress = examined, prover.environ, examined.progress
+        self._trials = Trials(prover, examined.offline)
         self._proof = Proof()  # of `examined`
         self._rounds_left = _MOST_ROUNDS
         self._spent: list[Remedy] = []
@@ -45,7 +47,11 @@ class PrefixPlanner:
         """None if no change would help. Raises NoRepair if only a new environment would."""
         self._proof = proof
         start = RepairAttempt[PrefixChange](None, proof)
-        return self._plan(self.problems(start), [])
+        # Trials take long, so what the files and the metadata show goes first.
+        plain = [each for each in self._problems(start, None) if each.kind != "import"]
+        return self._plan(plain, []) or (
+            self._plan(self.problems(start), []) if proof.failures else None
+        )
 
     def show(self, plan: PrefixPlan) -> None:
         examined, edit, notice = self._examined, plan.edit, self._progress.notice
@@ -87,12 +93,19 @@ class PrefixPlanner:
         self._progress.ask(f"this changes {prefix}, and is taken back unless it passes the proof")
 
     def problems(self, attempt: RepairAttempt[PrefixChange]) -> list[Problem]:
+        return self._problems(attempt, self._trials if self._rounds_left else None)
+
+    def _problems(
+        self, attempt: RepairAttempt[PrefixChange], trials: Trials | None
+    ) -> list[Problem]:
         if not attempt.proof.faults.imports and not attempt.proof.stack_errors:
             return []
         examined = self._examined.read_again(self._environ) if attempt.plan else self._examined
         releases = PypiReleases(examined.target.platform, examined.glibc, offline=examined.offline)
         with self._progress.step("Looking for a repair"):
-            found = problems_of(examined.db, attempt, examined.environment, releases, examined)
+            found = problems_of(
+                examined.db, attempt, examined.environment, releases, examined, trials=trials
+            )
             return [replace(each, remedies=_in_place(examined, each.remedies)) for each in found]
 
     def kept(self, attempt: RepairAttempt[PrefixChange]) -> None:
@@ -116,8 +129,8 @@ class PrefixPlanner:
             plan = self._plan(problems, learnt)
         except NoRepair:  # it is too late for a new environment: report the best so far
             return None
-        if plan and current.proof.imports and not useless:
-            self.show_errors(current.proof.imports.findings)
+        if plan and not useless:
+            self.show_errors(current.proof.early_findings)
         return plan
 
     def _plan(self, problems: Sequence[Problem], learnt: list[Problem]) -> PrefixPlan | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from envfix.install.plan import PrefixChange
 from envfix.lock.backends.conda import Unsolvable
 from envfix.packages.changes import changes
+from envfix.packages.demand import Demand
 from envfix.packages.stack import Stack
 from envfix.repair.examined import ExaminedPrefix
 from envfix.repair.model import Problem, Remedy
@@ -74,12 +75,13 @@ def smallest_repair(
         if problem is None:
             return best.solved
         remedies = [each for each in problem.remedies if each not in best.remedies]
-        if best.torch_rank:
+        if any(each.torch for each in best.remedies):
             remedies = [each for each in remedies if each.torch is None]
         if not remedies:
             reasons.append(f"no other packages for its Python clear {problem.description}")
         for place, remedy in enumerate(remedies, 1):
-            rank = place if remedy.torch else best.torch_rank
+            # The remedies for a failed import are in their order already, torch among them.
+            rank = place if remedy.torch and problem.kind != "import" else best.torch_rank
             doubt = best.doubt + (place - 1 if problem.kind == "import" else 0)
             later = _Try(rank, doubt, best.size, next(numbers), (*best.remedies, remedy), seen)
             heapq.heappush(waiting, later)
@@ -88,7 +90,12 @@ def smallest_repair(
 
 def solve(examined: ExaminedPrefix, remedies: Sequence[Remedy]) -> Solved:
     """Meets their demands, and moves as little else as it can. Raises Unsolvable."""
-    demands = [demand for remedy in remedies for demand in remedy.demands]
+    demands: list[Demand] = []
+    for remedy in remedies:
+        if remedy.has_worked:  # where an earlier one for the same package was not enough
+            moved = {demand.name for demand in remedy.demands}
+            demands = [each for each in demands if each.action != "add" or each.name not in moved]
+        demands += remedy.demands
     torch = next((remedy.torch for remedy in remedies if remedy.torch), None)
     of_conda = [demand for demand in demands if demand.is_conda]
     conda = change_conda(examined, of_conda, torch if torch and not torch.is_wheel else None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from envfix.base.errors import BuildFailed, CompileFailed
+from envfix.burnin.requirements.importing import OWN_COMMAND
 from envfix.environment.reader import Environment
 from envfix.install.plan import InstallRequest, PrefixChange
 from envfix.knowledge.database import Database
@@ -15,7 +16,9 @@ from envfix.repair.model import Problem, Remedy, RepairAttempt
 from envfix.repair.remedies import symptoms
 from envfix.repair.remedies.builds import other_releases
 from envfix.repair.remedies.damage import damage_below
+from envfix.repair.remedies.findings import with_newer_torch
 from envfix.repair.remedies.imports import ImportRemedies
+from envfix.repair.trials import Trials
 
 
 def problems_of(
@@ -27,6 +30,7 @@ def problems_of(
     pins: Pins | None = None,
     *,
     relax: bool = False,
+    trials: Trials | None = None,
 ) -> Iterator[Problem]:
     """In the order in which to mend them. `environment` holds the attempt, if it was installed.
 
@@ -41,17 +45,22 @@ def problems_of(
             yield Problem("build", f"{error.package} does not build", remedies)
         return
 
-    failures = proof.imports.failures if proof.imports else {}
-    failing = [*failures, "torch"] if proof.stack_errors else list(failures)
+    stack = made_from.survey.stack if isinstance(made_from, ExaminedPrefix) else made_from.stack
+    tried_in = proof.imports.environment if proof.imports else environment
+    source = ImportRemedies(db, tried_in, stack, releases, lock, pins, trials)
+    by_package = {}
+    for name, failure in proof.failures.items():
+        called = source.requirement(name, failure) if name == OWN_COMMAND else None
+        by_package[tried_in.pypi_name(called) if called else name] = failure
+    failing = [*by_package, "torch"] if proof.stack_errors else list(by_package)
     yield from damage_below(db, environment, failing)
     if isinstance(made_from, ExaminedPrefix):
-        yield from symptoms.of_imports(made_from, failures)
-    if proof.imports:
-        stack = made_from.survey.stack if isinstance(made_from, ExaminedPrefix) else made_from.stack
-        source = ImportRemedies(db, proof.imports.environment, stack, releases, lock, pins)
-        for name, failure in failures.items():
-            remedies = tuple(source.remedies(name, failure))
-            yield Problem("import", f"{name}: {failure.summary}", remedies, subject=name)
+        yield from symptoms.of_imports(made_from, by_package)
+    for name, failure in proof.failures.items():
+        remedies = tuple(source.remedies(name, failure))
+        if isinstance(made_from, ExaminedPrefix) and trials:
+            remedies = with_newer_torch(made_from, failure, remedies)
+        yield Problem("import", f"{name}: {failure.summary}", remedies, subject=name)
     if lock and (culprit := reuse.blamed(db, lock, proof.stack_errors)):
         description = f"The burn-in failed on {culprit} ({proof.stack_errors[0].cause})"
         yield Problem("stack", description, (Remedy(avoid=culprit),))

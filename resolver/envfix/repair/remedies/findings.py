@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 
+from envfix.burnin.requirements.blame import names_a_module
+from envfix.burnin.requirements.importing import ImportFailure
 from envfix.check.assess import Assessment
 from envfix.check.candidates import last_patch, nearest_torches, official_wheels
 from envfix.check.extension_fit import torch_misfits
@@ -22,6 +24,7 @@ from envfix.repair.remedies.damage import same_again
 from envfix.repair.remedies.symptoms import companions_again
 
 _MOST_TORCHES = 12
+_ASKS_FOR_TORCH = re.compile(r"(?i)torch(?: to at least| version)? ?(?:>= ?|v)([0-9]+\.[0-9]+)")
 _EXTENSION = "extension-for-other-torch"
 
 
@@ -108,6 +111,33 @@ class _Problems:
             return all(other.id != finding.id for other in errors)
 
         return _other_torches(self._examined, self._stack, clears)
+
+
+def with_newer_torch(
+    examined: ExaminedPrefix, failure: ImportFailure, remedies: tuple[Remedy, ...]
+) -> tuple[Remedy, ...]:
+    """If a library asks more of torch than it has, the next torch goes before a large step back."""
+    stack, error = examined.survey.stack, failure.root
+    torch = examined.torch_in(stack)
+    if torch is None or error is None or any(x.has_worked and not x.is_large for x in remedies):
+        return remedies
+    owners = {module.partition(".")[0] for module in error.modules} - {"__main__", "torch"}
+    asked = _ASKS_FOR_TORCH.search(error.message)
+    lacks = (names_a_module(error) or "").partition(".")[0] == "torch"
+    if not owners or not (asked or lacks):
+        return remedies
+    major, minor = major_minor(torch.version)
+    floor = max(major_minor(asked[1]) if asked else (0, 0), (major, minor + 1))
+
+    def is_newer(other: Stack) -> bool:
+        found = examined.torch_in(other)
+        return found is not None and major_minor(found.version) >= floor
+
+    newer = _other_torches(examined, stack, is_newer)[:1]
+    # Without a trial that has worked, torch may as well be too new.
+    is_too_old = asked or any(each.has_worked for each in remedies)
+    small = () if is_too_old else tuple(each for each in remedies if not each.is_large)
+    return tuple(dict.fromkeys((*small, *newer, *remedies)))
 
 
 def _other_torches(

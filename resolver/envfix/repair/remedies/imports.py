@@ -1,33 +1,39 @@
-"""The moves that might mend a failed import, the likeliest first."""
+"""The moves that might mend a failed import or use, the likeliest first."""
 
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, timedelta
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envfix.burnin.requirements.blame import ImportBlame, blames
-from envfix.burnin.requirements.importing import ImportFailure
+from envfix.burnin.requirements.blame import ImportBlame, blames, involved
+from envfix.burnin.requirements.importing import OWN_COMMAND, ImportFailure
 from envfix.burnin.requirements.judging import missing_module, removed_from_python
+from envfix.check.conflicts import meets
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.knowledge.database import Database
+from envfix.knowledge.imports import mentions
 from envfix.lock.backends.releases import PypiRelease, PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.pins import Pins
 from envfix.lock.recorded import recorded_repairs
 from envfix.packages.demand import Demand
-from envfix.packages.stack import Stack
+from envfix.packages.stack import Stack, normalised
 from envfix.packages.versions import major_minor, pep440
 from envfix.repair.model import Remedy
+from envfix.repair.remedies import directions
+from envfix.repair.remedies.nearest import is_large, nearest_working
+from envfix.repair.trials import Trials
 
 _CATCHING_UP = timedelta(days=365)  # what a package may take to support another's release
 _LONGEST_QUOTE = 120
 _PYTHON_PATCHES = 30
+_MOST_SUSPECTS = 4
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,22 @@ class _Move:
     versions: str
     target: str  # a version that it would probably get
     why: str
+
+    @property
+    def is_large(self) -> bool:
+        installed, target = pep440(self.package.version), pep440(self.target)
+        return bool(installed and target and is_large(installed, target))
+
+
+def _move_to(package: InstalledPackage, target: Version, why: str) -> _Move | None:
+    installed = pep440(package.version)
+    if installed is None or target.release == installed.release:
+        return None
+    if target < installed:
+        return _Move(package, f"<={target.base_version}", str(target), why)
+    series = Version(f"{target.major}.{target.minor}")
+    floor = f">={series}" if series > installed else f">{installed.base_version}"
+    return _Move(package, f"{floor},<={target.public}", str(target), why)
 
 
 @dataclass(frozen=True)
@@ -48,29 +70,104 @@ class ImportRemedies:
     releases: PypiReleases
     lock: Lock | None = None
     pins: Pins | None = None
+    trials: Trials | None = None
+    _searched: dict[str, _Move | None] = field(
+        default_factory=dict
+    )  # by the error
 
     def remedies(self, name: str, failure: ImportFailure) -> list[Remedy]:
-        requirement = self.environment.named(name)
+        requirement = self.requirement(name, failure)
+        if requirement is None and name == OWN_COMMAND:
+            addition = self._addition(name, failure, failure.summary)
+            return [Remedy((addition,))] if addition else []
         if requirement is None or failure.after:  # no date tells which releases load in any order
             return []
         # A lock is shared, so it gets no path of this machine's and no address.
         quote = re.sub(r" ?\S*/\S*", "", failure.summary)
         quote = textwrap.shorten(quote, _LONGEST_QUOTE, placeholder="...")
-        failed = f"{requirement} failed to import ({quote})"
+        failed = f"{requirement} failed {'in use' if failure.is_use else 'to import'} ({quote})"
         older_python = self._older_python(name, failure, failed)
         if addition := self._addition(name, failure, failed):
             return [Remedy((addition,)), *older_python]
         found = []
-        for moves in self._moves(requirement, failure):
+        tried = self._tried(requirement, failure)
+        for moves in (*([[tried]] if tried else []), *self._moves(requirement, failure)):
             demands = tuple(
                 Demand("limit", self._name(x.package), x.versions, None, f"{failed}; {x.why}", name)
                 for x in moves
             )
-            remedy = Remedy(demands, moves_a_pin=any(map(self._breaks_a_pin, moves)))
+            remedy = Remedy(
+                demands,
+                moves_a_pin=any(map(self._breaks_a_pin, moves)),
+                has_worked=moves[0] is tried,
+                is_large=any(move.is_large for move in moves),
+            )
             found.append((remedy, any(map(self._undoes_a_repair, moves))))
         found += [(remedy, False) for remedy in older_python]  # last, since it changes the most
-        found.sort(key=lambda each: (each[0].moves_a_pin, each[1]))
+        found.sort(key=lambda each: (each[0].moves_a_pin, not each[0].has_worked, each[1]))
         return [remedy for remedy, _ in found]
+
+    def requirement(self, name: str, failure: ImportFailure) -> InstalledPackage | None:
+        """For the user's own command, the library that it called, or in which it misses a name."""
+        if name != OWN_COMMAND:
+            return self.environment.named(name)
+        modules = [module for error in failure.chain for module in error.modules]
+        called = filter(None, map(self.environment.owner_of, modules))
+        return next(called, None) or next(iter(involved(self.db, self.environment, failure)), None)
+
+    def _tried(self, requirement: InstalledPackage, failure: ImportFailure) -> _Move | None:
+        """The nearest release that mends it, unless the database knows one or none could."""
+        is_known = any(x.versions for x in blames(self.db, self.environment, requirement, failure))
+        is_hopeless = not failure.root or mentions(failure.text, self.db.imports.of_the_machine)
+        if self.trials is None or is_known or is_hopeless:
+            return None
+        if failure.gist not in self._searched:
+            self._searched[failure.gist] = self._search(self.trials, requirement, failure)
+        return self._searched[failure.gist]
+
+    def _search(
+        self, trials: Trials, requirement: InstalledPackage, failure: ImportFailure
+    ) -> _Move | None:
+        packages = [*involved(self.db, self.environment, failure)[:_MOST_SUSPECTS], requirement]
+        packages = list(dict.fromkeys(packages))
+        suspects = list(filter(None, map(self._suspect, packages)))
+        searches = [directions.small_steps(suspects)]
+        if len(packages) == 1 and (day := self._date(requirement)):
+            # It failed in its own code, perhaps over what a dependency gave it.
+            needed = [x for x in self.environment.dependencies_of(requirement) if x.modules]
+            below = list(filter(None, map(self._suspect, needed)))
+            searches.append(list(directions.to_the_time_of(day, below)))
+            packages += needed
+        searches.append(directions.large_steps(suspects))
+        trial = trials.of(failure, self.environment, self.releases)
+        for search in searches:
+            if found := nearest_working(search, failure.complaint, trial):
+                package = next(each for each in packages if self._name(each) == found[0])
+                return _move_to(package, found[1], f"{found[1]} is the nearest release that works")
+        return None
+
+    def _suspect(self, package: InstalledPackage) -> directions.Suspect | None:
+        """A trial runs what it downloads, so the index must be known to have this very package."""
+        installed, name = pep440(package.version), self._name(package)
+        if installed is None:
+            return None
+        releases = {}
+        if self._may_move(package) and not package.address:
+            installable = self._installable(package)
+            needs = [
+                need
+                for other in self.environment.packages
+                for need in self.environment.requirements_of(other)
+                if normalised(need.name) == name and meets(package.version, need)
+            ]
+            is_listed = any(x.version.release == installed.release for x in self.releases.of(name))
+            releases = {
+                each.version: each.uploaded
+                for each in installable
+                if is_listed and each.has_wheels and self._allowed(name, str(each.version))
+                if all(meets(str(each.version), need) for need in needs)
+            }
+        return directions.Suspect(name, installed, self._date(package), releases)
 
     def _addition(self, name: str, failure: ImportFailure, reason: str) -> Demand | None:
         if library := self.db.imports.library_for(failure.text):
@@ -105,6 +202,8 @@ class ImportRemedies:
         self, requirement: InstalledPackage, failure: ImportFailure
     ) -> Iterator[list[_Move]]:
         found = blames(self.db, self.environment, requirement, failure)
+        if failure.target == OWN_COMMAND and not found:
+            return  # nothing shows that a package is at fault, and not the command
         for blame in found:
             yield from ([move] for move in self._moves_for(blame) if move)
         if failure.root and not missing_module(failure):
@@ -159,14 +258,7 @@ class ImportRemedies:
         dated = [each for each in self._installable(package) if each.uploaded]
         in_time = [each for each in dated if each.uploaded and each.uploaded <= day + later_by]
         target = next((each.version for each in in_time[-1:] or dated[:1]), installed)
-        why = f"{other} is from {day}"
-        if target.release == installed.release:
-            return None
-        if target < installed:
-            return _Move(package, f"<={target.base_version}", str(target), why)
-        series = Version(f"{target.major}.{target.minor}")
-        floor = f">={series}" if series > installed else f">{installed.base_version}"
-        return _Move(package, f"{floor},<={target.public}", str(target), why)
+        return _move_to(package, target, f"{other} is from {day}")
 
     def _may_move(self, package: InstalledPackage) -> bool:
         """torch and Python were chosen for the GPUs. A git commit has no other releases."""
