@@ -17,16 +17,23 @@ T = TypeVar("T")
 
 
 def cached(
-    name: str, inputs: object, make: Callable[[], T], may_keep: Callable[[str], bool] | None = None
+    name: str,
+    inputs: object,
+    make: Callable[[], T],
+    may_keep: Callable[[str], bool] | None = None,
+    is_current: Callable[[T], bool] | None = None,
 ) -> T:
     """What `make` returns, which must depend on `inputs` alone.
 
-    Only plain data is kept, and only if `may_keep` agrees to its JSON.
+    Only plain data is kept, and only if `may_keep` agrees to its JSON. If `make` finds further
+    inputs as it goes, it notes them in its result, and `is_current` tells whether they still hold.
     """
     key = hashlib.sha256(ascii(inputs).encode()).digest()
     path = cache_dir() / "memo" / f"{name}-{os.geteuid()}"
     if kept := _read(path, key):
-        return cast(T, json.loads(kept))
+        value = cast(T, json.loads(kept))
+        if is_current is None or is_current(value):
+            return value
     value = make()
     with contextlib.suppress(TypeError, ValueError):  # it is not plain data
         text = json.dumps(value).encode()
