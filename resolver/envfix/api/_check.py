@@ -147,7 +147,8 @@ def check(
     if found:
         examination = Examination(db, found, machines, gpus, environ, text.needs, files)
         assessment, build = examination.assessment, examination.build
-        findings = [*examination.findings, *_differences(found, given, held)]
+        findings = [*examination.findings, *examination.of_imports]
+        findings += _differences(found, given, held)
         findings += [] if given else behind_its_project(db, found.prefix)
     else:
         assessment = assess(db, stack, machines, gpus, environ, needs=text.needs, host_files=files)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from envfix.base.text import shortened
 from envfix.check import shadows
 from envfix.check.assess import Assessment, assess
+from envfix.check.broken_imports import broken_imports
 from envfix.check.damage import damage_finding, damaged_packages
 from envfix.check.fit import build_in
 from envfix.check.needs import Needs
@@ -131,6 +132,16 @@ class Examination:
     @cached_property
     def of_damage(self) -> list[Finding]:
         return [damage_finding(self._damage)] if self._damage else []
+
+    @cached_property
+    def of_imports(self) -> list[Finding]:
+        """Not among `findings`, with which `fix` judges a repair.
+
+        `fix` runs these imports, and keeps a repair that mends only some, unless an error remains.
+        """
+        # A file that is lost would look like one that this version never had.
+        lines = [] if self.damaged else broken_imports(self.db, self.survey)
+        return [observed("import-will-fail", shortened(lines))] if lines else []
 
     @cached_property
     def unlinkable(self) -> dict[Distribution, Finding]:
