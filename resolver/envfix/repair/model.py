@@ -33,7 +33,9 @@ class Remedy:
     is_large: bool = field(default=False, compare=False)  # a step back across a major version
 
     def __str__(self) -> str:
-        return ", ".join(sorted(map(str, self.demands))) or f"move to {self.torch and self.torch.build}"
+        if self.torch:
+            return f"move to {self.torch.build}"
+        return ", ".join(sorted(map(str, self.demands)))
 
 
 @dataclass(frozen=True)

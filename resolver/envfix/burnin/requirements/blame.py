@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from envfix.burnin.requirements.exercises import exercised_modules
@@ -22,6 +22,9 @@ _NAMES_A_MODULE = re.compile(
 _MISUSED = re.compile(
     r"(?:type object )?'?(?P<owner>\w+)(?:'(?: object)? has no attribute|\.\w+\(\) )"
     r"|(?P<function>\w+)\(\) (?:got|missing|takes)"
+)
+ASKS_FOR_A_VERSION = re.compile(
+    r"(?P<name>[\w-]+)`?(?: version)? ?(?:[<>=]=? ?|to at least v)(?P<version>[0-9]+\.[0-9]+)"
 )
 # Of Pythons later than the one that envfix may be running on.
 _STANDARD_LIBRARY = sys.stdlib_module_names | {"imp", "distutils", "cgi", "audioop", "imghdr"}
@@ -134,15 +137,16 @@ def packages_named_in(
 ) -> list[InstalledPackage]:
     """As in "tokenizers>=0.11,<0.14 is required" and "pyarrow requires NumPy 2.0 or newer"."""
     text = error.message.lower().replace("_", "-")
-    with_version = set(re.findall(r"([\w-]+)`? ?[<>=]=? ?[0-9]", text))
-    found = []
-    for word in sorted(set(re.findall(r"[\w-]+", text))):
-        package = environment.providing(word)
-        if not package or not package.modules:
-            continue
-        if word in with_version or not _is_plain_word(environment, package, speaker):
-            found.append(package)
-    return found
+
+    def installed(words: Iterable[str]) -> list[InstalledPackage]:
+        packages = map(environment.providing, sorted(set(words)))
+        return [each for each in packages if each and each.modules]
+
+    return installed(found["name"] for found in ASKS_FOR_A_VERSION.finditer(text)) or [
+        each
+        for each in installed(re.findall(r"[\w-]+", text))
+        if not _is_plain_word(environment, each, speaker)
+    ]
 
 
 def _is_plain_word(

@@ -56,11 +56,15 @@ def problems_of(
     yield from damage_below(db, environment, failing)
     if isinstance(made_from, ExaminedPrefix):
         yield from symptoms.of_imports(made_from, by_package)
+    problems = []
     for name, failure in proof.failures.items():
         remedies = tuple(source.remedies(name, failure))
         if isinstance(made_from, ExaminedPrefix) and trials:
             remedies = with_newer_torch(made_from, failure, remedies)
-        yield Problem("import", f"{name}: {failure.summary}", remedies, subject=name)
+        # What another torch leaves of a failure, the next round shows.
+        ends_with = ("torch",) if "torch" in failure.summary else ()
+        problems.append(Problem("import", f"{name}: {failure.summary}", remedies, name, ends_with))
+    yield from sorted(problems, key=lambda each: not (each.remedies and each.remedies[0].torch))
     if lock and (culprit := reuse.blamed(db, lock, proof.stack_errors)):
         description = f"The burn-in failed on {culprit} ({proof.stack_errors[0].cause})"
         yield Problem("stack", description, (Remedy(avoid=culprit),))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterator
 
-from envfix.burnin.requirements.blame import names_a_module
+from envfix.burnin.requirements.blame import ASKS_FOR_A_VERSION, names_a_module
 from envfix.burnin.requirements.importing import ImportFailure
 from envfix.check.assess import Assessment
 from envfix.check.candidates import last_patch, nearest_torches, official_wheels
@@ -15,7 +15,7 @@ from envfix.knowledge.advisory import PackageRange
 from envfix.knowledge.conditions import Match
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.packages.demand import Demand, manager_of
-from envfix.packages.names import CONDA_TORCH, name_in
+from envfix.packages.names import CONDA_TORCH, TORCH_NAMES, name_in
 from envfix.packages.stack import PYPI, Package, Stack
 from envfix.packages.versions import major_minor
 from envfix.repair.examined import ExaminedPrefix
@@ -24,7 +24,6 @@ from envfix.repair.remedies.damage import same_again
 from envfix.repair.remedies.symptoms import companions_again
 
 _MOST_TORCHES = 12
-_ASKS_FOR_TORCH = re.compile(r"(?i)torch(?: to at least| version)? ?(?:>= ?|v)([0-9]+\.[0-9]+)")
 _EXTENSION = "extension-for-other-torch"
 
 
@@ -122,12 +121,13 @@ def with_newer_torch(
     if torch is None or error is None or any(x.has_worked and not x.is_large for x in remedies):
         return remedies
     owners = {module.partition(".")[0] for module in error.modules} - {"__main__", "torch"}
-    asked = _ASKS_FOR_TORCH.search(error.message)
+    demands = ASKS_FOR_A_VERSION.finditer(error.message.lower())
+    asked = next((each["version"] for each in demands if each["name"] in TORCH_NAMES), None)
     lacks = (names_a_module(error) or "").partition(".")[0] == "torch"
     if not owners or not (asked or lacks):
         return remedies
     major, minor = major_minor(torch.version)
-    floor = max(major_minor(asked[1]) if asked else (0, 0), (major, minor + 1))
+    floor = max(major_minor(asked or "0.0"), (major, minor + 1))
 
     def is_newer(other: Stack) -> bool:
         found = examined.torch_in(other)
@@ -136,8 +136,8 @@ def with_newer_torch(
     newer = _other_torches(examined, stack, is_newer)[:1]
     # Without a trial that has worked, torch may as well be too new.
     is_too_old = asked or any(each.has_worked for each in remedies)
-    small = () if is_too_old else tuple(each for each in remedies if not each.is_large)
-    return tuple(dict.fromkeys((*small, *newer, *remedies)))
+    first = [] if is_too_old else [each for each in remedies if not each.is_large]
+    return (*first, *newer, *(each for each in remedies if each not in first))
 
 
 def _other_torches(

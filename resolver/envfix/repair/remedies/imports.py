@@ -71,9 +71,7 @@ class ImportRemedies:
     lock: Lock | None = None
     pins: Pins | None = None
     trials: Trials | None = None
-    _searched: dict[str, _Move | None] = field(
-        default_factory=dict
-    )  # by the error
+    _searched: dict[str, _Move | None] = field(default_factory=dict)  # by the error
 
     def remedies(self, name: str, failure: ImportFailure) -> list[Remedy]:
         requirement = self.requirement(name, failure)
