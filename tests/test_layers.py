@@ -86,7 +86,7 @@ def test_only_the_command_line_prints_or_exits():
 
 @pytest.mark.slow
 def test_only_the_workload_imports_torch_and_it_imports_nothing_of_ours():
-    workload = set((PACKAGE / "burnin/workload").glob("*.py"))
+    workload = set((PACKAGE / "burnin/workload").rglob("*.py"))
     hook = (PACKAGE / "job/hook").glob("*.py")
     assert "envfix" not in {parts[0] for parts in imports([*workload, *hook])}
     assert "torch" not in {parts[0] for parts in imports(set(PACKAGE.rglob("*.py")) - workload)}

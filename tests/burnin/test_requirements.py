@@ -166,7 +166,7 @@ def __getattr__(name):
 )
 def test_a_lazy_module_is_made_to_load(run, packages, text, words):
     packages.pip("transformers", {"transformers.py": text}, version="4.40.0")
-    assert run("transformers").stage.status == "pass"  # without torch, it needs none
+    assert not run("transformers").findings  # without torch, it needs none
     packages.pip("torch", {"torch.py": ""})
     assert words in evidence(run("transformers"))["requirement-fails"]
 

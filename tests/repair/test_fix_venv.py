@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -40,8 +41,8 @@ class Venv:
             others = [line for line in record.read_text().splitlines() if "-info/" in line]
             record.write_text("\n".join([f"{name}.py,sha256={digest},{len(data)}", *others, ""]))
 
-    def fix(self):
-        arguments = ["fix", "-p", self.prefix, "--gpus=0", "--yes", "--json"]
+    def fix(self, *more):
+        arguments = ["fix", "-p", self.prefix, "--gpus=0", "--yes", "--json", *more]
         return envfix(*arguments, env=self.env, **without_burn_in.COMMAND)
 
     def versions(self):
@@ -113,3 +114,81 @@ def test_an_edit_stays_if_it_is_not_what_breaks_the_import(venv):
     (venv.site / "lib.py").write_text(edited)
     assert venv.fix().code == 1
     assert (venv.site / "lib.py").read_text() == edited
+
+
+def python(code):
+    return shlex.join(["python", "-c", code])
+
+
+@pytest.fixture
+def clash(venv):
+    """`app.train()` passes an argument that `engine` has dropped in 4.1, and `app` in 1.2."""
+    for minor in range(9):
+        arguments = "self, speed=0" if minor == 0 else "self"
+        code = f"class Engine:\n    def __init__({arguments}): pass"
+        venv.index.add(
+            "engine", f"4.{minor}", uploaded=f"202{minor // 2}-0{minor + 1}-01", code=code
+        )
+    for minor in range(6):
+        code = f"import engine\ndef train(): engine.Engine({'speed=1' * (minor < 2)})"
+        venv.index.add("app", f"1.{minor}", ["engine"], uploaded=f"202{minor}-02-01", code=code)
+    venv.install("torch", "engine==4.8", "app==1.0")
+    return venv
+
+
+def test_the_users_line_chooses_the_nearest_release_of_either_package(clash):
+    assert clash.fix().json["outcome"] == "unchanged"
+    line = python("import app; app.train()")
+    planned = clash.fix("--smoke", line, "--dry-run").json
+    assert (planned["outcome"], clash.versions()["app"]) == ("planned", "1.0")
+    report = clash.fix("--smoke", line).json
+    assert (report["outcome"], report["verdict"]) == ("repaired", "pass")
+    assert (report["stages"][-1]["name"], report["stages"][-1]["status"]) == ("smoke", "pass")
+    assert clash.versions() == {"torch": "2.6.0", "engine": "4.8", "app": "1.2"}
+    assert not list(clash.prefix.parent.glob("envfix-trial-*"))
+
+
+def test_a_line_that_uses_a_library_as_it_once_was_takes_that_library_back(clash):
+    report = clash.fix("--smoke", python("import engine; engine.Engine(speed=1)")).json
+    assert (report["verdict"], clash.versions()["engine"]) == ("pass", "4.0")
+
+
+@pytest.mark.parametrize("line", ["false", python("{}['mine']"), python("import app; app.never")])
+def test_a_line_that_no_release_mends_changes_nothing_and_fails(clash, line):
+    before, result = clash.versions(), clash.fix("--smoke", line)
+    assert (result.code, result.json["verdict"], clash.versions()) == (1, "fail", before)
+    assert [each["id"] for each in result.json["findings"]] == ["smoke-failed"]
+
+
+def logged(venv, code, change=lambda text: text):
+    script, log = venv.prefix.with_name("train.py"), venv.prefix.with_name("job.log")
+    script.write_text(code)
+    done = subprocess.run([venv.prefix / "bin/python", script], capture_output=True, text=True)
+    log.write_bytes(change(done.stderr).encode())
+    return log
+
+
+def as_saved(text):
+    lines = ["$ python train.py", *(f"[rank0]: {line}" for line in text.splitlines())]
+    return "\ufeff" + "\r\n".join(lines)
+
+
+def test_diagnose_offers_to_repair_from_a_log_and_its_import_becomes_the_proof(venv):
+    for version, code in (("2.0", "Old = 1"), ("2.1", "Old = 1"), ("2.2", ""), ("2.3", "")):
+        venv.index.add("lib", version, code=code)
+    venv.install("torch", "lib==2.3")
+    ran = venv.prefix.with_name("ran")
+    log = logged(venv, f"from lib import Old; open({str(ran)!r}, 'w')", as_saved)
+    finding = envfix("diagnose", log, "-p", venv.prefix, "--json").json["findings"][0]
+    assert finding["command"] == f"envfix fix -p {venv.prefix} --log {log}"
+    assert (venv.fix("--log", log).json["verdict"], venv.versions()["lib"]) == ("pass", "2.1")
+    assert not ran.exists()
+
+
+def test_a_log_whose_failure_cannot_be_repeated_is_no_pass(clash):
+    log = logged(clash, "import app\napp.train()")
+    result = clash.fix("--log", log)
+    assert (result.code, result.json["findings"][0]["id"]) == (1, "failure-not-repeated")
+    log.write_text("Killed")
+    result = clash.fix("--log", log)
+    assert (result.code, "no Python traceback" in result.err) == (2, True)

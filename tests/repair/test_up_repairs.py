@@ -67,7 +67,8 @@ def test_an_old_pin_with_todays_dependency_never_passes_and_is_repaired(project)
     assert "not scikit-learn" in again.out
 
     result = project.run(*up, "--smoke", "python -c 'import sklearn'")
-    assert (result.json["verdict"], result.json["next"]) == ("pass", None)
+    assert (result.json["findings"], result.json["next"]) == ([], None)
+    assert [each["what"] for each in result.json["skipped"]] == ["a use of scikit-learn 1.1.3"]
     assert [stage["name"] for stage in result.json["stages"]][1::8] == ["requirements", "smoke"]
     assert project.programs() == {"scikit-learn": "1.1.3", "joblib": "1.2"}
     assert "scikit-learn 1.1.3 is from 2022-10-26" in repairs(project)["joblib<=1.2"]

@@ -2,7 +2,7 @@
 
 from . import device, offered, require, train_two_steps
 
-PROVEN = ">=0.11,<0.37"
+PROVEN = ">=0.11,<0.45"
 
 
 def denoise() -> None:

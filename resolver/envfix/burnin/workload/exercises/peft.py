@@ -5,7 +5,7 @@ from typing import Any
 from . import device, train_two_steps
 from ._language import language_model, require_trainer, samples, two_steps
 
-PROVEN = ">=0.3,<0.19"
+PROVEN = ">=0.3,<0.23"
 
 
 def lora() -> None:

@@ -2,7 +2,7 @@
 
 from ._language import TEXTS, WORDS
 
-PROVEN = ">=2.2,<5.3"
+PROVEN = ">=2.2,<6.4"
 
 
 def encode() -> None:

@@ -5,7 +5,7 @@ from typing import Any, Dict, List
 from . import accepted, offered, require
 from ._language import TEXTS, language_model, tokenizer, two_steps
 
-PROVEN = ">=0.7,<1.9"
+PROVEN = ">=0.7,<1.22"
 
 
 def supervised() -> None:
