@@ -160,6 +160,13 @@ def test_a_line_that_no_release_mends_changes_nothing_and_fails(clash, line):
     assert [each["id"] for each in result.json["findings"]] == ["smoke-failed"]
 
 
+def test_a_line_that_fails_only_once_changes_nothing(clash, tmp_path):
+    ran = shlex.quote(str(tmp_path / "ran"))
+    line = f"test -e {ran} || (touch {ran}; {python('import app; app.train()')})"
+    report = clash.fix("--smoke", line).json
+    assert (report["outcome"], report["verdict"]) == ("unchanged", "warn")
+
+
 def logged(venv, code, change=lambda text: text):
     script, log = venv.prefix.with_name("train.py"), venv.prefix.with_name("job.log")
     script.write_text(code)
@@ -183,6 +190,7 @@ def test_diagnose_offers_to_repair_from_a_log_and_its_import_becomes_the_proof(v
     assert finding["command"] == f"envfix fix -p {venv.prefix} --log {log}"
     assert (venv.fix("--log", log).json["verdict"], venv.versions()["lib"]) == ("pass", "2.1")
     assert not ran.exists()
+    assert venv.fix("--log", log).json["verdict"] == "warn"  # there is nothing left to repeat
 
 
 def test_a_log_whose_failure_cannot_be_repeated_is_no_pass(clash):

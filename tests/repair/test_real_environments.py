@@ -102,6 +102,7 @@ def test_numpy_2_under_torch_2_1_with_an_editable_install_and_undo(conda, tmp_pa
     assert not (env.prefix / "envfix-saved").exists()
 
 
+@pytest.mark.large
 def test_pips_torch_over_condas(conda):
     env = conda("python=3.8", "pytorch=1.13.1=cpu*", "torchvision", "setuptools<70")
     env.pip("torch==1.7.1")
@@ -119,6 +120,7 @@ def test_a_torchvision_of_another_release(conda):
     assert env.works(VISION)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("maker", ["venv", "uv"])
 def test_a_venv_with_another_torchvision(micromamba, tmp_path, no_driver, maker):
     base, prefix = tmp_path / "base/bin/python", tmp_path / "venv"
@@ -173,6 +175,47 @@ def test_python_3_6_5_with_torch_1_6_needs_a_new_environment(conda):
     assert old.python(which).stdout == "False (3, 6)\n"
     assert env.version("torch") == old.version("torch")
     assert envfix("check", report["lock"], "-p", env.prefix, env=env.variables).code == 0
+
+
+OPENBLAS = "libblas=*=*openblas"
+
+
+@pytest.mark.large
+def test_a_datasets_that_imports_and_cannot_load_a_folder(conda, tmp_path):
+    """https://github.com/huggingface/datasets/issues/7588"""
+    env = conda("python=3.11", "pytorch-cpu=2.6", OPENBLAS)
+    env.pip("datasets==2.14.4", "fsspec==2025.3.2", "pyarrow==18.1.0", "huggingface_hub==0.31.4")
+    write(tmp_path, {"rows/train.csv": "a\n1\n"})
+    env.variables["HF_HOME"] = tmp_path / "cache"
+    line = f"import datasets; datasets.load_dataset({str(tmp_path / 'rows')!r})"
+    assert (env.works("import datasets"), env.works(line)) == (True, False)
+    env.fix("requirement-fails-in-use")
+    assert env.works(line)
+    assert env.version("datasets").startswith("2.")
+
+
+@pytest.mark.large
+def test_a_torchcodec_for_an_older_torch(conda):
+    """https://github.com/meta-pytorch/torchcodec/issues/1180"""
+    env = conda("python=3.13", "pytorch-cpu=2.10", OPENBLAS, "ffmpeg=7")
+    env.pip("--no-deps", "torchcodec==0.9.1")
+    assert (env.works("import torchcodec"), env.envfix("check").code) == (False, 1)
+    env.fix("torchvision-mismatch")
+    assert env.version("torchcodec").startswith("0.10.")
+
+
+@pytest.mark.large
+def test_a_trl_whose_lazy_trainer_needs_the_next_torch(conda):
+    """https://github.com/Algorineko/AgenticArXiv-RL/pull/61"""
+    env = conda("python=3.11", "pytorch-cpu=2.5", OPENBLAS)
+    env.pip("transformers==5.5.0", "datasets", "psutil")
+    env.pip("--no-deps", "accelerate==1.12.0", "trl==1.8.0")
+    line = "from trl import DPOConfig, DPOTrainer"
+    assert (env.works("import trl"), env.works(line)) == (True, False)
+    env.fix("requirement-fails-in-use")
+    assert env.works(line)
+    versions = [env.version(name)[:3] for name in ("torch", "trl", "transformers")]
+    assert versions == ["2.6", "1.8", "5.5"]
 
 
 @pytest.mark.large

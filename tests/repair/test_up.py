@@ -24,7 +24,7 @@ def folder(tmp_path):
     shutil.rmtree(tmp_path / "env", ignore_errors=True)
 
 
-@pytest.mark.heavy
+@pytest.mark.large
 def test_on_a_login_node_it_is_not_proven_on_gpus(db, folder, no_driver, nvml):
     target = ["--gpus", "2", "--gpu-model", "TITAN V", "--driver", "418"]
     result = envfix("up", "--json", "--ranks", "1", *target, cwd=folder, env=no_driver)

@@ -90,7 +90,9 @@ class Fixer:
         """The findings lose their command, which would be this one."""
         result = self._run()
         report = result.report
-        findings = [replace(each, command=None) for each in (*self._unrepeated, *report.findings)]
+        findings = [
+            replace(each, command=None) for each in ranked([*self._unrepeated, *report.findings])
+        ]
         if not report.stages or any(stage.status == "fail" for stage in report.stages):
             of_the_shell = {each.id for each in self._of_the_shell}
             findings = [unproved(each) if each.id in of_the_shell else each for each in findings]
@@ -105,7 +107,7 @@ class Fixer:
             gone = observed("python-gone", [f"{self._prefix}/bin/python leads nowhere"])
             self._known = ranked([gone, *self._known])
             return self._rebuild("its Python is gone", Faults(), is_needed_anyway=True)
-        proof = self._first_imports()
+        proof = self._confirmed(self._first_imports())
         self._known = ranked([*self._known, *proof.early_findings])
         self._compare_with_log(proof)
         planner = self._planner()
@@ -129,8 +131,24 @@ class Fixer:
     def _compare_with_log(self, proof: Proof) -> None:
         """Only a failure that has been seen here can be seen to go."""
         logged = failure_in(self._examined.db, self._options.log or "")
-        if logged and all(logged.gist != each.gist for each in proof.failures.values()):
-            self._unrepeated = [observed("failure-not-repeated", [logged.summary])]
+        # Of a message with several lines, a log gives only the first.
+        if not logged or any(x.gist.startswith(logged.gist) for x in proof.failures.values()):
+            return
+        finding = observed("failure-not-repeated", [logged.summary])
+        has_passed = proof.smoke and proof.smoke.stage.status == "pass"
+        self._unrepeated = [finding.at_most_warning() if has_passed else finding]
+
+    def _confirmed(self, proof: Proof) -> Proof:
+        """A line that fails only the first time would seem to be mended by any change."""
+        if not (first := proof.smoke) or not first.failure:
+            return proof
+        again = self._prover(self._prefix, self._environ).with_own_failure(proof)
+        if not again.smoke or again.smoke.failure:
+            first.discard_logs()
+            return again
+        reason = f"it passed when it was run again, after: {first.failure.summary}"
+        doubt = (Skipped("a repair for your command", reason),)
+        return replace(again, smoke=replace(again.smoke, skipped=doubt, logs=first.logs))
 
     def _planner(self) -> PrefixPlanner:
         return PrefixPlanner(self._examined, self._prover(self._prefix, self._environ))

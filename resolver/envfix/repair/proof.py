@@ -101,16 +101,19 @@ class Prover:
             )
             imports = stage.run(self.progress)
             self.failed_targets.update(each.target for each in imports.failures.values())
-        smoke = None
+        report = Report.without_stages("unknown", found)
+        return self.with_own_failure(Proof(report=report, imports=imports, passed=passed))
+
+    def with_own_failure(self, so_far: Proof) -> Proof:
+        """Runs the line that is to be mended, if there is one."""
         if self.smoke and self.mends_smoke:
             environ = activation.activated(self.prefix, self.environ)
             with self.progress.step(f"Burn-in: {SMOKE}"):
                 smoke = run_smoke(
                     self.db, self.smoke, self.options, environ, lacks_gpus=bool(self.not_on_gpus)
                 )
-        report = Report.without_stages("unknown", found)
-        proof = Proof(report=report, imports=imports, passed=passed, smoke=smoke)
-        return replace(proof, faults=self._faults(proof, found))
+            so_far = replace(so_far, smoke=smoke)
+        return replace(so_far, faults=self._faults(so_far, so_far.report.findings))
 
     def burn_in(self, so_far: Proof, *, stops_early: bool = False) -> Proof:
         """The second half of a proof. `so_far` is from `try_imports`."""

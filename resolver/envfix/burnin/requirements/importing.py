@@ -101,7 +101,7 @@ class ImportFailure:
 
     @property
     def gist(self) -> str:
-        return re.sub(r"\S*/\S*|[0-9]", "", self.summary)
+        return re.sub(r"\S*/\S*|0x\w+|[0-9]", "", self.summary)
 
     @property
     def summary(self) -> str:

@@ -33,5 +33,7 @@ def train() -> None:
 def _with_adapter() -> Any:
     from peft import LoraConfig, get_peft_model
 
-    config = LoraConfig(task_type="CAUSAL_LM", r=2, target_modules=["c_attn"], fan_in_fan_out=True)
+    config = LoraConfig(
+        task_type="CAUSAL_LM", r=2, lora_alpha=2, lora_dropout=0.0, target_modules=["c_attn"]
+    )
     return get_peft_model(language_model(), config)
