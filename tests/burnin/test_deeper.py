@@ -63,6 +63,7 @@ def test_a_row_says_whether_its_package_was_used(run, packages):
         ("raise ValueError('such a function is not supported any more')", "fail", "warn"),
         ("os.kill(os.getpid(), 11)", "fail", "warn"),
         ("return None", "warn", "warn"),  # the exercise's own line then fails
+        ("None > 0.5", "warn", "warn"),  # a setting that it has left out
         ("helper.Engine(max_steps=1)", "warn", "warn"),  # an argument of the exercises
         ("raise OSError(28, 'No space left on device')", "warn", "warn"),
         ("os.kill(os.getpid(), 9)", "warn", "warn"),

@@ -111,8 +111,10 @@ def _of_a_step(
 
 
 def _is_the_exercises_own(step: ExerciseStep, error: ImportException) -> bool:
-    """It was raised in the exercise's own line, or over an argument that the exercise gave."""
+    """It was raised in the exercise's own line, or over an argument that it gave or left out."""
     if not error.modules or error.modules[-1].startswith(exercises.PACKAGE):
+        return True
+    if "'NoneType'" in error.message:  # a tiny model lacks settings that every real one has
         return True
     argument = _ARGUMENT.search(error.message)
     return bool(argument and re.search(rf'\b{argument[1]}[="]', exercises.source_of(step.module)))

@@ -31,6 +31,7 @@ def tokenizer() -> Any:
         tokenizer_file=os.path.abspath("words.json"),
         pad_token="[PAD]",
         unk_token="[UNK]",
+        bos_token="[EOS]",
         eos_token="[EOS]",
         model_input_names=["input_ids", "attention_mask"],
     )
