@@ -125,6 +125,7 @@ LAZY = "__all__ = ['Model']\ndef __getattr__(name):\n    from helper import gone
     [
         ({"lib/models/__init__.py": "from helper import gone"}, "lib.models"),
         ({"lib/models/__init__.py": "import numpy; numpy.float"}, "lib.models"),
+        ({"lib/models/__init__.py": "from undeclared import gone"}, "lib.models"),
         ({"lib/__init__.py": LAZY}, "lib:Model"),
         ({"lib/plots/__init__.py": "import absent"}, None),
         ({"lib/plots/__init__.py": "from optional import gone"}, None),
@@ -138,6 +139,7 @@ LAZY = "__all__ = ['Model']\ndef __getattr__(name):\n    from helper import gone
 def test_a_part_fails_only_for_a_clash_with_what_its_package_needs(run, packages, files, failing):
     optional = {"optional/__init__.py": "", "optional/broken.py": "from helper import gone"}
     packages.pip("optional", optional)
+    packages.pip("undeclared", {"undeclared.py": ""})
     requires = ["helper", "optional; extra == 'plots'"]
     packages.pip("lib", {"lib/__init__.py": "", **files}, requires=requires)
     tried = run("lib")

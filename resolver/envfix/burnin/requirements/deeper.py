@@ -18,6 +18,8 @@ from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.knowledge.database import Database
 from envfix.knowledge.imports import mentions
+from envfix.packages.names import name_in
+from envfix.packages.stack import normalised
 from envfix.packages.versions import is_version
 
 # "optional": this environment does not claim to offer it.
@@ -62,7 +64,7 @@ def meaning_of(
 def _is_clash_of_a_part(
     db: Database, environment: Environment, package: InstalledPackage, failure: ImportFailure
 ) -> bool:
-    """It misses something in a package that it always needs, and nothing optional is involved."""
+    """It misses something in another package, and no optional extra is involved."""
     error = failure.root
     if error is None or not (names_a_module(error) or _has_known_culprit(db, error)):
         return False
@@ -76,6 +78,11 @@ def _is_clash_of_a_part(
     involved = set(filter(None, map(environment.owner_of, error.modules)))
     found = blames(db, environment, package, failure)[:1]
     culprits = {each.culprit for each in found if each.culprit.name != "python"} - {package}
+    # What a package imports without naming it in any extra, it expects the user to have installed.
+    lines = [line for each in package.distributions for line in each.requirement_lines]
+    named = {normalised(name_in(line)) for line in lines}
+    if involved <= {package}:
+        needed |= {each for each in culprits if environment.pypi_name(each) not in named}
     return bool(culprits) and involved | culprits <= needed
 
 

@@ -68,8 +68,11 @@ def finding_for(
     module = missing_module(failure)
     if (module and "." not in module) or db.imports.library_for(failure.text):
         return observed("requirement-incomplete", evidence)
-    unknown = "requirement-fails-in-use" if failure.is_use else "requirement-fails"
-    return known_finding(db, situation, failure, evidence) or observed(unknown, evidence, "likely")
+    if known := known_finding(db, situation, failure, evidence):
+        return known
+    if failure.is_use:
+        return observed("requirement-fails-in-use", evidence, "likely")
+    return observed("requirement-fails", evidence, "likely")
 
 
 def known_finding(

@@ -2,8 +2,8 @@
 
 A file's public functions are its steps. They run in order, offline, in an empty folder, after the
 module has been imported. A step's docstring is shown to the user: the names that it uses, a colon,
-and what it does. PROVEN spans the releases on which the file has been seen to work. On others, an
-error counts only if it shows a clash with another package (requirements/deeper.py).
+and what it does. PROVEN goes from the oldest release on which the file has worked to the newest.
+Outside it, an error counts only if it shows a clash with another package (requirements/deeper.py).
 """
 
 import importlib.util

@@ -43,7 +43,13 @@ def samples() -> List[Dict[str, List[int]]]:
 
 def two_steps(arguments: Any, folder: str, **more: Any) -> Any:
     """An instance of TrainingArguments, or of the subclass that `arguments` is."""
-    settings = {"max_steps": 2, "save_steps": 1, "per_device_train_batch_size": 2, **more}
+    settings = {
+        "max_steps": 2,
+        "save_steps": 1,
+        "logging_steps": 1,
+        "per_device_train_batch_size": 2,
+        **more,
+    }
     return arguments(output_dir=folder, **accepted(arguments, report_to=[], bf16=False, **settings))
 
 

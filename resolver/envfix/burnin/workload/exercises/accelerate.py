@@ -2,7 +2,7 @@
 
 from . import require
 
-PROVEN = ">=0.4,<1.17"
+PROVEN = ">=0.5,<1.17"
 
 
 def train() -> None:

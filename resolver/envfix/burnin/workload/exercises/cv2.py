@@ -1,6 +1,6 @@
 """Uses OpenCV."""
 
-PROVEN = ">=4.5,<4.14"
+PROVEN = ">=4.5,<5.2"
 
 
 def images() -> None:

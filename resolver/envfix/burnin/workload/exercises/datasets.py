@@ -5,7 +5,7 @@ from typing import Any
 
 from . import NotOffered, require
 
-PROVEN = ">=1.11,<5.3"
+PROVEN = ">=1.12,<5.3"
 
 
 def load() -> None:

@@ -2,7 +2,7 @@
 
 from . import device
 
-PROVEN = ">=0.5,<0.9"
+PROVEN = ">=0.5,<0.11"
 
 
 def augment() -> None:

@@ -2,7 +2,7 @@
 
 from ._lightning import fit_and_resume
 
-PROVEN = ">=2.0,<2.7"
+PROVEN = ">=2.1,<2.7"
 
 
 def fit() -> None:

@@ -1,6 +1,6 @@
 """Uses Matplotlib."""
 
-PROVEN = ">=3.4,<3.11"
+PROVEN = ">=3.4,<3.12"
 
 
 def plot() -> None:

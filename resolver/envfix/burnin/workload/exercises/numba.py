@@ -1,6 +1,6 @@
 """Uses Numba."""
 
-PROVEN = ">=0.53,<0.65"
+PROVEN = ">=0.54,<0.69"
 
 
 def compile_and_call() -> None:

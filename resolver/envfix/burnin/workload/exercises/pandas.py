@@ -2,7 +2,7 @@
 
 from . import require
 
-PROVEN = ">=1.3,<3.1"
+PROVEN = ">=1.3,<3.2"
 
 
 def table() -> None:

@@ -2,7 +2,7 @@
 
 from . import device
 
-PROVEN = ">=0.3,<0.9"
+PROVEN = ">=0.4,<0.9"
 
 
 def save_and_load() -> None:

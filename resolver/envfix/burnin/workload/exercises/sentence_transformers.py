@@ -1,6 +1,7 @@
 """Uses sentence-transformers."""
 
-from ._language import TEXTS, WORDS
+from . import offered, require
+from ._language import TEXTS, WORDS, two_steps
 
 PROVEN = ">=2.2,<6.4"
 
@@ -16,3 +17,20 @@ def encode() -> None:
         file.write("\n".join([*WORDS, "[CLS]", "[SEP]", "[MASK]"]))
     BertTokenizerFast.from_pretrained("model").save_pretrained("model")
     SentenceTransformer("./model").encode(TEXTS)
+
+
+def train() -> None:
+    """SentenceTransformerTrainer: train two steps"""
+    require("accelerate", "datasets")
+    import datasets
+    import sentence_transformers as library
+    from sentence_transformers.losses import MultipleNegativesRankingLoss
+
+    trainer = offered(library, "SentenceTransformerTrainer")
+    model = library.SentenceTransformer("./model")
+    trainer(
+        model=model,
+        args=two_steps(library.SentenceTransformerTrainingArguments, "run"),
+        train_dataset=datasets.Dataset.from_dict({"anchor": TEXTS, "positive": TEXTS}),
+        loss=MultipleNegativesRankingLoss(model),
+    ).train()

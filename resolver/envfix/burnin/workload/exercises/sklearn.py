@@ -1,6 +1,6 @@
 """Uses scikit-learn."""
 
-PROVEN = ">=0.24,<1.9"
+PROVEN = ">=1.0,<1.10"
 
 
 def fit() -> None:

@@ -2,7 +2,7 @@
 
 from . import require
 
-PROVEN = ">=2.6,<2.21"
+PROVEN = ">=2.6,<2.23"
 
 
 def write() -> None:

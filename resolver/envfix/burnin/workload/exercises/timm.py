@@ -2,7 +2,7 @@
 
 from . import device, train_two_steps
 
-PROVEN = ">=0.4,<1.1"
+PROVEN = ">=0.4,<1.2"
 
 
 def train() -> None:

@@ -2,7 +2,7 @@
 
 from . import device, train_two_steps
 
-PROVEN = ">=2.3,<2.8"
+PROVEN = ">=2.4,<2.9"
 
 
 def train() -> None:

@@ -2,7 +2,7 @@
 
 from . import device, offered
 
-PROVEN = ">=0.7,<0.17"
+PROVEN = ">=0.7,<0.19"
 
 
 def quantize() -> None:

@@ -2,7 +2,7 @@
 
 from . import NotOffered, device, require, sound_file
 
-PROVEN = ">=0.9,<2.11"
+PROVEN = ">=2.5,<2.11"
 
 
 def transform() -> None:

@@ -2,7 +2,7 @@
 
 from . import offered, sound_file
 
-PROVEN = ">=0.2,<0.11"
+PROVEN = ">=0.8,<0.11"
 
 
 def video() -> None:

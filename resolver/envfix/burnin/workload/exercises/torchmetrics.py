@@ -2,7 +2,7 @@
 
 from . import device
 
-PROVEN = ">=0.5,<1.9"
+PROVEN = ">=0.5,<1.10"
 
 
 def measure() -> None:

@@ -12,7 +12,7 @@ from ._language import (
     two_steps,
 )
 
-PROVEN = ">=4.10,<5.28"
+PROVEN = ">=4.11,<5.28"
 
 
 def generate() -> None:
