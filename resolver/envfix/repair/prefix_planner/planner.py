@@ -84,7 +84,10 @@ class PrefixPlanner:
     def show_errors(self, findings: Sequence[Finding]) -> None:
         for finding in errors_among(findings):
             self._progress.notice(f"Found: {finding.summary} [{finding.id}]")
-            for line in finding.evidence[:_MOST_LINES]:
+            lines = finding.evidence
+            if finding.id == "smoke-failed":  # the command, and the end of its output
+                lines = (lines[0], *lines[1:][-1:])
+            for line in lines[:_MOST_LINES]:
                 self._progress.notice(f"  | {line}")
 
     def announce(self, plan: PrefixPlan) -> None:
