@@ -37,7 +37,7 @@ def test_it_runs_in_the_activated_environment_and_the_working_folder(smoke, tmp_
 def test_a_failure_shows_its_last_lines_and_nothing_runs_after_one(smoke):
     report = smoke("(seq 100; printf '\\033[31mno data\\n'; exit 3) | cat")
     first, *_, before_last, last = report.findings[0].evidence
-    assert (first[-20:], before_last, last) == ("exited with status 3", "100", " [31mno data")
+    assert (first[-20:], before_last, last) == ("exited with status 3", "100", "no data")
     assert smoke("true", report).stages[-1].status == "not run"
 
 

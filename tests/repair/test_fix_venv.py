@@ -164,7 +164,40 @@ def test_a_line_that_fails_only_once_changes_nothing(clash, tmp_path):
     ran = shlex.quote(str(tmp_path / "ran"))
     line = f"test -e {ran} || (touch {ran}; {python('import app; app.train()')})"
     report = clash.fix("--smoke", line).json
-    assert (report["outcome"], report["verdict"]) == ("unchanged", "warn")
+    assert (report["outcome"], report["verdict"]) == ("unchanged", "fail")
+    assert [each["id"] for each in report["findings"]] == ["smoke-not-repeatable"]
+
+
+def test_two_faults_in_one_line_that_sets_its_own_path_are_both_mended(venv):
+    for name in ("one", "two"):
+        venv.index.add(name, "1.0", code="old = 1")
+        venv.index.add(name, "1.1")
+    venv.install("torch", "one", "two")
+    result = venv.fix("--smoke", f"PYTHONPATH=. {python('import one, two; one.old; two.old')}")
+    assert (result.code, venv.versions()["one"], venv.versions()["two"]) == (0, "1.0", "1.0")
+
+
+def test_no_secret_of_the_line_or_of_its_error_is_shown(clash):
+    token = "hf_" + "a1" * 17
+    result = clash.fix("--smoke", python(f"raise OSError('token={token}')") + " --key hunter2")
+    assert "OSError" in result.out
+    assert token not in result.out + result.err and "hunter2" not in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "ImportError: cannot import name 'old' from 'lib' (/content/lib.py)",
+        "AttributeError: module 'lib' has no attribute 'old'",
+    ],
+)
+def test_a_notebooks_missing_name_is_repeated(venv, tmp_path, error):
+    venv.index.add("lib", "1.0", code="old = 1")
+    venv.index.add("lib", "1.1")
+    venv.install("torch", "lib")
+    log = tmp_path / "pasted.txt"
+    log.write_text(f"Traceback (most recent call last)\nCell In[3], line 1\n----> 1 ...\n\n{error}")
+    assert (venv.fix("--log", log).json["verdict"], venv.versions()["lib"]) == ("pass", "1.0")
 
 
 def logged(venv, code, change=lambda text: text):

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envfix.base.progress import Progress
-from envfix.base.text import one_line
 from envfix.burnin.commands import Command, guarded_folder, run_all
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.report import Report, StageReport
 from envfix.burnin.requirements.importing import OWN_COMMAND, ImportFailure
 from envfix.burnin.requirements.judging import obstacle_in
 from envfix.burnin.requirements.logged import failure_in
+from envfix.diagnose.logs.lines import without_secrets
 from envfix.diagnose.logs.sources import read_log
 from envfix.environment import activation
 from envfix.knowledge import database
@@ -88,11 +88,14 @@ def run_smoke(
         shutil.rmtree(folder, ignore_errors=True)
         return SmokeRun(stage)
 
-    lines = [one_line(each)[:_LONGEST_LINE] for each in ended.tail.splitlines() if each.strip()]
+    text = read_log(db, log, among=1)
+    last = [each for each in text.splitlines() if each.strip()][-_LINES_SHOWN:]
+    lines = [without_secrets(each)[:_LONGEST_LINE] for each in last]
     # Only its last words count: many libraries warn of a missing driver, and go on.
     if lacks_gpus and (reason := obstacle_in(db, "\n".join(lines[-3:]), {"gpu"})):
         skipped = (Skipped(SMOKE, reason),)
         return SmokeRun(replace(stage, status="warn"), skipped=skipped, logs=str(folder))
-    finding = observed("smoke-failed", [f"`{one_line(line)}` {ended}", *lines[-_LINES_SHOWN:]])
-    failure = failure_in(db, read_log(db, log, among=1)) or ImportFailure(OWN_COMMAND, exit=ended)
+    # The command is not repeated, since any of its words may be a password.
+    finding = observed("smoke-failed", [f"the command {ended}", *lines])
+    failure = failure_in(db, text) or ImportFailure(OWN_COMMAND, exit=ended)
     return SmokeRun(replace(stage, status="fail"), failure, (finding,), logs=str(folder))

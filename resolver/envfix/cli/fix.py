@@ -82,7 +82,10 @@ def fix(
     if result.outcome == "planned":  # the errors and their repair have just been shown
         show("nothing has changed. Without --dry-run, this repair is made.", label="dry run: ")
     else:
-        show_burn_in(result, _closing(result))
+        closing = _closing(result)
+        if log and not smoke and result.verdict != "fail":
+            closing.append(("next", "run your job again: only the log's failure was tried"))
+        show_burn_in(result, closing)
     exit_with(result, strict=strict)
 
 

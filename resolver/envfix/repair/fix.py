@@ -78,6 +78,8 @@ class Fixer:
         self._smoke = options.smoke
         if options.log and not options.smoke:
             self._smoke = repeating(examined.db, examined.environment, options.log)
+            if self._smoke:
+                self._progress.notice(f"The log's failure is repeated with: {self._smoke}")
         self._unrepeated: list[Finding] = []
         self._set_aside(Shell(examined.examination))
         self._targets = wanted_without_lock(self._examined, host)
@@ -116,7 +118,8 @@ class Fixer:
         elif in_place := self._repair(planner, proof):
             result = in_place
         elif self._options.dry_run:
-            return FixReport("unchanged", self._untried())
+            logs = proof.smoke.logs if proof.smoke else None
+            return FixReport("unchanged", replace(self._untried(), logs=logs))
         else:
             # Some faults show only in a burn-in.
             proof = self._prover(self._prefix, self._environ).burn_in(proof)
@@ -136,19 +139,24 @@ class Fixer:
             return
         finding = observed("failure-not-repeated", [logged.summary])
         has_passed = proof.smoke and proof.smoke.stage.status == "pass"
-        self._unrepeated = [finding.at_most_warning() if has_passed else finding]
+        self._unrepeated.append(finding.at_most_warning() if has_passed else finding)
 
     def _confirmed(self, proof: Proof) -> Proof:
-        """A line that fails only the first time would seem to be mended by any change."""
+        """A line whose first run changes the next would seem to be mended by any release."""
         if not (first := proof.smoke) or not first.failure:
             return proof
-        again = self._prover(self._prefix, self._environ).with_own_failure(proof)
-        if not again.smoke or again.smoke.failure:
-            first.discard_logs()
-            return again
-        reason = f"it passed when it was run again, after: {first.failure.summary}"
-        doubt = (Skipped("a repair for your command", reason),)
-        return replace(again, smoke=replace(again.smoke, skipped=doubt, logs=first.logs))
+        again = self._prover(self._prefix, self._environ).with_own_failure(proof).smoke
+        assert again
+        again.discard_logs()
+        if again.failure and again.failure.complaint == first.failure.complaint:
+            return proof
+        second = again.failure.summary if again.failure else "it passed"
+        evidence = [f"first: {first.failure.summary}", f"then: {second}"]
+        self._smoke, self._unrepeated = None, [observed("smoke-not-repeatable", evidence)]
+        first.discard_logs()
+        return self._prover(self._prefix, self._environ).with_own_failure(
+            replace(proof, smoke=None)
+        )
 
     def _planner(self) -> PrefixPlanner:
         return PrefixPlanner(self._examined, self._prover(self._prefix, self._environ))

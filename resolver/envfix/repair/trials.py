@@ -4,6 +4,7 @@ Its wheel is unpacked into a temporary folder, which goes first on PYTHONPATH.
 """
 
 import os
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +17,7 @@ from packaging.version import Version
 from envfix.base.errors import Unavailable
 from envfix.burnin.commands import guarded_folder
 from envfix.burnin.requirements import exercises
+from envfix.burnin.requirements.blame import involved
 from envfix.burnin.requirements.importing import OWN_COMMAND, ImportFailure, import_all
 from envfix.burnin.smoke import run_smoke
 from envfix.check.conflicts import meets
@@ -32,6 +34,7 @@ from envfix.repair.model import MOST_TRIALS
 from envfix.repair.proof import Prover
 
 _DEEPEST = 4  # dependencies of dependencies
+_LAUNCHERS = ("python*", "torchrun", "accelerate", "deepspeed")
 _NOT_TRIED = "it was not tried"
 
 
@@ -55,7 +58,9 @@ class Trials:
                     tempfile.TemporaryDirectory(prefix="envfix-trial-") as folder,
                 ):
                     is_there = self._unpack(name, version, Path(folder), environment, releases)
-                    answers[name, version] = self._run(failure, folder) if is_there else _NOT_TRIED
+                    answers[name, version] = (
+                        self._run(failure, folder, environment) if is_there else _NOT_TRIED
+                    )
             return answers.get((name, version), _NOT_TRIED)
 
         return trial
@@ -98,15 +103,21 @@ class Trials:
                 return True
         return False
 
-    def _run(self, failure: ImportFailure, folder: str) -> str | None:
+    def _run(self, failure: ImportFailure, folder: str, environment: Environment) -> str | None:
         prover = self.prover
         environ = activation.activated(prover.prefix, prover.environ)
         search_path = filter(None, (folder, environ.get("PYTHONPATH")))
         environ = {**environ, "PYTHONPATH": os.pathsep.join(search_path)}
         if failure.target == OWN_COMMAND and prover.smoke:
+            programs = _programs_that_insist(prover.prefix, Path(folder))
+            environ["PATH"] = os.pathsep.join([str(programs), environ["PATH"]])
             run = run_smoke(prover.db, prover.smoke, prover.options, environ)
             run.discard_logs()
-            return run.failure.complaint if run.failure else None
+            if run.failure is None:
+                return None
+            # A failure among other packages is the next fault, which the next round mends.
+            old, new = (set(involved(prover.db, environment, x)) for x in (failure, run.failure))
+            return None if new and new.isdisjoint(old) else run.failure.complaint
         return self._import(failure, environ)
 
     def _import(self, failure: ImportFailure, environ: Mapping[str, str]) -> str | None:
@@ -123,6 +134,18 @@ class Trials:
         if failure.target in result.used or not (step or result.failures):
             return None
         return (*result.deeper, *result.failures)[-1].complaint
+
+
+def _programs_that_insist(prefix: Path, folder: Path) -> Path:
+    """Stand-ins that put `folder` first again, since a line may start with `PYTHONPATH=.`"""
+    programs = folder / ".programs"
+    programs.mkdir()
+    for real in (path for name in _LAUNCHERS for path in prefix.glob(f"bin/{name}")):
+        search_path = shlex.quote(str(folder)) + '"${PYTHONPATH:+:$PYTHONPATH}"'
+        script = f'#!/bin/sh\nexport PYTHONPATH={search_path}\nexec {shlex.quote(str(real))} "$@"\n'
+        (programs / real.name).write_text(script)
+        (programs / real.name).chmod(0o700)
+    return programs
 
 
 def _unmet(folder: Path, environment: Environment) -> Iterator[Requirement]:

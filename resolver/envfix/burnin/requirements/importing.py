@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from envfix.base import records
-from envfix.base.text import one_line
 from envfix.burnin.commands import Command, Exit, run_all
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.requirements import exercises
+from envfix.diagnose.logs.lines import without_secrets
 from envfix.host import procfs
 from envfix.host.limits import read_limits
 
@@ -111,7 +111,7 @@ class ImportFailure:
             if exercises.step_of(self.target):
                 return f"Python {self.exit}"
             return f"Python {self.exit}, while it imported {self.last_sought or 'nothing'}"
-        words = " ".join(one_line(str(self.root or self.chain[-1])).split())
+        words = " ".join(without_secrets(str(self.root or self.chain[-1])).split())
         return words if len(words) <= _LONGEST_LINE else f"{words[:_LONGEST_LINE]}..."
 
 

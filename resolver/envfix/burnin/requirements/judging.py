@@ -43,12 +43,17 @@ def missing_module(failure: ImportFailure) -> str | None:
     return found[1] if found else None
 
 
-def removed_from_python(db: Database, failure: ImportFailure) -> tuple[str, str] | None:
-    """What it misses of the standard library, and the first series of Python without that."""
-    missed = missing_module(failure)
+def missing_name(failure: ImportFailure) -> tuple[str, str] | None:
+    """A module, and the name that it lacks."""
     for pattern in _NO_NAME:
         if failure.root and (found := pattern.match(failure.root.message)):
-            missed = f"{found['module']}.{found['name']}"
+            return found["module"], found["name"]
+    return None
+
+
+def removed_from_python(db: Database, failure: ImportFailure) -> tuple[str, str] | None:
+    """What it misses of the standard library, and the first series of Python without that."""
+    missed = missing_module(failure) or ".".join(missing_name(failure) or ())
     for series, names in db.imports.removed_from_python.items():
         if missed and missed in names:
             return missed, series

@@ -1,9 +1,11 @@
 """The failure in a log, in the form that repairs read, and a way to make it happen again."""
 
+import re
 import shlex
 from collections.abc import Sequence
 
 from envfix.burnin.requirements.importing import OWN_COMMAND, ImportException, ImportFailure
+from envfix.burnin.requirements.judging import missing_name
 from envfix.burnin.requirements.sources import uses_in
 from envfix.diagnose.logs.events import is_echo
 from envfix.diagnose.logs.lines import LogLine, split
@@ -14,7 +16,7 @@ from envfix.knowledge.database import Database
 
 
 def failure_in(db: Database, log: str) -> ImportFailure | None:
-    """None if it has no traceback."""
+    """None if it has no exception."""
     lines = split(log)
     raised = _last_exception(db, lines)
     if raised is None:
@@ -23,34 +25,39 @@ def failure_in(db: Database, log: str) -> ImportFailure | None:
 
 
 def repeating(db: Database, environment: Environment, log: str) -> str | None:
-    """A command that repeats the log's failure, if that came from an import.
+    """A command that repeats the log's failure, if that came from an import or a missing name.
 
     Only the names of installed modules are taken from the log, so nothing else in it can run.
     """
-    raised = _last_exception(db, split(log))
-    frames = [frame for each in raised.chain[::-1] for frame in each.frames] if raised else []
-    users = [frame for frame in raised.frames if not frame.is_library] if raised else []
+    raised, failure = _last_exception(db, split(log)), failure_in(db, log)
+    if raised is None or failure is None:
+        return None
+    users = [frame for frame in raised.frames if not frame.is_library]
     targets = [use.target for frame in users[-1:] for use in uses_in(frame.source.encode(), "")]
-    # Otherwise the outermost module of a library that was being imported.
+    frames = [frame for each in raised.chain[::-1] for frame in each.frames]
     modules = [_module(frame) for frame in frames if frame.function == "<module>"]
+    # Otherwise the outermost module of a library that was being imported.
     targets = targets or [each for each in modules if not each.endswith("__main__")][:1]
-    statements = [
-        ImportFailure(target).statement
-        for target in targets
-        if environment.owner_of(target.partition(":")[0])
-        and all(word.isidentifier() for word in target.replace(":", ".").split("."))
-    ]
+    is_attribute = False
+    if not targets and len(users) == len(raised.frames) and (missing := missing_name(failure)):
+        targets, is_attribute = [":".join(missing)], raised.name == "AttributeError"
+    statements = []
+    for target in targets:
+        module, _, name = target.partition(":")
+        if environment.owner_of(module) and all(map(str.isidentifier, re.split("[.:]", target))):
+            attribute = f"import {module}; {module}.{name}"
+            statements.append(attribute if is_attribute else ImportFailure(target).statement)
     return shlex.join(["python", "-c", "; ".join(statements)]) if statements else None
 
 
 def _last_exception(db: Database, lines: Sequence[LogLine]) -> LoggedException | None:
-    """A launcher's own only says that a process has failed."""
+    """Not a launcher's, which only says that a process has failed. Jupyter's may have no frames."""
     found = [
         each
         for each in exceptions(db.log_patterns, lines)
-        if each.name and each.frames and not each.ignored and not is_echo(db.log_patterns, each)
+        if each.name and not each.ignored and not is_echo(db.log_patterns, each)
     ]
-    return found[-1] if found else None
+    return next(reversed([each for each in found if each.frames] or found), None)
 
 
 def _link(raised: LoggedException, lines: Sequence[LogLine]) -> ImportException:

@@ -74,9 +74,13 @@ def split(log: str) -> list[LogLine]:
     return lines
 
 
+def without_secrets(text: str) -> str:
+    return _SECRET.sub(lambda found: f"{found[1] or ''}***", one_line(text))
+
+
 def quoted(text: str, around: str = "") -> str:
     """A piece of a log for a report: short, on one line, and without credentials."""
-    text = _SECRET.sub(lambda found: f"{found[1] or ''}***", one_line(text)).strip()
+    text = without_secrets(text).strip()
     start = 0
     if len(text) > _LONGEST_QUOTE:
         start = max(0, text.find(around) - _LONGEST_QUOTE // 3)
