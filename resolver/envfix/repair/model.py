@@ -26,7 +26,7 @@ class Remedy:
     """One way out of a problem."""
 
     demands: tuple[Demand, ...] = ()
-    torch: Candidate | None = None  # to take the place of the present one
+    torch: Candidate | None = field(default=None, hash=False)  # in place of the present one
     avoid: Package | None = None  # for a lock with any other stack
     moves_a_pin: bool = field(default=False, compare=False)
     has_worked: bool = field(default=False, compare=False)  # in a trial

@@ -9,6 +9,7 @@ from packaging.version import Version
 from envfix.repair.remedies.nearest import Direction, downgrades, is_large, upgrades
 
 _MOST_DEPENDENCIES = 8
+_FURTHEST_BACK = 32  # minor releases
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,12 @@ def small_steps(suspects: Sequence[Suspect]) -> list[Direction]:
 
 
 def large_steps(suspects: Sequence[Suspect]) -> list[Direction]:
-    """Back into the major version before, and no further."""
+    """Back into the last releases of the major version before, and no further."""
     found = []
     for suspect in suspects:
-        down = _back(suspect, large=True)
-        found.append(
-            Direction.outwards(suspect.name, [x for x in down if x.major == down[0].major])
-        )
+        down = _back(suspect, large=True)[:_FURTHEST_BACK]
+        down = [each for each in down if each.major == down[0].major]
+        found.append(Direction.outwards(suspect.name, down))
     return found
 
 
