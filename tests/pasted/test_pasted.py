@@ -123,6 +123,7 @@ SHAPES = {
         ">>> torch.__version__\n'2.6.0'\n>>> print(torch.version.cuda)\n12.4\n"
         ">>> torch.cuda.get_device_name(0)\n'NVIDIA GeForce RTX 5090'\n"
     ),
+    "comparison": "torch.__version__ == '2.6.0+cu124'\nGPU: RTX 5090\n",
     "a name cut to its brand": "torch==2.6.0\nGPU: RTX 5090\n" + smi("NVIDIA GeForce ..."),
     "torch's warning, twice": "torch==2.6.0\n"
     + "NVIDIA GeForce RTX 5090 with CUDA capability sm_120 is not compatible with this.\n" * 2,
@@ -415,6 +416,25 @@ def test_a_wheel_counts_unless_another_has_replaced_it(db, rest, errors):
 def test_companions_of_an_unreleased_torch(db, torch, torchvision, warnings):
     judged = judge(db, f"{A100}torch=={torch}\ntorchvision=={torchvision}\n")
     assert (judged.errors, judged.warnings) == ([], warnings)
+
+
+@pytest.mark.parametrize(
+    ("torch", "torchaudio", "errors"),
+    [
+        ("1.12.0a0+2c916ef.nv22.3", "0.12.0", COMPANION),
+        ("1.12.0a0+2c916ef.nv22.3", "0.12.0+1a2b3c", []),
+        ("1.12.0a0+git1a2b3c", "0.12.0", []),
+        ("2.11.0a0+1a2b3c.nv26.2", "2.11.0", []),
+    ],
+)
+def test_an_official_torchaudio_does_not_fit_nvidias_torch(db, torch, torchaudio, errors):
+    assert judge(db, f"torch=={torch}\ntorchaudio=={torchaudio}\n").errors == errors
+
+
+def test_torchcodec_in_a_typed_report_is_held_to_its_torch(db):
+    text = "> - PyTorch version (GPU?): 2.5.1+cu124 (True)\n>\n> TorchCodec version : {}\n"
+    assert judge(db, text.format("0.2.1")).errors == COMPANION
+    assert judge(db, text.format("0.1.1")).errors == []
 
 
 @pytest.mark.parametrize(

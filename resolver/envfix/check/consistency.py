@@ -19,7 +19,7 @@ from envfix.packages.accelerator import (
     Unsupported,
     accelerator_of,
 )
-from envfix.packages.stack import PYPI, Package, Stack
+from envfix.packages.stack import PYPI, Listing, Package, Stack
 from envfix.packages.versions import Range, version
 
 # From this release on, every Linux wheel of torch takes its CUDA from NVIDIA's wheels.
@@ -54,6 +54,11 @@ def _companions(db: Database, stack: Stack, build: TorchBuild, platform: str) ->
         return
     for name, wanted in release.companions.items():
         for companion in stack.named(name)[:1]:
+            if _is_official_beside_nvidias(companion, torch, wanted):
+                finding = _not_for_nvidias_torch(db, companion, torch)
+                # In a prefix, importing it will tell.
+                yield finding if isinstance(stack, Listing) else finding.at_most_warning()
+                continue
             if re.search("dev|a0", torch.version):
                 if evidence := _beside_unreleased(torch, build, companion, wanted):
                     yield _companion_finding(db, companion, evidence).at_most_warning()
@@ -62,6 +67,27 @@ def _companions(db: Database, stack: Stack, build: TorchBuild, platform: str) ->
                 companion = replace(companion, cuda=release.pypi_cuda)
             if finding := _mismatch(db, torch, build, companion, wanted):
                 yield finding
+
+
+def _is_official_beside_nvidias(companion: Package, torch: Package, wanted: Range) -> bool:
+    """NVIDIA builds torch for its containers and for Jetson, and PyPI's torchaudio does not fit it.
+
+    A torchaudio from source has a commit in its number. A torchvision often has none, so that its
+    number does not tell. From 2.11 torchaudio has an open range, and uses torch's stable ABI.
+    """
+    is_official = re.fullmatch(r"[0-9.]+(\+(cpu|cu[0-9]+))?", companion.version) is not None
+    is_nvidias = re.search(r"[+.]nv[0-9]", torch.version) is not None
+    return companion.name == "torchaudio" and is_official and is_nvidias and "<" in str(wanted)
+
+
+def _not_for_nvidias_torch(db: Database, companion: Package, torch: Package) -> Finding:
+    evidence = f"{companion} has the number of an official wheel, and {torch} is NVIDIA's own build"
+    return replace(
+        _companion_finding(db, companion, evidence),
+        confidence="likely",
+        remedy=f"Build {companion.name} from source against this torch.",
+        sources=("https://github.com/pytorch/audio/issues/3275",),
+    )
 
 
 def _beside_unreleased(

@@ -89,7 +89,7 @@ def _labelled(text: str) -> Iterator[Package]:
             found = _LABELLED.match(part)
             if not found or found["name"] in SYSTEM_PARTS:
                 continue
-            if ":" in found["gap"] or _REMARK.match(found["rest"]):
+            if ":" in found["gap"] or _REMARK.match(found["rest"].lstrip("'\"")):
                 yield Package(_name(found), found["version"], cuda=_remarked_build(found))
 
 
