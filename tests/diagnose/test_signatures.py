@@ -11,7 +11,11 @@ from support.cli import REPOSITORY
 from support.logs import diagnosis
 
 EXITED = "\nsrun: error: node01: task 0: Exited with exit code 1\n"
-ADVISORIES = {name: each for name, each in database.bundled().advisories.items() if each.signatures}
+ADVISORIES = {
+    name: each
+    for name, each in database.bundled().advisories.items()
+    if each.signatures and not each.measured_library  # see tests/knowledge/test_measured.py
+}
 
 
 def cases_of(name):

@@ -13,6 +13,8 @@ from envfix.packages.stack import Package, Stack
 
 CASES = Path(__file__).parent / "cases"
 DB = database.bundled()
+# test_measured.py holds the others against their trials.
+BY_HAND = {name: each for name, each in DB.advisories.items() if not each.measured_library}
 
 
 def cases(advisory_id, kind):
@@ -35,7 +37,7 @@ def holds(advisory, case):
     return match_of(DB, advisory, situation) is not None
 
 
-@pytest.mark.parametrize("advisory", DB.advisories.values(), ids=DB.advisories)
+@pytest.mark.parametrize("advisory", BY_HAND.values(), ids=BY_HAND)
 def test_advisory_has_cases_and_gets_them_right(advisory):
     for kind, expected in (("match", True), ("miss", False)):
         found = cases(advisory.id, kind)

@@ -1,6 +1,6 @@
 """Works out the smallest change that escapes a finding."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from envfix.check.relock import HostFiles, relock
@@ -11,7 +11,7 @@ from envfix.knowledge.conditions import Match
 from envfix.knowledge.database import Database
 from envfix.packages.accelerator import Cpu, Cuda, wheel_tag
 from envfix.packages.stack import PYPI, Package, Stack
-from envfix.packages.versions import NEWEST_GLIBC, Range, major_minor
+from envfix.packages.versions import NEWEST_GLIBC, Range, major_minor, version
 
 
 def install(package: Package, spec: str, *, reinstall: bool = False) -> Action:
@@ -37,6 +37,12 @@ def escape(db: Database, stack: Stack, match: Match) -> list[Action]:
     """Moves the first package of a version bug to the nearest version that does not have it."""
     if match.advisory.kind != "version-bug":
         return []
+    if library := match.advisory.measured_library:
+        # The library was seen to work with another partner. But torch is too much to replace.
+        partner = next(name for name in match.condition.packages if name != library)
+        name = library if partner == "torch" else partner
+        package = db.packages_of(stack, name)[0]
+        return [install(package, package.name + ways_out(db, stack, match, name)[0])]
     for name, affected in match.condition.packages.items():
         package = db.packages_of(stack, name)[0]
         if affected.build_number is None and (
@@ -44,6 +50,41 @@ def escape(db: Database, stack: Stack, match: Match) -> list[Action]:
         ):
             return [install(package, package.name + versions)]
     return []
+
+
+def ways_out(db: Database, stack: Stack, match: Match, name: str) -> list[str]:
+    """The ranges to which one package of a match may move, the best first.
+
+    A measured range ends where the trials did, or where another error begins. So the package moves
+    only towards the releases that worked, and past all that was measured to be as bad.
+    """
+    if not match.advisory.measured_library:
+        package = db.packages_of(stack, name)[0]
+        return ranges_outside(package, match.condition.packages[name].version)
+    other = next(each for each in match.condition.packages if each != name)
+    others_version = db.packages_of(stack, other)[0].version
+    too_old, too_new = [], []
+    for advisory in db.advisories_by_package[name]:
+        if advisory.measured_library and advisory.severity in ("error", match.advisory.severity):
+            for ranges in (condition.packages for condition in advisory.when):
+                if other in ranges and others_version in ranges[other].version:
+                    bounds = [bound for _, bound in ranges[name].version.alternatives[0]]
+                    if _is_first(name, ranges):
+                        too_old.append(bounds[-1])
+                    else:
+                        too_new.append(bounds[0])
+    too_old.sort(key=version, reverse=True)
+    too_new.sort(key=version)
+    if _is_first(name, match.condition.packages):
+        too_new = [bound for bound in too_new if version(bound) > version(too_old[0])]
+    else:
+        too_old = [bound for bound in too_old if version(bound) < version(too_new[0])]
+    terms = [f">{bound}" for bound in too_old[:1]] + [f"<{bound}" for bound in too_new[:1]]
+    return [",".join(terms)]
+
+
+def _is_first(name: str, names: Iterable[str]) -> bool:
+    return name == next(iter(names))
 
 
 def ranges_outside(package: Package, affected: Range) -> list[str]:

@@ -24,6 +24,10 @@ SAFE_VARIABLES = re.compile(
     r"|USE_LIBUV|KMP_AFFINITY|MKL_THREADING_LAYER|OMP_NUM_THREADS|TMPDIR"
 )
 
+# Begins the ids of the advisories that maintain/pairs.py writes: measured-LIBRARY-PARTNER-ERROR.
+# Each of their conditions has two packages: first the one that is too old, then the one too new.
+MEASURED = "measured-"
+
 
 @dataclass(frozen=True)
 class PackageRange:
@@ -138,6 +142,12 @@ class Advisory:
     def proven(self) -> bool:
         """Only a proven advisory shapes a lock, or is an error before anything has failed."""
         return self.confidence != "reported"
+
+    @property
+    def measured_library(self) -> str | None:
+        """The library that was seen to fail beside a partner. None if it was written by hand."""
+        names = self.when[0].packages if self.when else ()
+        return next((name for name in names if self.id.startswith(f"{MEASURED}{name}-")), None)
 
     def finding(self, evidence: Iterable[str], confidence: Confidence = "certain") -> Finding:
         return Finding(

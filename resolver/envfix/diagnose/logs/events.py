@@ -203,6 +203,7 @@ def _exception(
                 event.sightings += sightings
                 break
     frames = [frame for each in raised.chain for frame in each.frames]
+    event.sightings = [each for each in event.sightings if _may_come_from(each, frames)]
     if raised.ignored and not (frames and frames[0].is_outermost):
         event.force = "noise"
     elif any(frame.is_outermost for frame in frames) or _is_interrupt(raised):
@@ -210,6 +211,15 @@ def _exception(
     elif "WARN" in event.line.prefix or (_is_in_thread(frames) and not event.sure_sightings()):
         event.force = "noise"
     return event
+
+
+def _may_come_from(sighting: Sighting, frames: Sequence[TracebackFrame]) -> bool:
+    """Several libraries may miss the same name. What was measured of one says nothing of others."""
+    library = sighting.advisory.measured_library
+    if not library or not frames:
+        return True
+    folder = library.replace("-", "_")
+    return any(folder in re.split(r"[/\\]", frame.file) for frame in frames)
 
 
 def _is_in_thread(frames: Sequence[TracebackFrame]) -> bool:

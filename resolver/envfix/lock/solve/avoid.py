@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from envfix.check.assess import Assessment
 from envfix.check.candidates import Candidate
-from envfix.check.remedies import nearest_outside
+from envfix.check.remedies import ways_out
 from envfix.knowledge.advisory import Condition
 from envfix.knowledge.conditions import Match, Situation, match_of, package_in
 from envfix.knowledge.finding import errors_among
@@ -165,13 +165,14 @@ class _Avoider:
         candidate, constraints = current.candidate, current.constraints
         affected = match.condition.packages[name]
         package = self._db.packages_of(current.solution.stack, name)[0]
+        versions = next(iter(ways_out(self._db, current.solution.stack, match, name)), NO_VERSION)
         if package.origin == PYPI:
             if name == "torch" and all(each in affected.version for each in versions_of(candidate)):
                 return replace(candidate, packages=()), constraints
-            versions = nearest_outside(package, affected.version) or NO_VERSION
             return candidate, constraints.adding(pip=[package.name + versions])
         if name == "torch":
             others = tuple(build for build in candidate.packages if not package_in(build, affected))
             return replace(candidate, packages=others), constraints
-        specs = limited_to(self._db, name, affected.version.complement())
-        return candidate, constraints.adding(conda=specs)
+        if not match.advisory.measured_library:
+            versions = affected.version.complement()
+        return candidate, constraints.adding(conda=limited_to(self._db, name, versions))
