@@ -4,7 +4,7 @@ OLDEST := $(VENV)/python3.10
 # More workers than CI has cores, because many tests wait. tests/conftest.py chooses the order.
 PARALLEL := --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations=25
 
-.PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce newest-torch catalog benchmark benchmark-projects
+.PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce pairs newest-torch catalog benchmark benchmark-projects
 
 up: $(VENV)/installed
 	$(VENV)/bin/envfix up --no-project $(ARGS)
@@ -41,6 +41,10 @@ reference: $(VENV)/installed
 
 reproduce: $(VENV)/installed
 	$(VENV)/bin/python maintain/reproduce.py $(ARGS)
+
+pairs: $(VENV)/installed
+	PYTHONPATH=tests $(VENV)/bin/python maintain/pairs.py $(ARGS)
+	$(MAKE) --no-print-directory reference
 
 newest-torch: $(VENV)/installed
 	PYTHONPATH=tests $(VENV)/bin/python maintain/newest_torch.py $(ARGS)
