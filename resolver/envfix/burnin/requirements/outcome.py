@@ -19,10 +19,13 @@ class ImportTargets:
     local: dict[Path, tuple[str, ...]] = field(default_factory=dict)  # projects, with their extras
     left_out: dict[str, str] = field(default_factory=dict)  # with the reasons
     source: Path | None = None  # the project's folder
+    code: Path | None = None  # a folder whose source shows which features of a library matter
     is_for_gpus: bool = False
     compiled: tuple[str, ...] = ()  # against torch, as the lock's header names them
     capabilities: tuple[str, ...] = ()  # of the GPUs that the lock was made for
     further: dict[str, tuple[str, ...]] = field(default_factory=dict)  # more to import, by name
+    # An exercise's step that has shown a clash is not mended by failing in a doubtful way.
+    failed_before: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
         """False for torch alone, which the import stage proves."""
@@ -40,6 +43,7 @@ class ImportRow:
     modules: tuple[str, ...] = ()
     detail: str | None = None
     seconds: float | None = None  # None if no process was needed
+    is_used: bool = False  # its exercise has worked; otherwise it was only imported
 
 
 @dataclass(frozen=True)
