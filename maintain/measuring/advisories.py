@@ -179,7 +179,7 @@ def _listed(pair, trials):
 
 def _signature(error):
     """The longest part of the message without a path, an address or a version."""
-    message = error.partition(": ")[2]
+    kind, _, message = error.partition(": ")
     text = max(re.split(r"\b(?:PATH|URL|X)\b", message), key=len).strip(" .,:`")
     if len(text) < SHORTEST_SIGNATURE:
         return None
@@ -187,6 +187,8 @@ def _signature(error):
         return json.dumps(text)
     if "pip install" in message:  # it says the same when the partner is not installed at all
         return f"{{ text = {json.dumps(text)}, needs_condition = true }}"
+    if re.match(r"\w+\.\w+\(\)", message):  # Trainer.train() must not match SFTTrainer.train()
+        text = f"{kind}: {text}"
     # A mistake of the user's own could read the same.
     return f'{{ text = {json.dumps(text)}, confidence = "likely" }}'
 

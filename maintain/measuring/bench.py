@@ -126,7 +126,7 @@ class Bench:
             if pair.conda:
                 environ["LD_LIBRARY_PATH"] = str(self._conda(pair.library, *pair.conda) / "lib")
             module = module_of(pair.library)
-            outcome = outcome_of(try_out(self._torch(torch), module, environ, pair.steps))
+            outcome = outcome_of(pair, try_out(self._torch(torch), module, environ, pair.steps))
         trial = Trial(pair.library, release, pair.partner, partner_release, torch, *outcome)
         self.keep(trial)
         return trial
@@ -162,7 +162,8 @@ class Bench:
             wanted += ("numpy<2",)
         else:
             return pins
-        return self._solve(wanted, day, "".join(f"{n}=={v}\n" for n, v in pins.items()))
+        kept = [f"{name}=={pins[name]}\n" for name in pins if name not in pair.with_partner]
+        return self._solve(wanted, day, "".join(kept))
 
     def _solve(self, wanted, day, preferred=""):
         excluded, pins = self.folder / "excluded.txt", self.folder / "pins.txt"
@@ -216,7 +217,7 @@ class Bench:
         return prefix.resolve()
 
 
-def outcome_of(imported):
+def outcome_of(pair, imported):
     """The result, the package that raised the error, and the error, as `Trial` has them."""
     failures = [*imported.failures, *imported.deeper]
     failures = [each for each in failures if not each.root or each.root.kind != "NotOffered"]
@@ -226,7 +227,8 @@ def outcome_of(imported):
     if failure.root is None:
         return NOT_TRIED, "", "Python crashed or hung"
     packages = [module.partition(".")[0] for module in failure.root.modules]
-    callers = [each for each in packages if each not in sys.stdlib_module_names]
+    passed_over = {*sys.stdlib_module_names, module_of(pair.partner)}
+    callers = [each for each in packages if each not in passed_over]
     result = IMPORT if imported.failures else failure.target.rpartition(":")[2]
     return result, callers[-1] if callers else "", without_particulars(failure.summary)
 

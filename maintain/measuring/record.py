@@ -23,6 +23,7 @@ class Pair:
     partner: str
     steps: tuple[str, ...] = ()
     beside: tuple[str, ...] = ()
+    with_partner: tuple[str, ...] = ()
     conda: tuple[str, ...] = ()
     since: str = "0"
     unrelated: tuple[str, ...] = ()
@@ -52,7 +53,7 @@ class Trial:
     partner_release: str
     torch: str
     result: str  # one of the four constants, or the name of the step that failed
-    raised_in: str = ""
+    raised_in: str = ""  # the last package in the traceback, apart from the partner
     error: str = ""
 
     @property
@@ -96,7 +97,7 @@ def is_clash(pair, trial):
     missing_from = _MISSING_FROM.search(trial.error)
     if missing_from and missing_from[1] not in both:
         return False
-    return trial.raised_in in both
+    return trial.raised_in == module_of(pair.library)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import itertools
 import re
 
 from envfix.packages.versions import major_minor, version
-from measuring.record import UNINSTALLABLE, WORKS, blocks_of, is_clash
+from measuring.record import UNINSTALLABLE, WORKS, Span, blocks_of, is_clash
 
 
 class Walk:
@@ -42,7 +42,9 @@ class Walk:
         points = [(release, partner) for partner in partners]
         at = 0
         while at < len(points) - 1:
-            if any(points[at] in block for block in self._blocks()):
+            # A failure that was met while following another error has yet to be followed itself.
+            is_covered = any(points[at] in block for block in self._blocks())
+            if is_covered and points[at] not in self.trials:
                 at += 1
                 continue
             trial = self._trial(points[at])
@@ -87,6 +89,7 @@ class Walk:
         while True:
             known = {at: self.trials[each] for at, each in enumerate(points) if each in self.trials}
             others = [at for at, trial in known.items() if trial.failure != failure]
+            others += [at for at, each in enumerate(points) if self._lies_between_working(each)]
             outside = min(others, default=len(points))
             inside = max(at for at in known if at < outside)
             if inside + 1 >= outside:
@@ -104,6 +107,12 @@ class Walk:
             else:
                 end = inside + first_unlike(points[inside : at + 1], self._is_allowed)
                 points, releases = points[:end], releases[:end]
+
+    def _lies_between_working(self, point):
+        """Such a point is seldom worth a trial."""
+        column = [trial for trial in self.trials.values() if trial.release == point[0]]
+        working = [trial.partner_release for trial in column if trial.result == WORKS]
+        return bool(working) and point not in self.trials and point[1] in Span.of(working)
 
     def _is_allowed(self, point):
         return point[1] in self.bench.partners(self.pair, point[0])

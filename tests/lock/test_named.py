@@ -176,3 +176,23 @@ def test_on_another_target_a_named_package_is_as_it_was_or_as_new_as_in_a_fresh_
     told = [note.split()[1] for note in new.meta.notes[: len(fallen)]]
     assert sorted(told) == sorted(fallen)
     assert changes(new, site.lock(*specs, host=second, old=new, **options)) == {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mark", ["pypi:", ""])
+@pytest.mark.parametrize(
+    ("pins", "expected"),
+    [
+        (["peft==0.17.1", "transformers"], ("0.17.1", "4.57.6")),
+        (["peft", "transformers<4.40"], ("0.13.2", "4.39.3")),
+    ],
+)
+def test_a_measured_clash_moves_the_free_package_towards_what_worked(site, mark, pins, expected):
+    """Never to transformers 4.20, which is outside the ranges only because nobody has tried it."""
+    publish = site.pypi.add if mark else site.channel.add
+    for number in ("4.20.0", "4.39.3", "4.57.6", "5.0.0"):
+        publish("transformers", number)
+    for number in ("0.13.2", "0.14.0", "0.17.1"):
+        publish("peft", number)
+    locked = versions(site.lock(*(mark + pin for pin in pins), host=NEWEST))
+    assert (locked["peft"], locked["transformers"]) == expected

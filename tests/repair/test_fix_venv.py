@@ -200,3 +200,12 @@ def test_a_log_whose_failure_cannot_be_repeated_is_no_pass(clash):
     log.write_text("Killed")
     result = clash.fix("--log", log)
     assert (result.code, "no Python traceback" in result.err) == (2, True)
+
+
+def test_a_measured_clash_is_mended(venv):
+    for version in ("4.20.0", "4.30.2", "4.39.3", "4.43.0"):
+        venv.index.add("transformers", version)
+    venv.index.add("peft", "0.14.0", ["transformers"])
+    venv.install("torch==2.6.0", "transformers==4.30.2", "peft==0.14.0")
+    result = venv.fix()
+    assert venv.versions()["transformers"] == "4.43.0", result.err
