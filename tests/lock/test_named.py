@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from envfix.lock.choice import NoBuild
 from envfix.packages.demand import Demand
 from envfix.packages.versions import version
 from support.channel import Channel
@@ -196,3 +197,14 @@ def test_a_measured_clash_moves_the_free_package_towards_what_worked(site, mark,
         publish("peft", number)
     locked = versions(site.lock(*(mark + pin for pin in pins), host=NEWEST))
     assert (locked["peft"], locked["transformers"]) == expected
+
+
+@pytest.mark.slow
+def test_no_further_torch_is_tried_for_two_pins_that_fail_together(site):
+    site.pypi.add("peft", "0.14.0")
+    site.pypi.add("transformers", "4.30.2")
+    with pytest.raises(NoBuild) as refusal:
+        site.lock("pypi:peft==0.14.0", "pypi:transformers==4.30.2", host=NEWEST)
+    assert [each.advisory for each in refusal.value.rejections if each.advisory] == [
+        "measured-peft-transformers-cache"
+    ]

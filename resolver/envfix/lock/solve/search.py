@@ -164,6 +164,7 @@ class _Search:
         self._is_picky = is_picky
         self._reconciler = Reconciler(context, requirements, may_compile=not is_picky)
         self._gives_up = gives_up
+        self._pins_clash = False
         self._told: set[str] = set()
         self._failed_releases: set[tuple[int, int]] = set()
         self._conflicting_releases: set[tuple[int, int]] = set()
@@ -176,7 +177,7 @@ class _Search:
         outcome = self._try_all(target)
         if isinstance(outcome, Choice):
             return outcome
-        if self._gives_up:
+        if self._gives_up or self._pins_clash:
             raise explain.no_build(target, self._requirements, outcome)
         # Leave out each GPU model without which it still fails.
         parts, rejections = target.parts(), outcome
@@ -243,6 +244,8 @@ class _Search:
         )
 
     def _has_given_up(self) -> bool:
+        if self._pins_clash:
+            return True
         return self._gives_up and (
             len(self._failed_releases) > _PATIENCE
             or len(self._conflicting_releases) > _PATIENCE_FOR_A_PIN
@@ -346,6 +349,7 @@ class _Search:
             self._refuse_unknown_names(problem)
             self._count(candidate, problem)
             if isinstance(problem, Inescapable):
+                self._pins_clash = self._is_between_pins(problem)
                 return Rejection(candidate, Reason.ADVISORY, str(problem), problem.advisory.id)
             is_of_pypi = isinstance(problem, PypiUnsolvable)
             reason = Reason.PYPI_UNSOLVABLE if is_of_pypi else Reason.CONDA_UNSOLVABLE
@@ -360,6 +364,13 @@ class _Search:
                 raise
             self._pypi_failure = error  # a site may mirror conda-forge alone
             return Rejection(candidate, Reason.INDEX_UNREACHABLE, error.message)
+
+    def _is_between_pins(self, problem: Inescapable) -> bool:
+        """No other torch helps two libraries that are pinned to releases which fail together."""
+        if not problem.advisory.measured_library:
+            return False
+        pinned = {each.name for each in self._requirements.packages if _exact_version(each)}
+        return problem.advisory.when[0].packages.keys() <= pinned - {"torch"}
 
     def _refuse_unknown_names(self, problem: Unsolvable) -> None:
         """No other torch helps with a misspelt name."""
