@@ -11,7 +11,7 @@ from envfix.knowledge.conditions import Situation, match_of, matches
 from envfix.packages.stack import Package, Stack
 from envfix.pasted.listing import parse_listing
 from measuring import advisories
-from measuring.record import WORKS, module_of, read_pairs, read_record
+from measuring.record import WORKS, blocks_of, module_of, read_pairs, read_record, trials_of
 from support.logs import SITE, diagnosis, uncaught
 
 DB, TRIALS = database.bundled(), read_record()
@@ -32,6 +32,15 @@ def test_they_follow_from_the_record():
     written = {path.stem: path.read_text() for path in paths}
     assert written == advisories.texts_of(read_pairs(), TRIALS)
     assert written.keys() == ADVISORIES.keys()
+
+
+def test_no_error_of_a_library_is_laid_on_two_partners():
+    """One of them only brought the other along: add the text to its `unrelated` in pairs.toml."""
+    partners = {}
+    for pair in read_pairs():
+        for block in blocks_of(pair, trials_of(pair, TRIALS)):
+            first = partners.setdefault((pair.library, block.failure), pair.partner)
+            assert first == pair.partner, block.failure
 
 
 def test_no_trial_that_worked_is_called_broken():

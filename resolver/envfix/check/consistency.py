@@ -55,9 +55,9 @@ def _companions(db: Database, stack: Stack, build: TorchBuild, platform: str) ->
     for name, wanted in release.companions.items():
         for companion in stack.named(name)[:1]:
             if _is_official_beside_nvidias(companion, torch, wanted):
-                finding = _not_for_nvidias_torch(db, companion, torch)
+                misfit = _not_for_nvidias_torch(db, companion, torch)
                 # In a prefix, importing it will tell.
-                yield finding if isinstance(stack, Listing) else finding.at_most_warning()
+                yield misfit if isinstance(stack, Listing) else misfit.at_most_warning()
                 continue
             if re.search("dev|a0", torch.version):
                 if evidence := _beside_unreleased(torch, build, companion, wanted):
