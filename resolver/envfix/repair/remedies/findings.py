@@ -9,9 +9,8 @@ from envfix.check.assess import Assessment
 from envfix.check.candidates import last_patch, nearest_torches, official_wheels
 from envfix.check.extension_fit import torch_misfits
 from envfix.check.fit import build_in
-from envfix.check.remedies import ranges_outside
+from envfix.check.remedies import ways_out
 from envfix.knowledge.actions import CondaInstall, PipInstall, PipUninstall
-from envfix.knowledge.advisory import PackageRange
 from envfix.knowledge.conditions import Match
 from envfix.knowledge.finding import Finding, errors_among
 from envfix.packages.demand import Demand, manager_of
@@ -69,11 +68,9 @@ class _Problems:
 
     def _out_of(self, match: Match) -> Iterator[Remedy]:
         """Another Python needs another environment, so that is no way here."""
-        for name, affected in match.condition.packages.items():
+        for name in match.condition.packages:
             if name not in ("torch", "python"):
-                yield from self._away_from(
-                    self._examined.db.packages_of(self._stack, name), affected
-                )
+                yield from self._away_from(match, name)
         if "torch" in match.condition.packages:
 
             def clears(stack: Stack) -> bool:
@@ -82,12 +79,13 @@ class _Problems:
 
             yield from _other_torches(self._examined, self._stack, clears)
 
-    def _away_from(self, packages: list[Package], affected: PackageRange) -> Iterator[Remedy]:
-        package, *below = packages
+    def _away_from(self, match: Match, name: str) -> Iterator[Remedy]:
+        db, affected = self._examined.db, match.condition.packages[name]
+        package, *below = db.packages_of(self._stack, name)
         for other in below:
             if package.origin == PYPI and other.build and other.version not in affected.version:
                 yield _back_to_condas(package, other)
-        for versions in ranges_outside(package, affected.version):
+        for versions in ways_out(db, self._stack, match, name):
             yield Remedy((Demand("add", package.name, versions, manager_of(package)),))
 
     def _companions(self, finding: Finding) -> Iterator[Remedy]:
