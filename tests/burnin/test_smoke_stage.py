@@ -41,6 +41,10 @@ def test_a_failure_shows_its_last_lines_and_nothing_runs_after_one(smoke):
     assert smoke("true", report).stages[-1].status == "not run"
 
 
+def test_a_failure_whose_output_is_no_text_is_still_a_failure(smoke):
+    assert smoke("printf '\\377\\377\\377\\377'; exit 1").stages[-1].status == "fail"
+
+
 def test_one_that_hangs_is_ended(smoke):
     assert "made no progress" in smoke("sleep 99").findings[0].evidence[0]
 

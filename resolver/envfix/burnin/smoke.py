@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from envfix.base.errors import BadInput
 from envfix.base.progress import Progress
 from envfix.burnin.commands import Command, guarded_folder, run_all
 from envfix.burnin.plan import BurninOptions
@@ -88,7 +89,10 @@ def run_smoke(
         shutil.rmtree(folder, ignore_errors=True)
         return SmokeRun(stage)
 
-    text = read_log(db, log, among=1)
+    try:
+        text = read_log(db, log, among=1)
+    except BadInput:  # a command may print anything
+        text = ended.tail
     last = [each for each in text.splitlines() if each.strip()][-_LINES_SHOWN:]
     lines = [without_secrets(each)[:_LONGEST_LINE] for each in last]
     # Only its last words count: many libraries warn of a missing driver, and go on.
