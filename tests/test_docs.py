@@ -15,7 +15,7 @@ from support.cli import ENVFIX, REPOSITORY, envfix, environment
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
 TREE = typer.main.get_command(app_for([]))
-FAILS = ("envfix diagnose", "envfix fix -p ./env --log")  # it exits with 1 for a failed run
+FAILS = ("envfix diagnose", "envfix fix -p ./env --log")  # the log shows an error of the user
 NEED_A_CHANGE = ("envfix remove", "envfix update", "envfix undo", "envfix diff")
 
 # These are parsed, but not run.
