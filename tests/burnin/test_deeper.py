@@ -89,8 +89,9 @@ def test_an_error_fails_the_stage_only_if_it_is_the_environments(
         assert bool(tried.passes) == (status == "pass")
 
 
-def test_a_clash_is_not_mended_by_a_release_on_which_it_would_be_doubtful(run, packages):
-    numba(packages, "helper.refuse()", FUTURE)
+@pytest.mark.parametrize("statement", ["helper.refuse()", "raise ImportError('install extra')"])
+def test_a_clash_is_not_mended_by_failing_in_a_way_that_would_not_count(run, packages, statement):
+    numba(packages, statement, FUTURE)
     steps = frozenset(step.target for step in exercises.steps_of("numba"))
     assert run("numba", failed_before=steps).stage.status == "fail"
 

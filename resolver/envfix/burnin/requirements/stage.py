@@ -264,7 +264,7 @@ class RequirementsStage:
         row = replace(row, is_used=bool(imported.used))
         for failure in imported.deeper:
             meaning = meaning_of(self._db, self._environment, package, failure)
-            if meaning == "not tried" and failure.target in self._wanted.failed_before:
+            if failure.target in self._wanted.failed_before:
                 meaning = "clash"
             if meaning == "optional" or (not failure.is_use and self._obstacle(package, failure)):
                 continue
