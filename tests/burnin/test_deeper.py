@@ -154,3 +154,41 @@ def test_every_exercise_says_what_it_does_and_is_python_3_6(module):
     assert steps
     assert all(step.description and all(map(str.isidentifier, step.api)) for step in steps)
     ast.parse(exercises.source_of(module), feature_version=(3, 6))
+
+
+BASE = """
+class Base:
+    def __init__(self): self.load(token=1); self.step(); self.step(fast=True)
+    def load(self, token): pass
+    def step(self, fast=False): pass
+def window(size): pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("def beat(): return base.hann(3)", "module 'base' has no attribute 'hann'"),
+        ("def beat(): base.window(sym=1)", "window() got an unexpected keyword argument 'sym'"),
+        ("class A(base.Base):\n def load(self): pass", "A.load() got an unexpected keyword"),
+        ("def beat(): base.window(size=1)", None),
+        ("def beat(x):\n if x: base.hann", None),
+        ("def beat():\n try: base.hann\n except AttributeError: pass", None),
+        ("def beat():\n if hasattr(base, 'window'): return\n base.hann", None),
+        ("def beat(base): base.hann", None),
+        ("def beat() -> 'base.hann': x: base.hann = 1", None),
+        ("def beat(): os.only_on_windows", None),
+        ("def beat(): torch.xpu", None),
+        ("class A(base.Base):\n def step(self): pass", None),  # some calls of it work
+    ],
+)
+def test_fix_finds_a_function_that_fails_on_every_call(run, packages, code, error):
+    packages.pip("base", {"base.py": BASE})
+    packages.pip("torch", {"torch.py": ""})
+    packages.pip("sound", {"sound.py": f"import base, os, torch\n{code}"})
+    assert run("sound").stage.status == "pass"
+    tried = run("sound", reads_functions=True)
+    assert [(each.id, each.severity) for each in tried.findings] == (
+        [("function-will-fail", "warning")] if error else []
+    )
+    assert error in tried.failures["sound"].summary if error else not tried.failures

@@ -235,15 +235,15 @@ def test_the_bundled_overrides_are_in_one_table(db):
 
 
 def test_an_edition_brings_its_own_imports_and_lists():
-    files = edition(imports='[undeclared]\nnew = "new>=2"', ecosystem='follow_torch = ["new"]')
+    files = edition(imports='not_parts = ["new"]', ecosystem='follow_torch = ["new"]')
     db = database.load(files, "a new edition")
-    assert (db.imports.undeclared, db.ecosystem.follow_torch) == ({"new": "new>=2"}, ("new",))
+    assert (db.imports.not_parts, db.ecosystem.follow_torch) == (("new",), ("new",))
 
 
 @pytest.mark.parametrize(
     "changes",
     [
-        {"imports": '[undeclared]\nsix = "six @ https://example.org/six.whl"'},
+        {"imports": '[[libraries]]\npackage = "six @ https://example.org/six.whl"\ntexts = []'},
         {"imports": '[[probes]]\nmodule = "numpy"\ntargets = ["os:is_bad()"]'},
         {"imports": '[[probes]]\nmodule = "os"\ntargets = ["os:abort()"]'},
         {"ecosystem": 'setup_py_tools = ["--index-url=https://example.org"]'},

@@ -53,7 +53,6 @@ class ImportTable:
     not_source: tuple[str, ...]
     left_to_torch: tuple[str, ...]
     stand_ins: tuple[tuple[str, ...], ...]
-    undeclared: dict[str, str]
     removed_from_python: dict[str, tuple[str, ...]]  # under the first series without them
     revealed_by: dict[str, dict[str, tuple[str, ...]]]  # by advisory, then by package
     probes: tuple[ImportProbe, ...]
@@ -62,7 +61,6 @@ class ImportTable:
     culprits: tuple[Supplier, ...]
 
     def __post_init__(self) -> None:
-        check_requirements(self.undeclared.values())
         check_requirements(row.package + row.versions for row in (*self.libraries, *self.culprits))
         for by_package in self.revealed_by.values():
             for modules in by_package.values():

@@ -1,6 +1,6 @@
 """Tries another release of a package without changing the environment.
 
-Its wheel is unpacked into a temporary folder, which goes first on PYTHONPATH.
+It is unpacked into a temporary folder, which goes first on PYTHONPATH.
 """
 
 import os
@@ -76,7 +76,7 @@ class Trials:
         """With the dependencies that it lacks. False if it is not to be had for this torch."""
         db, python = self.prover.db, environment.python or "3"
         arguments = ["install", "--python", str(python_of(self.prover.prefix)), "--no-deps"]
-        arguments += ["--target", str(folder), "--only-binary=:all:", "-r", "-"]
+        arguments += ["--target", str(folder), "-r", "-"]
         wanted = {name: version}
         for _ in range(_DEEPEST):
             if not all(map(releases.may_come_from_any_index, wanted)):
@@ -94,7 +94,7 @@ class Trials:
                 fitting = [
                     each.version
                     for each in releases.matching(needed, need.specifier)
-                    if each.is_regular and releases.wheels(each, python)
+                    if each.is_regular and releases.ready_files(needed, each, python)
                 ]
                 if needed in db.torch_family or not fitting:
                     return False
@@ -124,6 +124,8 @@ class Trials:
         prover, targets = self.prover, [failure.target]
         if step := exercises.step_of(failure.target):
             targets = [step.module, *(each.target for each in exercises.steps_up_to(step))]
+        elif failure.is_function:
+            targets.insert(0, failure.target.split(":")[1].partition(".")[0])
         elif prover.db.extensions.named(failure.target):  # which cannot load before torch
             targets.insert(0, "torch")
         options = replace(prover.options, gpus=0) if prover.not_on_gpus else prover.options
@@ -131,7 +133,7 @@ class Trials:
             python = python_of(prover.prefix)
             result = import_all({"trial": targets}, python, logs, environ, options)["trial"]
         shutil.rmtree(logs, ignore_errors=True)
-        if failure.target in result.used or not (step or result.failures):
+        if failure.target in result.used or not (step or result.failures or result.deeper):
             return None
         return (*result.deeper, *result.failures)[-1].complaint
 

@@ -94,6 +94,7 @@ def wanted_without_lock(examined: "ExaminedPrefix", host: Host) -> ImportTargets
     return ImportTargets(
         tuple(sorted({*outermost(own, needs), *near_torch, *exercised})),
         further=further,
+        reads_functions=True,
         is_for_gpus=examined.gpus != 0 and may_have_gpus,
     )
 

@@ -32,13 +32,17 @@ _VERSION = re.compile(r"[0-9]\.[0-9]")
 _ASKS_TO_INSTALL = re.compile(r"install|not found in your environment", re.IGNORECASE)
 
 
-def deeper_targets(db: Database, environment: Environment, modules: Sequence[str]) -> Iterator[str]:
+def deeper_targets(
+    db: Database, environment: Environment, modules: Sequence[str], *, reads_functions: bool
+) -> Iterator[str]:
     for module in modules:
         owner = environment.owner_of(module)
         if steps := exercises.steps_of(module):
             yield from (step.target for step in steps)
         elif owner and owner.modules.get(module) and not _is_left_alone(db, module):
             yield f"!parts:{module}:{','.join(_subpackages(db, module, owner.modules))}"
+        if reads_functions and not _is_left_alone(db, module):
+            yield f"!functions:{module}"
 
 
 def _subpackages(db: Database, module: str, modules: Mapping[str, bool]) -> Iterator[str]:
@@ -58,6 +62,9 @@ def meaning_of(
 ) -> Meaning:
     if step := exercises.step_of(failure.target):
         return _of_a_step(db, environment, step, failure)
+    if failure.is_function:  # any other error is one of reading it
+        is_found = failure.root and not any(x.startswith("envfix_") for x in failure.root.modules)
+        return "clash" if is_found else "optional"
     return "clash" if _is_clash_of_a_part(db, environment, package, failure) else "optional"
 
 

@@ -23,7 +23,7 @@ _MEMORY_OF_ONE = 1 << 30  # an import of torch or TensorFlow takes most of this
 _LONGEST_LINE = 300
 _LAST_WORDS = 5  # lines
 OWN_COMMAND = "your command"  # the target, and the name, of a failure that the user has brought
-_DEEPER = ("!use:", "!parts:")
+_DEEPER = ("!use:", "!parts:", "!function")
 # Some packages report to their makers as they are imported. The user did not ask for this import.
 _NO_REPORTS = {
     "GRADIO_ANALYTICS_ENABLED": "False",
@@ -79,13 +79,20 @@ class ImportFailure:
     @property
     def is_use(self) -> bool:
         """Whether it is more than an import that failed."""
-        return self.target.startswith(("!use:", OWN_COMMAND))
+        return self.is_function or self.target.startswith(("!use:", OWN_COMMAND))
+
+    @property
+    def is_function(self) -> bool:
+        """Whether it is a library's function that was read, and would fail if it were called."""
+        return self.target.startswith("!function:")
 
     @property
     def statement(self) -> str:
         module, _, name = self.target.partition(":")
         if self.target == OWN_COMMAND:
             return OWN_COMMAND
+        if self.is_function:
+            return f"a call of {name.replace(':', '.')}"
         if self.after:
             return f"import {self.after}, {module}"
         if step := exercises.step_of(self.target):
@@ -139,6 +146,7 @@ def import_all(
     script = folder / "script" / "envfix_importer.py"
     script.parent.mkdir(exist_ok=True)
     shutil.copyfile(_SCRIPT, script)
+    shutil.copyfile(_SCRIPT.with_name("references.py"), script.with_name("envfix_references.py"))
     exercises.copy_to(script.parent)
     environ, commands = {**_NO_REPORTS, **environ}, []
     for number, (name, targets) in enumerate(groups.items(), len(list(folder.glob("*/cwd")))):

@@ -10,7 +10,9 @@ from envfix.knowledge.conditions import Situation
 from envfix.knowledge.database import Database
 from envfix.knowledge.finding import Finding
 from envfix.knowledge.imports import Need, mentions
+from envfix.knowledge.modules import module_table
 from envfix.knowledge.observations import observed
+from envfix.packages.names import TORCH_NAMES
 
 _NO_MODULE = re.compile(r"No module named '([\w.]+)'")
 _NO_NAME = (
@@ -43,6 +45,14 @@ def missing_module(failure: ImportFailure) -> str | None:
     return found[1] if found else None
 
 
+def supplier_of(failure: ImportFailure) -> str | None:
+    """PyPI's requirement for a module that is not there at all. torch is never simply added."""
+    module = missing_module(failure) or ""
+    table = module_table()
+    line = table.on_pypi(module) if "." not in module or module in table.pypi else None
+    return None if line in TORCH_NAMES else line
+
+
 def missing_name(failure: ImportFailure) -> tuple[str, str] | None:
     """A module, and the name that it lacks."""
     for pattern in _NO_NAME:
@@ -68,6 +78,8 @@ def finding_for(
         return known_finding(db, situation, failure, evidence) or observed(
             "import-order-matters", evidence
         )
+    if failure.is_function:
+        return observed("function-will-fail", evidence)
     if failure.exit and failure.exit.code is None:
         return observed("requirement-hangs", evidence)
     module = missing_module(failure)

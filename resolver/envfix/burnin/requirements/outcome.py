@@ -24,6 +24,7 @@ class ImportTargets:
     compiled: tuple[str, ...] = ()  # against torch, as the lock's header names them
     capabilities: tuple[str, ...] = ()  # of the GPUs that the lock was made for
     further: dict[str, tuple[str, ...]] = field(default_factory=dict)  # more to import, by name
+    reads_functions: bool = False  # of the libraries, for those that must fail when called
     # What has shown a clash is not mended by failing in a doubtful way, or by being gone.
     failed_before: frozenset[str] = frozenset()
 

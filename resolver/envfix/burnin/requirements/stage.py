@@ -101,7 +101,12 @@ class RequirementsStage:
         extended = dict(orders.added_to(groups))
         for name, package in trials.items():
             if package not in self._local:  # whose modules may well be scripts
-                deeper = deeper_targets(self._db, environment, modules[name])
+                deeper = deeper_targets(
+                    self._db,
+                    environment,
+                    modules[name],
+                    reads_functions=self._wanted.reads_functions,
+                )
                 extended[name] = [*extended[name], *deeper]
         imported, of_order, folder = self._import(extended, orders, progress)
 
@@ -278,6 +283,8 @@ class RequirementsStage:
                 finding = judging.finding_for(self._db, self._situation, str(package), failure)
                 self._findings.append(finding)
                 self._failures[row.name] = failure
+                if failure.is_function:
+                    return replace(row, result="warn", detail=failure.summary)
                 return replace(row, result="fail", detail=failure.summary, is_used=False)
         return row
 
@@ -391,8 +398,8 @@ class RequirementsStage:
             parts[0] += f", but see [{findings[0].id}]"
         if used := [row.name for row in rows if row.is_used]:
             parts.append(f"used: {join_names(used, len(used))}")
-        if self._failures:
-            parts.append(f"not {join_names(self._failures)}")
+        if failed := [name for name, each in self._failures.items() if not each.is_function]:
+            parts.append(f"not {join_names(failed)}")
         if counts["skipped"]:
             parts.append(f"{counts['skipped']} skipped")
         if without := len(rows) - counts.total():

@@ -7,6 +7,8 @@ Its one argument is a folder. The targets come from `targets.json` there:
     !kernel:CODE            an extension's kernel
     !use:MODULE:STEP        a step of the module's exercise
     !parts:MODULE:A,B       these subpackages, and the names that the module loads on first use
+    !function:MODULE:NAME   reads the function for what it expects of other packages
+    !functions:PACKAGE      the same for all functions of its modules that are loaded
 
 `sought` gets a line for each module that is looked for, which is also the sign of progress.
 `results` gets a line for each target, with what has failed of it.
@@ -58,6 +60,9 @@ def _load(target: str) -> None:
         library, _, step = name.partition(":")
         getattr(importlib.import_module(f"envfix_exercises.{library}"), step)()
         return
+    if module_name == "!function":
+        importlib.import_module("envfix_references").check(*name.split(":"))
+        return
     module = importlib.import_module(module_name)
     if name.endswith("()"):
         if not getattr(module, name[:-2])():
@@ -67,6 +72,10 @@ def _load(target: str) -> None:
 
 
 def _expanded(target: str) -> Iterator[str]:
+    if target.startswith("!functions:"):
+        found = importlib.import_module("envfix_references").functions_of(target.split(":")[1])
+        yield from (f"!function:{each}" for each in found)
+        return
     if not target.startswith("!parts:"):
         yield target
         return
@@ -102,11 +111,12 @@ def _chain(first: BaseException) -> List[Dict[str, Any]]:
     error: Optional[BaseException] = first
     while error is not None and len(links) < _MOST_LINKS:
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        modules = [str(frame.f_globals.get("__name__")) for frame in frames]
         links.append(
             {
                 "kind": type(error).__name__,
                 "message": _message(error)[:_LONGEST_MESSAGE],
-                "modules": [str(frame.f_globals.get("__name__")) for frame in frames],
+                "modules": getattr(error, "envfix_modules", modules),
                 "has_cause": error.__cause__ is not None,
                 "line": _last_line(error),
             }

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from envfix.burnin.requirements.blame import ImportBlame, blames, involved
 from envfix.burnin.requirements.importing import OWN_COMMAND, ImportFailure
-from envfix.burnin.requirements.judging import missing_module, removed_from_python
+from envfix.burnin.requirements.judging import missing_module, removed_from_python, supplier_of
 from envfix.check.conflicts import meets
 from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
@@ -89,7 +89,9 @@ class ImportRemedies:
             return [Remedy((addition,)), *older_python]
         found = []
         tried = self._tried(requirement, failure)
-        for moves in (*([[tried]] if tried else []), *self._moves(requirement, failure)):
+        # A function that may never be called is not worth a guess.
+        guesses = () if failure.is_function else self._moves(requirement, failure)
+        for moves in (*([[tried]] if tried else []), *guesses):
             demands = tuple(
                 Demand("limit", self._name(x.package), x.versions, None, f"{failed}; {x.why}", name)
                 for x in moves
@@ -162,7 +164,7 @@ class ImportRemedies:
             releases = {
                 each.version: each.uploaded
                 for each in installable
-                if is_listed and each.has_wheels and self._allowed(name, str(each.version))
+                if is_listed and self._allowed(name, str(each.version))
                 if all(meets(str(each.version), need) for need in needs)
             }
         return directions.Suspect(name, installed, self._date(package), releases)
@@ -170,7 +172,7 @@ class ImportRemedies:
     def _addition(self, name: str, failure: ImportFailure, reason: str) -> Demand | None:
         if library := self.db.imports.library_for(failure.text):
             return Demand("add", library.package, library.versions, "conda", reason, name)
-        line = self.db.imports.undeclared.get(missing_module(failure) or "")
+        line = supplier_of(failure)
         if line is None:
             return None
         supplier = Requirement(line)

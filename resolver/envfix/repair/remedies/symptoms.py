@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from envfix.burnin.requirements.importing import ImportFailure
-from envfix.burnin.requirements.judging import missing_module
+from envfix.burnin.requirements.judging import supplier_of
 from envfix.check.conflicts import Conflict
 from envfix.packages.demand import Demand, Manager
 from envfix.packages.names import name_in
@@ -60,7 +60,7 @@ def of_imports(
             remedies = (_other_release(conflict),)
             yield Problem("metadata", str(conflict), remedies, ends_with=(asker, conflict.name))
     for name, failure in failures.items():
-        spec = examined.db.imports.undeclared.get(missing_module(failure) or "")
+        spec = supplier_of(failure)
         if spec and (supplier := name_in(spec)) not in [each.name for each in conflicts]:
             remedy = Remedy((examined.moving(supplier, spec.removeprefix(supplier)),))
             yield Problem("metadata", f"{name} needs {supplier}", (remedy,))

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from . import accepted, device
+from . import accepted, device, offered, require
 
 
-def fit_and_resume(lightning: Any) -> None:
+def fit_and_resume(lightning: Any, **settings: Any) -> None:
     import torch
 
     class Model(lightning.LightningModule):
@@ -25,8 +25,13 @@ def fit_and_resume(lightning: Any) -> None:
     trainer = lightning.Trainer
     gpu = {"accelerator": "gpu", "devices": 1} if device() == "cuda" else {}
     loader = torch.utils.data.DataLoader(torch.randn(4, 4), batch_size=2)
-    first = trainer(max_epochs=1, **gpu)
+    first = trainer(max_epochs=1, **gpu, **settings)
     first.fit(Model(), loader)
     first.save_checkpoint("last.ckpt")
     if accepted(trainer.fit, ckpt_path=None):
         trainer(max_epochs=2, **gpu).fit(Model(), loader, ckpt_path="last.ckpt")
+
+
+def fit_with_rich(lightning: Any) -> None:
+    require("rich")
+    fit_and_resume(lightning, callbacks=[offered(lightning.callbacks, "RichProgressBar")()])

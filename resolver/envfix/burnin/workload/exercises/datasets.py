@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from . import NotOffered, require
+from . import NotOffered, offered, require
 
 PROVEN = ">=1.12,<5.3"
 
@@ -38,6 +38,26 @@ def formats() -> None:
     require("torch")
     rows.set_format("torch")
     rows[:2]
+
+
+def stream() -> None:
+    """streaming: read the rows of a CSV file as they are needed"""
+    if not os.path.isdir("rows"):
+        raise NotOffered("no folder was read")
+    import datasets
+
+    next(iter(datasets.load_dataset(os.path.abspath("rows"), streaming=True)["train"]))
+
+
+def images() -> None:
+    """Image, imagefolder: decode a column of images"""
+    require("PIL")
+    import datasets
+    from PIL import Image
+
+    Image.new("RGB", (4, 4)).save("black.png")
+    feature = offered(datasets, "Image")()
+    datasets.Dataset.from_dict({"image": ["black.png"]}).cast_column("image", feature)[0]
 
 
 def _numbers() -> Any:

@@ -1,6 +1,6 @@
 """Uses librosa."""
 
-from . import sound_file
+from . import offered, require, sound_file
 
 PROVEN = ">=0.8,<0.12"
 
@@ -11,3 +11,22 @@ def analyse() -> None:
 
     sound, rate = librosa.load(sound_file(), sr=None)
     librosa.feature.melspectrogram(y=sound, sr=rate, n_fft=256, n_mels=8)
+
+
+def draw() -> None:
+    """specshow, waveshow: draw a spectrogram and a wave"""
+    require("matplotlib")
+    import librosa.display
+    from matplotlib.figure import Figure
+
+    sound, rate = librosa.load(sound_file(), sr=None)
+    above, below = Figure().subplots(2)
+    librosa.display.specshow(abs(librosa.stft(sound, n_fft=256)), sr=rate, ax=above)
+    offered(librosa.display, "waveshow")(sound, sr=rate, ax=below)
+
+
+def analysis() -> None:
+    """beat, effects, decompose: import these parts"""
+    import librosa.beat
+    import librosa.decompose
+    import librosa.effects  # noqa: F401

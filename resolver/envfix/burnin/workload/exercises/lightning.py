@@ -1,6 +1,6 @@
 """Uses Lightning."""
 
-from ._lightning import fit_and_resume
+from ._lightning import fit_and_resume, fit_with_rich
 
 PROVEN = ">=2.1,<2.7"
 
@@ -10,3 +10,10 @@ def fit() -> None:
     import lightning.pytorch
 
     fit_and_resume(lightning.pytorch)
+
+
+def progress_bar() -> None:
+    """RichProgressBar: show the progress of training"""
+    import lightning.pytorch
+
+    fit_with_rich(lightning.pytorch)

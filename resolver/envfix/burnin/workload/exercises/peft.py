@@ -30,6 +30,18 @@ def train() -> None:
     Trainer(model=_with_adapter(), args=arguments, train_dataset=samples()).train()
 
 
+def prefix() -> None:
+    """PrefixTuningConfig: train a prefix for two steps"""
+    import torch
+    from peft import PrefixTuningConfig, get_peft_model
+
+    config = PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    model = get_peft_model(language_model(), config).to(device())
+    tokens = torch.tensor([[3, 4, 6]], device=device())
+    inputs = {"input_ids": tokens, "labels": tokens, "attention_mask": torch.ones_like(tokens)}
+    train_two_steps(model, lambda: model(**inputs).loss)
+
+
 def _with_adapter() -> Any:
     from peft import LoraConfig, get_peft_model
 

@@ -1,6 +1,6 @@
 """Uses Lightning under its first name."""
 
-from ._lightning import fit_and_resume
+from ._lightning import fit_and_resume, fit_with_rich
 
 PROVEN = ">=1.4,<2.7"
 
@@ -10,3 +10,10 @@ def fit() -> None:
     import pytorch_lightning
 
     fit_and_resume(pytorch_lightning)
+
+
+def progress_bar() -> None:
+    """RichProgressBar: show the progress of training"""
+    import pytorch_lightning
+
+    fit_with_rich(pytorch_lightning)

@@ -13,3 +13,14 @@ def write() -> None:
     with SummaryWriter("events") as writer:
         writer.add_scalar("loss", 1.0, 1)
         writer.add_text("note", "text", 1)
+
+
+def pictures() -> None:
+    """add_image, add_images, add_histogram: log an image and a histogram"""
+    require("torch", "PIL")
+    import torch
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter("events") as writer:
+        writer.add_image("input", torch.rand(3, 4, 4), 1)
+        writer.add_histogram("weights", torch.rand(16), 1)

@@ -2,7 +2,7 @@
 
 import os
 
-from . import device, train_two_steps
+from . import device, offered, require, train_two_steps
 
 PROVEN = ">=0.10,<0.29"
 
@@ -27,3 +27,23 @@ def operators() -> None:
 
     boxes = torch.tensor([[0.0, 0, 2, 2], [0, 0, 2, 3]], device=device())
     nms(boxes, boxes[:, 3], 0.5)
+
+
+def augment() -> None:
+    """ColorJitter, RandAugment, AutoAugment: change an image's colours"""
+    from PIL import Image
+    from torchvision.transforms import functional
+
+    functional.adjust_hue(Image.new("RGB", (8, 8)), -0.1)
+
+
+def video() -> None:
+    """write_video, read_video: write a video and read it"""
+    require("av")
+    import torch
+    from torchvision import io
+
+    offered(io, "write_video")(
+        "black.mp4", torch.zeros(2, 16, 16, 3, dtype=torch.uint8), 2, "mpeg4"
+    )
+    io.read_video("black.mp4", pts_unit="sec")

@@ -2,7 +2,7 @@
 
 import os
 
-from . import NotOffered, device
+from . import NotOffered, device, offered
 from ._language import (
     TEXTS,
     language_model,
@@ -55,3 +55,31 @@ def resume() -> None:
     arguments = two_steps(TrainingArguments, "resumed")
     trainer = Trainer(model=language_model(), args=arguments, train_dataset=samples())
     trainer.train("run/checkpoint-1")
+
+
+def translate() -> None:
+    """Seq2SeqTrainer: train two steps, and evaluate by generating"""
+    require_trainer()
+    import transformers
+
+    sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
+    config = transformers.T5Config(vocab_size=8, decoder_start_token_id=0, **sizes)
+    arguments = transformers.Seq2SeqTrainingArguments
+    trainer = transformers.Seq2SeqTrainer(
+        model=transformers.T5ForConditionalGeneration(config),
+        args=two_steps(arguments, "translated", predict_with_generate=True),
+        train_dataset=samples(),
+        eval_dataset=samples(),
+    )
+    trainer.train()
+    trainer.evaluate(max_length=4)
+
+
+def auto_classes() -> None:
+    """AutoModel, AutoProcessor, AutoImageProcessor: load a model without naming its class"""
+    if not os.path.isdir("model"):
+        raise NotOffered("nothing was saved")
+    import transformers
+
+    transformers.AutoModel.from_pretrained("model")
+    offered(transformers, "AutoProcessor")
