@@ -6,7 +6,6 @@ from collections import Counter
 import pytest
 from packaging.requirements import Requirement
 
-from envfix.knowledge.ecosystem import check_requirements
 from envfix.knowledge.modules import module_table
 
 TABLE = module_table()
@@ -16,7 +15,7 @@ def test_each_module_has_one_provider_and_is_not_pythons_own():
     names = [*TABLE.same_name, *TABLE.pypi, *TABLE.conda, *TABLE.git]
     assert [name for name, count in Counter(names).items() if count > 1] == []
     assert set(names) & sys.stdlib_module_names <= {"distutils"}
-    check_requirements([*TABLE.same_name, *TABLE.pypi.values(), *TABLE.conda.values()])
+    assert not any(Requirement(each).url for each in (*TABLE.pypi.values(), *TABLE.conda.values()))
     assert all(Requirement(each.requirement).url for each in TABLE.git.values())
 
 

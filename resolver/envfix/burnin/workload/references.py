@@ -180,7 +180,8 @@ def _is_foreign(thing: Any, user: str) -> bool:
     is_module = issubclass(type(thing), types.ModuleType)
     top = _top(str(getattr(thing, "__name__" if is_module else "__module__", "")))
     path = getattr(sys.modules.get(top), "__file__", None) or ""
-    return top not in ("torch", _top(user)) and "site-packages" in path
+    is_installed = "-packages" in path or not path.startswith(os.path.dirname(os.__file__))
+    return bool(path) and is_installed and top not in ("torch", _top(user))
 
 
 def _as_raised_in(modules: List[str], error: Exception) -> Exception:
