@@ -4,7 +4,7 @@ OLDEST := $(VENV)/python3.10
 # More workers than CI has cores, because many tests wait. tests/conftest.py chooses the order.
 PARALLEL := --numprocesses 4 --dist loadgroup --no-loadscope-reorder --durations=25
 
-.PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce pairs newest-torch catalog benchmark benchmark-projects
+.PHONY: up test test-heavy test-large gpu-test quick test-3.10 lint reference reproduce pairs newest-torch catalog benchmark benchmark-papers
 
 up: $(VENV)/installed
 	$(VENV)/bin/envfix up --no-project $(ARGS)
@@ -55,8 +55,8 @@ catalog: $(VENV)/installed
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python benchmarks/peers.py $(ARGS)
 
-benchmark-projects: $(VENV)/installed
-	$(VENV)/bin/python benchmarks/projects.py $(ARGS)
+benchmark-papers: $(VENV)/installed
+	$(VENV)/bin/python benchmarks/papers.py $(ARGS)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

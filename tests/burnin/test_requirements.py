@@ -1,7 +1,6 @@
 """The requirements stage, with real processes and made-up packages."""
 
 import os
-import shutil
 from pathlib import Path
 
 import psutil
@@ -12,7 +11,6 @@ from hypothesis import strategies as st
 from envfix.base.progress import QUIET
 from envfix.burnin.plan import BurninOptions
 from envfix.burnin.requirements.outcome import ImportTargets
-from envfix.burnin.requirements.sources import root_of, uses_in
 from envfix.burnin.requirements.stage import RequirementsStage
 from envfix.burnin.requirements.targets import main_modules, modules_to_import
 from envfix.check.conflicts import Dependencies
@@ -225,39 +223,18 @@ def later():
             "venv/pyvenv.cfg": "",
         },
     )
-    tried = run(source=root_of(root / "lib/requirements.txt"))
-    lines = evidence(tried)["source-import-unmet"].splitlines()
+    tried = run(source=root)
+    lines = evidence(tried)["entry-point-cannot-start"].splitlines()
     assert [line.partition("`: ")[0] for line in lines] == [
         "train.py:2: `from torch._six import inf",
         "train.py:3: `from torch import gone",
-        "train.py:4: nothing provides absent",
+        "train.py:4: nothing provides absent, and envfix does not know its package",
     ]
-    assert tried.stage.status == "warn" and not (tmp_path / "ran").exists()
-    shutil.rmtree(root / ".git")
-    assert root_of(root / "lib/requirements.txt") == root / "lib"
-
-
-WORDS = [
-    "import ",
-    "from ",
-    "a",
-    ".",
-    "*",
-    ",",
-    "\n",
-    " ",
-    "try:",
-    "except:",
-    "def f():",
-    "\0",
-    "é",
-]
-
-
-@given(st.lists(st.sampled_from(WORDS)).map("".join))
-def test_any_source_gives_targets_that_are_only_names(text):
-    for use in uses_in(text.encode(), "a.py"):
-        assert all(map(str.isidentifier, use.target.replace(":", ".").split(".")))
+    assert tried.stage.status == "fail" and not (tmp_path / "ran").exists()
+    assert evidence(tried)["source-import-unmet"] == "train.py:12: nothing provides optional"
+    write(root, {"train.py": "import torch", "unused.py": "import absent"})
+    tried = run(source=root)
+    assert (tried.stage.status, [*evidence(tried)]) == ("pass", ["source-import-unmet"])
 
 
 @given(st.lists(st.sampled_from(["a", "/", ".", "py", ".so", "__init__", "-", "lib"])).map("".join))

@@ -29,7 +29,8 @@ def test_it_proves_only_what_may_have_changed(tmp_path, oldest, no_driver):
     assert ran(smoked) == ["requirements", "smoke"] and smoked.json["rest_proved_at"]
 
     (project.folder / "train.py").write_text("import nowhere")
-    assert " import, but see [source-import-unmet]" in project.run("up").out
+    assert "0 of 1 entry point can start" in project.run("up", code=1).out
+    (project.folder / "train.py").unlink()
     (outside / "plugin.py").write_text("raise ValueError('edited')")
     assert "edited" in project.run("up", code=1).out
     (outside / "plugin.py").write_text("")

@@ -9,12 +9,14 @@ from typing import Any
 
 from envfix.base.parse_cache import cached
 from envfix.check import module_source
-from envfix.check.module_source import ImportStatement, SourceModule, SourceTree, state_of
+from envfix.check.module_source import SourceModule, SourceTree, state_of
 from envfix.environment.survey import Survey
 from envfix.knowledge.database import Database
 from envfix.knowledge.translations import among
 from envfix.packages.names import TORCH
 from envfix.packages.stack import normalised
+from envfix.project.code import statements
+from envfix.project.code.statements import ImportStatement
 
 _DEEPEST = 200
 _CACHE_SLOTS = 16
@@ -44,7 +46,10 @@ def broken_imports(db: Database, survey: Survey) -> list[str]:
         return all(state_of(path) == state for path, state in kept["states"].items())
 
     records = [(each.record, each.installed_at) for each in survey.environment.packages]
-    code = [state_of(__file__), state_of(module_source.__file__), db.about.edition]
+    code = [
+        *map(state_of, (__file__, module_source.__file__, statements.__file__)),
+        db.about.edition,
+    ]
     slot = zlib.crc32(bytes(survey.prefix)) % _CACHE_SLOTS
     found = cached(f"imports-{slot}", (survey.places, records, code), search, is_current=is_current)
     return list(found["lines"])

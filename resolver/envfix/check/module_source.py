@@ -1,8 +1,4 @@
-"""Finds installed modules, and reads their imports from their source without running it.
-
-The source is searched as text. Parsing it would take ten times as long, and would fail on the
-syntax of a Python that is newer than ours.
-"""
+"""Finds installed modules, and reads their imports from their source without running it."""
 
 import contextlib
 import mmap
@@ -14,22 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from envfix.environment.search_path import PathOrigin, Place
+from envfix.project.code.statements import ImportStatement, imports_in, without_strings
 
-_COMMENT_OR_STRING = re.compile(
-    r"#[^\n]*"
-    r'|"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*(?:""")?'
-    r"|'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*(?:''')?"
-    r'|"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-    r"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'",
-    re.DOTALL,
-)
 _DEFINITION = re.compile(r"\n(?:def|class) ")
-_NEXT_STATEMENT = re.compile(r"\n(?<!\\\n)(?=[^\s)])")
-_IMPORT = re.compile(
-    r"(?:from +(?P<origin>[\w.]+)[ \\\n]+)?\bimport\b *(?P<names>\([^)]*\)|(?:[^\n;\\]|\\\n)+)"
-)
 _COMPILED_MODULE = re.compile(r"\.(?:cpython-[\w-]+|abi3)\.so$")
-_MAY_CATCH = re.compile(r"\btry:|\bsuppress\(")
 # With these, a package's modules may come from somewhere else than its folder.
 _OWN_SEARCH = (r"__path__ *(?:\+?=|\.|\[.*\] *=)", r"sys\.meta_path", "declare_namespace")
 _STAR_IMPORT = re.compile(r"from +([\w.]+)[ \\\n]+import *\*")
@@ -54,14 +38,6 @@ _FOLDER_IMPORT = re.compile(
     r"(?:\n#.*)*"
     r"\n\w+ = \[importlib\.import_module\(f'(?P<package>[\w.]+)\.{(\w+)}'\) for \4 in \1\]"
 )
-
-
-@dataclass(frozen=True)
-class ImportStatement:
-    module: str
-    names: tuple[str, ...]  # empty for `import MODULE`
-    line: int
-    is_guarded: bool = False  # an error may be caught
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,33 +82,11 @@ class SourceModule:
         last = max(self.text.rfind(start) for start in ("\nimport ", "\nfrom ", "\ntry:"))
         end = _DEFINITION.search(self.text, last + 1)
         head = self.text[: end.start()] if end else self.text
-        line = 1
-        for statement in _NEXT_STATEMENT.split(_COMMENT_OR_STRING.sub(_emptied, head)):
-            if found := _IMPORT.match(statement):
-                yield from self._stated(found, line, is_guarded=False)
-            elif _may_catch(statement):
-                for found in _IMPORT.finditer(statement):
-                    yield from self._stated(found, line, is_guarded=True)
-            line += statement.count("\n") + 1
-
-    def _stated(
-        self, found: re.Match[str], line: int, *, is_guarded: bool
-    ) -> Iterator[ImportStatement]:
-        names = tuple(re.findall(r"([\w.*]+)[^,]*", found["names"]))  # without their `as`
-        if found["origin"]:
-            yield ImportStatement(self.absolute(found["origin"]), names, line, is_guarded)
-        else:
-            yield from (ImportStatement(name, (), line, is_guarded) for name in names)
-
-
-def _emptied(found: re.Match[str]) -> str:
-    """The lines keep their numbers."""
-    return "" if found[0][0] == "#" else "(" + "\n" * found[0].count("\n") + ")"
-
-
-def _may_catch(statement: str) -> bool:
-    never_runs = statement.startswith(("def ", "class ", "async ")) or "TYPE_CHECKING" in statement
-    return not never_runs and bool(_MAY_CATCH.search(statement))
+        for statement in imports_in(without_strings(head)):
+            if not statement.inside or (
+                statement.is_guarded and "function" not in statement.inside
+            ):
+                yield replace(statement, module=self.absolute(statement.module))
 
 
 def state_of(path: str) -> list[int]:

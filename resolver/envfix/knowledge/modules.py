@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from envfix.base import records, toml
 from envfix.knowledge.database import BUNDLED
+from envfix.packages.names import name_in
 from envfix.packages.stack import normalised
 
 
@@ -25,11 +26,18 @@ class GitProject:
 
 @dataclass(frozen=True)
 class ModuleTable:
+    only_if_needed: tuple[str, ...]
     same_name: tuple[str, ...]
     pypi: dict[str, str]
     conda: dict[str, str]
     git: dict[str, GitProject]
     programs: dict[str, tuple[str, ...]]  # by package
+    removed: dict[str, str]
+
+    @functools.cached_property
+    def packages(self) -> frozenset[str]:
+        """All that it knows on PyPI."""
+        return frozenset(normalised(name_in(x)) for x in (*self.same_name, *self.pypi.values()))
 
     def on_pypi(self, module: str) -> str | None:
         """The requirement that supplies a module, or the package around it."""

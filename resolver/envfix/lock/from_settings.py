@@ -42,6 +42,9 @@ def request_for(settings: ProjectSettings, name: str, path: Path) -> Request:
             files=tuple(folder / each for each in settings.file or ()),
             extras=settings.extra or (),
             as_of=settings.as_of,
+            inferred=tuple(settings.inferred.items()),
+            source=None if settings.source is None else folder / settings.source,
+            entry_points=settings.entry_points,
             local=(
                 *(local_at(each, folder, editable=True) for each in settings.editable or ()),
                 *(local_at(each, folder, editable=False) for each in settings.local),
@@ -89,7 +92,7 @@ def with_request(
     folder, old = path.parent, request_for(settings, name, path)
     of_conda = [redact(spec) for spec in request.specs if not spec.startswith(PYPI_MARK)]
     local = request.local or (
-        request.project.local if request.project and not request.files else ()
+        request.project.local if request.project and not request.code_folder else ()
     )
     new = replace(
         settings,
@@ -104,10 +107,13 @@ def with_request(
         relax=request.relax,
         channel=tuple(map(public_channel, request.channels)),
         allow=request.allow,
+        inferred=dict(request.inferred),
     )
     # What has not changed keeps its spelling.
     if request.files != old.files:
         new = replace(new, file=tuple(_relative(each, folder) for each in request.files))
+    if request.source != old.source:
+        new = replace(new, source=_relative(request.source, folder) if request.source else None)
     if tuple(local) != old.local:
         texts = [(each.editable, _relative(each.path, folder) + each.extras) for each in local]
         new = replace(

@@ -52,7 +52,8 @@ def change_for_lock(
     names_packages = source or command.request.specs
     if project and (project.file.settings or command.target or not names_packages):
         project = project.with_found_file(command, progress)
-    is_found = project and project.settings.file and not on_disk.text_at(command.path)
+    is_read = project and (project.settings.file or project.settings.source)
+    is_found = is_read and not on_disk.text_at(command.path)
     if project is None or not (
         project.file.settings or is_found or command.target or command.request.local
     ):

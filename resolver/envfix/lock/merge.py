@@ -13,7 +13,7 @@ from envfix.knowledge.database import Database
 from envfix.lock.request import Request
 from envfix.network.sites import public_channel
 from envfix.packages.names import CONDA_MARK, PYPI_MARK, name_in, plain_name
-from envfix.project.model import Local, Project
+from envfix.project.model import Local, Project, without_mark
 
 T = TypeVar("T")
 
@@ -21,7 +21,8 @@ T = TypeVar("T")
 # forgotten as packages are.
 PARTS = {
     "packages": ("specs",),
-    "file": ("files", "extras", "project", "local"),
+    "file": ("files", "extras", "project", "local", "inferred", "source"),
+    "inferred": ("inferred",),
     "extra": ("extras",),
     "target": ("target", "gpus"),
     "gpus": ("gpus",),
@@ -47,6 +48,8 @@ def merged(
     pinned = [name for name in ("python", "torch") if getattr(typed, name)]
     unwanted = [word for word in forget if word not in PARTS]
     old = _without(replace(recorded, **cleared), {*map(key_of, unwanted), *pinned})
+    gone = set(map(key_of, unwanted))
+    old = replace(old, inferred=tuple(x for x in old.inferred if _inferred_key(x[0]) not in gone))
     old = with_specs(old, typed.specs)
     gpus = old.gpus
     if typed.gpus is not None or (gpus == 0 and typed.target.elsewhere):
@@ -124,6 +127,10 @@ def _without(request: Request, keys: set[str]) -> Request:
     )
 
 
+def _inferred_key(line: str) -> str:
+    return key_of(without_mark(line))
+
+
 def is_path(spec: str) -> bool:
     return spec.startswith((".", "/", "~"))
 
@@ -150,7 +157,8 @@ def check_named(request: Request, names: Iterable[str], lock_again: str) -> None
     project = request.project or Project()
     for name in names:
         is_local = any(is_among(each, [key_of(name)]) for each in request.local)
-        if is_local or key_of(name) in map(key_of, named):
+        is_inferred = any(_inferred_key(line) == key_of(name) for line, _ in request.inferred)
+        if is_local or is_inferred or key_of(name) in map(key_of, named):
             continue
         shown = name_in(name) or name
         for pin in (*project.conda, *project.pypi):

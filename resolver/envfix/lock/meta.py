@@ -38,9 +38,10 @@ class LockMeta:
 
     format_version: int | None = None
     request: str | None = None  # see Request.as_text
-    # These three are JSON, which is left as text here: lock/recorded.py reads and checks it.
+    # These four are JSON, which is left as text here: lock/recorded.py reads and checks it.
     project_files: str | None = None  # relative to the lock's folder
     project_extras: str | None = None
+    project_inferred: str | None = None
     profiles: str | None = None  # those given with --host
     relax: bool = False
     from_environment: bool = False  # made with --from, so that no file names its local projects

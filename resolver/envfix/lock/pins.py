@@ -75,7 +75,7 @@ def carried_repairs(
     for repair in repairs:
         name = pins.name_of(repair.requirement)
         # One that was never named is a local project's, or was given by its address.
-        is_of_files = repair.requirement not in old.meta.named and bool(request.files)
+        is_of_files = repair.requirement not in old.meta.named and bool(request.code_folder)
         if (name in pins.asked or is_of_files) and changed.isdisjoint([name, repair.name]):
             staying.append(repair)
     return tuple(staying)

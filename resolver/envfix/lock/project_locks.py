@@ -81,36 +81,45 @@ class ProjectLocks:
                 f"The settings ask for Python {asked}, and .python-version for {pinned}."
                 f" `envfix up --python {pinned}` follows that file."
             )
-        if settings.file is not None or not own_file.candidates_in(self.folder):
-            return self
         has_lock = any(each.text for each in self.targets.values())
+        candidates = own_file.candidates_in(self.folder)
+        # Without a file, named packages are all that is asked for.
+        is_first = is_new and not has_lock and bool(candidates or not command.request.specs)
         is_unwanted = command.no_project or {"file", "all"} & set(command.forget)
+        if settings.file is not None or not (candidates or is_first):
+            return self
         if is_unwanted or (is_new and command.request.files):
             return self
         if is_new and has_lock:
-            name = own_file.candidates_in(self.folder)[0]
             progress.notice(
-                f"{name} is not read, since env.lock was made without it."
-                f" `{command.command('up', '-f', str(name))}` adds it."
+                f"{candidates[0]} is not read, since env.lock was made without it."
+                f" `{command.command('up', '-f', str(candidates[0]))}` adds it."
             )
             return self
         options = recorded.read_options(
             self.db, system.platform(), offline=command.options.offline, progress=progress
         )
-        found = own_file.find(self.file, options)
+        if is_first:
+            from envfix.lock.inference.folders import first_settings  # slow to import
+
+            found, read = first_settings(self.db, self.file, options)
+            settings = replace(settings, inferred=read.inferred, source=read.source)
+        else:
+            found = own_file.find(self.file, options, ())
         if found is None:
-            return self
+            return replace(self, settings=settings)
         locks = [each.lock for each in self.targets.values() if each.lock]
         python = settings.python or command.request.python
         if not any(lock.meta.project_files for lock in locks):
             progress.notice(f"{found.notice}. --no-project ignores it.")
             if found.python and not python:
                 progress.notice(f"Python {found.python} is taken from .python-version.")
+        editable = (".",) if found.is_a_package else ()
         settings = replace(
             settings,
-            file=(found.name,),
+            file=tuple(str(path.relative_to(self.folder)) for path in found.paths),
             extra=found.extras if settings.extra is None else settings.extra,
-            editable=found.editable if settings.editable is None else settings.editable,
+            editable=editable if settings.editable is None else settings.editable,
             python=settings.python or found.python,
         )
         return replace(

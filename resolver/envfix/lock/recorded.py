@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -54,6 +54,14 @@ class _RequestRecord:
             raise ValueError(f"{self.gpus} is not a number of GPUs")
 
 
+@dataclass(frozen=True)
+class _InferredRecord:
+    """The key `project-inferred`."""
+
+    source: str | None = None
+    lines: dict[str, str] = field(default_factory=dict)
+
+
 def request_in_header(db: Database, lock: Lock, base: Path) -> Request:
     """The request that made the lock in the folder `base`. Its files are named, and not read."""
     meta = lock.meta
@@ -64,6 +72,8 @@ def request_in_header(db: Database, lock: Lock, base: Path) -> Request:
         files = tuple(base / name for name in _texts(meta.project_files))
     with _reading("project-extras"):
         extras = _texts(meta.project_extras)
+    with _reading("project-inferred"):
+        inferred = records.load(_InferredRecord, json.loads(meta.project_inferred or "{}"))
     with _reading("profiles"):
         profiles = _hosts(db, lock, meta.profiles) if meta.profiles else ()
     with _reading("request"):
@@ -90,6 +100,8 @@ def request_in_header(db: Database, lock: Lock, base: Path) -> Request:
             files=files,
             as_of=parts.as_of,
             extras=extras,
+            inferred=tuple(inferred.lines.items()),
+            source=None if inferred.source is None else base / inferred.source,
         )
     request = replace(request, repairs=recorded_repairs(lock))
     if not files and meta.from_environment and meta.local:
@@ -106,7 +118,7 @@ def check_files(lock: Lock, files: Sequence[Path]) -> None:
     hint = "give the project's files to `lock` or `up` with -f, or drop them with --forget file"
     with _reading("request"):
         had_files = _parts(lock.meta).project and not lock.meta.from_environment
-    if had_files and not files:
+    if had_files and not (files or lock.meta.project_inferred):
         message = "the lock was made from a project's files, but does not say which"
         raise BadInput(message, hint=hint)
     for path in files:
@@ -133,15 +145,20 @@ def with_project(
 
     `edited` is None for a lock that stands alone. In a project, it has the texts to read instead.
     """
-    if not (request.files or request.extras or request.local):
+    if not (request.files or request.extras or request.local or request.inferred):
         return request
-    from envfix.project.files import find_files, read_project  # slow to import
+    from envfix.project.files import read_project  # slow to import
 
     options = read_options(db, platform, offline=offline, progress=progress)
     options = replace(options, edited=edited or {}, may_be_empty=edited is not None)
-    found, notices = find_files(request.files, request.extras, options)
-    files = tuple({os.path.realpath(path): path for path in found}.values())
-    project = read_project(files, request.extras, options, request.local)
+    notices: list[str] = []
+    if any(map(os.path.isdir, request.files)):
+        from envfix.lock.inference.folders import with_folders_read  # slow to import
+
+        request, notices = with_folders_read(db, request, options)
+    files = tuple({os.path.realpath(path): path for path in request.files}.values())
+    source = request.code_folder or Path()
+    project = read_project(files, request.extras, options, request.local, request.inferred, source)
     project.notices[:0] = notices
     return replace(request, files=files, project=project)
 
@@ -157,10 +174,13 @@ def with_files(meta: LockMeta, request: Request, base: Path) -> LockMeta:
     names = [
         os.path.relpath(path.parent.resolve() / path.name, base.resolve()) for path in request.files
     ]
+    source = os.path.relpath(request.source.resolve(), base.resolve()) if request.source else None
+    inferred = records.plain(_InferredRecord(source, dict(request.inferred)))
     return replace(
         meta,
+        project_inferred=json.dumps(inferred) if source or request.inferred else None,
         project_files=json.dumps(names) if names else None,
-        from_environment=bool(request.project) and not names,
+        from_environment=bool(request.project) and not (names or source),
         project_extras=json.dumps(request.extras) if request.extras else None,
     )
 

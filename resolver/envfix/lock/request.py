@@ -14,6 +14,7 @@ from envfix.packages.demand import Demand
 from envfix.packages.names import CONDA_MARK, PYPI_MARK
 from envfix.project.digest import digest
 from envfix.project.model import Local, Project
+from envfix.project.root import folder_of_code
 
 TODAY = "today"
 _EARLIEST_DAY = date(2016, 9, 1)
@@ -37,13 +38,21 @@ class Request:
     repairs: tuple[Demand, ...] = ()
     only_conda: tuple[str, ...] = ()  # the names that were typed as conda:NAME
     local: tuple[Local, ...] = ()  # folders and wheels that the settings name, beside the files'
+    inferred: tuple[tuple[str, str], ...] = ()  # lines and their origins: see project/inferred.py
+    source: Path | None = None  # the folder with the project's code, where `files` do not tell
+    entry_points: tuple[str, ...] | None = None  # None for those that envfix finds
 
     def __post_init__(self) -> None:
-        for text in (*self.specs, *self.channels, self.python, self.torch):
+        inferred = (text for entry in self.inferred for text in entry)
+        for text in (*self.specs, *self.channels, self.python, self.torch, *inferred):
             if text is not None and not (text.strip() and text.isprintable()):
                 raise BadInput(f"{text!r} is empty or holds a control character")
         if self.as_of not in (None, TODAY):
             _check_date(str(self.as_of))
+
+    @property
+    def code_folder(self) -> Path | None:
+        return self.source or (folder_of_code(self.files[0]) if self.files else None)
 
     def match_specs(self) -> list[str]:
         """The specs, --python and --torch. A bare version there stands for all its patches."""

@@ -42,7 +42,7 @@ def reusable(
     lock = formats.parse(text, str(path))
     if lock.meta.request != request.as_text() or objections(db, lock, request, hosts):
         return None
-    if not request.files:
+    if not request.code_folder:
         return lock
     return replace(lock, header=with_files(lock.meta, request, path.parent).to_header())
 

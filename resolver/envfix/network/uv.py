@@ -258,6 +258,7 @@ def run(
         command,
         input=stdin,
         env=variables,
+        cwd="/" if _has_settings_for_uv_pip() else None,
         capture_output=True,
         text=True,
         errors="replace",
@@ -280,6 +281,14 @@ def run(
         hint = "check the network, any proxy, and the index's credentials"
     details = [redact(line)[:200] for line in (*lines[:2], lines[-1])]
     raise Unavailable("cannot get what the PyPI packages need", details=details, hint=hint)
+
+
+def _has_settings_for_uv_pip() -> bool:
+    """uv would take them from the working folder, although the project's `uv sync` does not."""
+    path = Path("pyproject.toml")
+    return (
+        path.is_file() and not os.path.exists("uv.toml") and b"[tool.uv.pip]" in path.read_bytes()
+    )
 
 
 def in_environment(command: Sequence[str], options: Sequence[str], python: Path) -> list[str]:

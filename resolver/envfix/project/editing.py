@@ -64,6 +64,10 @@ def set_values(table: Any, values: Mapping[str, object]) -> None:
             table.pop(key, None)
         elif isinstance(value, tuple) and isinstance(table.get(key), list):
             _set_items(table[key], value)
+        elif isinstance(value, dict):
+            inner = table_at(table, [key])
+            changed = {name: each for name, each in value.items() if inner.get(name) != each}
+            set_values(inner, dict.fromkeys(inner.keys() - value.keys()) | changed)
         else:
             table[key] = list(value) if isinstance(value, tuple) else value
 

@@ -1,6 +1,5 @@
 """Reads a project's files into one Project."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +9,9 @@ from envfix.base.errors import BadInput, UnknownExtra
 from envfix.base.text import join_names
 from envfix.project import (
     conda_file,
-    folder,
+    inferred,
     pip_file,
+    pipfile,
     pixi_file,
     poetry_lock,
     pylock_file,
@@ -25,24 +25,8 @@ MOST_REQUIREMENTS = 2000
 _NOT_READ = {
     "pixi.lock": "its pixi.toml or pyproject.toml",
     "pdm.lock": "its pyproject.toml",
-    "pipfile": "what `pipenv requirements` writes",
-    "pipfile.lock": "what `pipenv requirements` writes",
+    "pipfile.lock": "its Pipfile, or what `pipenv requirements` writes",
 }
-
-
-def find_files(
-    paths: Sequence[Path], extras: Sequence[str], options: ReadOptions
-) -> tuple[list[Path], list[str]]:
-    """The paths, with each folder replaced by the project's file in it, and notices of that."""
-    files, notices = [], []
-    for path in paths:
-        if os.path.isdir(path):
-            path, notice = folder.find_file(
-                path, lambda file: names_packages(file, extras, options), wants_extras=bool(extras)
-            )
-            notices.append(notice)
-        files.append(path)
-    return files, notices
 
 
 def names_packages(path: Path, extras: Sequence[str], options: ReadOptions) -> bool:
@@ -59,9 +43,17 @@ def names_packages(path: Path, extras: Sequence[str], options: ReadOptions) -> b
 
 
 def read_project(
-    paths: Sequence[Path], extras: Sequence[str], options: ReadOptions, local: Sequence[Local] = ()
+    paths: Sequence[Path],
+    extras: Sequence[str],
+    options: ReadOptions,
+    local: Sequence[Local] = (),
+    inferred_lines: Sequence[tuple[str, str]] = (),
+    source: Path = Path(),
 ) -> Project:
-    """`local` are folders and wheels to install beside what the files name."""
+    """`local` are folders and wheels to install beside what the files name.
+
+    The paths in `inferred_lines` are relative to `source`.
+    """
     project, chosen = Project(), Extras(extras)
     if extras and not paths:
         raise BadInput("--extra chooses from a project's file, and none was given with -f")
@@ -87,7 +79,7 @@ def read_project(
     if empty:
         raise BadInput(f"{empty[0]} names no package")
     folders = {path.parent.resolve() for path in paths if path.name == "pyproject.toml"}
-    for each in local:
+    for each in (*local, *inferred.entries(inferred_lines, source, project)):
         project.local.append(replace(each, is_own=each.path in folders and not each.extras))
     pyproject_file.add_sources_of_locals(project, options.platform)
     return project
@@ -106,6 +98,8 @@ def _read_file(path: Path, project: Project, extras: Extras, options: ReadOption
         pylock_file.read(TomlFile.read(path), project, extras, options)
     elif name == "pixi.toml":
         pixi_file.read(TomlFile.read(path), project, extras, options.platform)
+    elif name == "pipfile":
+        pipfile.read(TomlFile.read(path), project, extras)
     elif name in _NOT_READ:
         raise BadInput(f"envfix does not read {path}", hint=f"give {_NOT_READ[name]} with -f")
     elif name.endswith(".toml"):

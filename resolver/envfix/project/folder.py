@@ -21,6 +21,7 @@ _RANKS = (
     r"poetry\.lock",
     r"requirements\.txt",
     rf"{_REQUIREMENTS}\.(txt|in|pip)",
+    r"pipfile",
     r"pyproject\.toml",
     r"setup\.py",
     r"setup\.cfg",
@@ -38,16 +39,25 @@ _MOST_FOLDERS = 200
 
 
 def find_file(
-    folder: Path, names_packages: Callable[[Path], bool], *, wants_extras: bool
-) -> tuple[Path, str]:
-    """The file, and a notice of the choice. Files are tried in turn, since setup.py has to run."""
+    folder: Path,
+    names_packages: Callable[[Path], bool],
+    *,
+    wants_extras: bool,
+    has_code: bool = False,
+) -> tuple[Path, str] | None:
+    """The file, and a notice of the choice. Files are tried in turn, since setup.py has to run.
+
+    A folder that `has_code` to start needs none, and the projects below it are not its own.
+    """
     ranked = _ranked(folder)
     if wants_extras:  # the lists of conda and pip have none
         ranked.sort(
             key=lambda rank: rank[0].suffix.lower() not in (".toml", ".lock", ".py", ".cfg")
         )
     empty: list[Path] = []
-    if found := _first_usable(folder, ranked, _ranked_below(folder), names_packages, empty):
+    below = [] if has_code else _ranked_below(folder)
+    found = _first_usable(folder, ranked, below, names_packages, empty)
+    if found or has_code:
         return found
     seen = [path for rank in [*ranked, *_ranked_below(folder)] for path in rank]
     if aside := [path for path in dict.fromkeys(seen) if path not in empty]:
@@ -69,6 +79,10 @@ def candidates_in(folder: Path) -> list[Path]:
     return [path for rank in _ranked(folder) for path in rank]
 
 
+def is_aside(name: str) -> bool:
+    return _ASIDE.search(name.lower()) is not None
+
+
 def _first_usable(
     folder: Path,
     ranked: list[list[Path]],
@@ -80,7 +94,7 @@ def _first_usable(
     seen = candidates_in(folder)
     for rank in [*ranked, *below]:
         seen += [path for path in rank if path not in seen]
-        main = [path for path in rank if not _ASIDE.search(_name(path, folder).lower())]
+        main = [path for path in rank if not is_aside(_name(path, folder))]
         usable = [path for path in main if names_packages(path)]
         empty += [path for path in main if path not in usable]
         if len(usable) > 1:

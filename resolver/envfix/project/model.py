@@ -9,6 +9,14 @@ from envfix.base.progress import QUIET, Progress
 from envfix.network.sites import Indexes
 from envfix.packages.stack import normalised
 
+INFERRED = "inferred: "  # the `where` of a line that envfix has inferred starts so
+EDITABLE_MARK = "-e "
+PIN_MARK = "pin:"  # the code asserts this version, so it moves only as a file's pins do
+
+
+def without_mark(inferred_line: str) -> str:
+    return inferred_line.removeprefix(EDITABLE_MARK).removeprefix(PIN_MARK)
+
 
 @dataclass(frozen=True)
 class ReadOptions:

@@ -1,5 +1,6 @@
-"""Finds the project that the working folder belongs to."""
+"""Finds the project that the working folder, or a file, belongs to."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -29,3 +30,16 @@ def project_folder() -> Path | None:
 
     relative = Path(os.path.relpath(folder))
     return relative if read_settings(relative).settings and not candidates_in(Path()) else None
+
+
+def folder_of_code(file: Path) -> Path | None:
+    """The project that a file belongs to. A home folder is none.
+
+    In a repository, that is the nearest folder with a README, and otherwise the file's own.
+    """
+    folder, too_wide = file.parent.resolve(), (Path.home().resolve(), Path("/"))
+    above = list(itertools.takewhile(lambda each: each not in too_wide, (folder, *folder.parents)))
+    top = next((each for each in above if os.path.exists(each / ".git")), None)
+    if top is None:
+        return above[0] if above else None
+    return next(each for each in above if each == top or os.path.exists(each / "README.md"))

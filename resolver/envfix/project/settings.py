@@ -61,6 +61,9 @@ class ProjectSettings:
     allow: tuple[str, ...] = ()
     prefix: str | None = None
     smoke: str | None = None
+    source: str | None = None  # the folder with the project's code, where its files do not tell
+    entry_points: tuple[str, ...] | None = None  # None for those that envfix finds
+    inferred: dict[str, str] = field(default_factory=dict)  # see inferred.py
     # The keys of the default target stand beside the others in the file.
     targets: dict[str, TargetSettings] = field(default_factory=dict)
 
@@ -185,5 +188,5 @@ def _differences(
     for each in fields(new):
         value = getattr(new, each.name)
         if each.name != "targets" and value != getattr(old, each.name):
-            found[each.name.replace("_", "-")] = None if value == each.default else value
+            found[each.name.replace("_", "-")] = None if value in (each.default, {}) else value
     return found

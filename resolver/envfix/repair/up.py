@@ -18,6 +18,7 @@ from envfix.knowledge.database import Database
 from envfix.knowledge.finding import ranked
 from envfix.lock.model import Lock
 from envfix.lock.recorded import recorded_repairs
+from envfix.lock.request import Request
 from envfix.repair.faults import Faults, improves
 from envfix.repair.lock_planner import LockPlanner
 from envfix.repair.loop import repair
@@ -58,7 +59,9 @@ def bring_up(
         assert attempt.plan
         edit = attempt.plan.edit
         # What failed before the change is no reason to take it back, or none could be made.
-        if not attempt.is_kept and (before_too := _same_failures(attempt, prover_for(edit.lock))):
+        if not attempt.is_kept and (
+            before_too := _same_failures(attempt, prover_for(edit.lock), planner.task.request)
+        ):
             attempt.proof.discard_logs()
             planner.may_repair = False
             start = RepairAttempt[InstallRequest](None, Proof(before_too))
@@ -75,18 +78,23 @@ def _has_gpus_like(host: Host, machines: Sequence[Host]) -> bool:
     return bool(here) and (here <= wanted or not wanted)
 
 
-def _same_failures(attempt: RepairAttempt[InstallRequest], prover: Prover) -> Faults | None:
+def _same_failures(
+    attempt: RepairAttempt[InstallRequest], prover: Prover, request: Request
+) -> Faults | None:
     """The faults of the environment as it is, if the attempt that was taken back has no others."""
     failing = attempt.proof.faults.imports.keys()
-    old = wanted_in(prover.prefix) if failing and not attempt.proof.stack_errors else None
-    if not old or not (old.local or failing <= set(old.names)):
+    has_failed = failing or attempt.proof.faults.import_errors
+    old = wanted_in(prover.prefix) if has_failed and not attempt.proof.stack_errors else None
+    if old is None or not (old.local or request.code_folder or failing <= set(old.names)):
         return None
+    old = replace(old, source=request.code_folder, entry_points=request.entry_points)
     proof = prover.try_imports(replace(old, names=tuple(failing & set(old.names))))
     proof.discard_logs()
     before = replace(proof.faults, is_outdated=True)
     if not improves(before, attempt.proof.faults):
         return None
-    prover.progress.notice(f"{join_names(sorted(failing))} failed before this change too.")
+    names = join_names(sorted(failing)) or "An entry point"
+    prover.progress.notice(f"{names} failed before this change too.")
     return before
 
 

@@ -7,7 +7,6 @@ from urllib.parse import unquote, urlsplit
 
 from envfix.burnin.requirements.exercises import exercised_modules
 from envfix.burnin.requirements.outcome import ImportTargets
-from envfix.burnin.requirements.sources import root_of
 from envfix.environment.reader import Environment
 from envfix.environment.search_path import PathOrigin
 from envfix.host.model import Host
@@ -20,6 +19,7 @@ from envfix.lock.recorded import named_packages
 from envfix.lock.recorded_hosts import hosts_from_text
 from envfix.lock.request import Request
 from envfix.packages.stack import normalised
+from envfix.project.root import folder_of_code
 
 if TYPE_CHECKING:
     from envfix.repair.examined import ExaminedPrefix
@@ -36,8 +36,9 @@ def wanted_of(lock: Lock, base: Path, request: Request | None = None) -> ImportT
         names=tuple(sorted(names)),
         local=local,
         left_out=_left_out(lock.meta),
-        source=root_of(request.files[0]) if request and request.files else None,
-        code=root_of(request.files[0] if request and request.files else base / "env.lock"),
+        source=request.code_folder if request else None,
+        entry_points=request.entry_points if request else None,
+        code=folder_of_code(base / "env.lock"),
         is_for_gpus=lock.meta.cpu_reason is None,
         compiled=lock.meta.compiled,
         capabilities=_capabilities(lock),

@@ -12,6 +12,7 @@ from envfix.knowledge.finding import Finding
 from envfix.knowledge.imports import Need, mentions
 from envfix.knowledge.modules import module_table
 from envfix.knowledge.observations import observed
+from envfix.knowledge.translations import among
 from envfix.packages.names import TORCH_NAMES
 
 _NO_MODULE = re.compile(r"No module named '([\w.]+)'")
@@ -45,12 +46,16 @@ def missing_module(failure: ImportFailure) -> str | None:
     return found[1] if found else None
 
 
-def supplier_of(failure: ImportFailure) -> str | None:
-    """PyPI's requirement for a module that is not there at all. torch is never simply added."""
+def supplier_of(db: Database, failure: ImportFailure) -> str | None:
+    """PyPI's requirement for a module that is not there at all.
+
+    torch and what is compiled for its GPUs are never simply added.
+    """
     module = missing_module(failure) or ""
     table = module_table()
     line = table.on_pypi(module) if "." not in module or module in table.pypi else None
-    return None if line in TORCH_NAMES else line
+    of_torch = (*TORCH_NAMES, *db.imports.left_to_torch, *db.translations.need_cuda_compiler)
+    return None if among(line or "", of_torch) else line
 
 
 def missing_name(failure: ImportFailure) -> tuple[str, str] | None:

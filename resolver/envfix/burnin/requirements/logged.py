@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from envfix.burnin.requirements.importing import OWN_COMMAND, ImportException, ImportFailure
 from envfix.burnin.requirements.judging import missing_name
-from envfix.burnin.requirements.sources import uses_in
 from envfix.diagnose.logs.events import is_echo
 from envfix.diagnose.logs.lines import LogLine, split
 from envfix.diagnose.logs.tracebacks import LoggedException, TracebackFrame, exceptions
 from envfix.environment.package import module_of
 from envfix.environment.reader import Environment
 from envfix.knowledge.database import Database
+from envfix.project.code.statements import imports_in, without_strings
 
 
 def failure_in(db: Database, log: str) -> ImportFailure | None:
@@ -33,7 +33,8 @@ def repeating(db: Database, environment: Environment, log: str) -> str | None:
     if raised is None or failure is None:
         return None
     users = [frame for frame in raised.frames if not frame.is_library]
-    targets = [use.target for frame in users[-1:] for use in uses_in(frame.source.encode(), "")]
+    stated = [x for frame in users[-1:] for x in imports_in(without_strings(frame.source))]
+    targets = [target for statement in stated for target in statement.targets]
     frames = [frame for each in raised.chain[::-1] for frame in each.frames]
     modules = [_module(frame) for frame in frames if frame.function == "<module>"]
     # Otherwise the outermost module of a library that was being imported.

@@ -18,7 +18,8 @@ class ImportTargets:
     names: tuple[str, ...] = ()
     local: dict[Path, tuple[str, ...]] = field(default_factory=dict)  # projects, with their extras
     left_out: dict[str, str] = field(default_factory=dict)  # with the reasons
-    source: Path | None = None  # the project's folder
+    source: Path | None = None  # the project's folder, whose entry points must start
+    entry_points: tuple[str, ...] | None = None  # None for those that envfix finds
     code: Path | None = None  # a folder whose source shows which features of a library matter
     is_for_gpus: bool = False
     compiled: tuple[str, ...] = ()  # against torch, as the lock's header names them

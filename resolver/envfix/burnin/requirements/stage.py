@@ -14,8 +14,9 @@ from envfix.base.text import join_names, plural, shortened
 from envfix.burnin.commands import guarded_folder
 from envfix.burnin.plan import REQUIREMENTS, BurninOptions
 from envfix.burnin.report import StageReport, Status
-from envfix.burnin.requirements import exercises, extensions, judging, sources
+from envfix.burnin.requirements import exercises, extensions, judging
 from envfix.burnin.requirements.deeper import deeper_targets, meaning_of
+from envfix.burnin.requirements.entry_points import EntryPointProof, EntryPointResults
 from envfix.burnin.requirements.importing import Imported, ImportFailure, import_all
 from envfix.burnin.requirements.order import TORCH, BothOrders, Groups, indirect_wheels
 from envfix.burnin.requirements.outcome import ImportResults, ImportRow, ImportTargets
@@ -33,8 +34,7 @@ from envfix.knowledge.facts import facts_of
 from envfix.knowledge.finding import Finding, Skipped, errors_among, ranked
 from envfix.knowledge.observations import observed
 from envfix.packages.stack import normalised
-
-_SOURCE = "the project's imports"  # the group that is no requirement
+from envfix.project.code.repository import Repository
 
 
 class RequirementsStage:
@@ -66,6 +66,8 @@ class RequirementsStage:
         self._untried: list[Skipped] = []
         self._unsettled: set[str] = set()  # the next proof tries these again
         self._local = dict(self._local_projects())
+        folder = wanted.source or wanted.code
+        self._code = Repository(folder, db.imports.not_source) if folder else None
         self._findings: list[Finding] = []
         self._failures: dict[str, ImportFailure] = {}
         self._passes: dict[str, tuple[str, ...]] = {}
@@ -77,8 +79,14 @@ class RequirementsStage:
             name: modules_to_import(self._db, environment, package) if package else []
             for name, package in packages.items()
         }
-        uses = self._uses()
-        groups = {_SOURCE: [use.target for use in uses]} if uses else {}  # the longest goes first
+        entry_points = None
+        if self._code and self._wanted.source:
+            entry_points = EntryPointProof(self._db, environment, self._code, self._wanted)
+        groups = {  # the longest go first
+            name: targets
+            for name, targets in (entry_points.groups.items() if entry_points else ())
+            if _proof_key(name) not in self._options.proven
+        }
         for name, own in modules.items():
             package = packages[name]
             if package and own and _proof_key(name) not in self._options.proven:
@@ -128,14 +136,20 @@ class RequirementsStage:
         left_out = set(map(normalised, self._wanted.left_out))
         if found := list(map(str, Dependencies(self._db, self._survey).conflicts(left_out))):
             self._findings.append(observed("requirements-conflict", shortened(found)))
-        if uses and (unmet := list(self._unmet(uses, imported[_SOURCE], rows))):
-            self._findings.append(observed("source-import-unmet", shortened(unmet), "likely"))
+        starts = entry_points.judge(imported, self._excuse) if entry_points else EntryPointResults()
+        self._findings += starts.findings
+        self._untried += starts.skipped
+        self._passes |= {_proof_key(name): each.sought for name, each in starts.passed.items()}
+        failed = {packages.get(name) for name in self._failures} - {None}
+        for name, failure in starts.failures.items():
+            if environment.named(name) not in failed:
+                self._failures.setdefault(name, failure)
         if folder and not self._failures and not self._options.log_dir:
             shutil.rmtree(folder, ignore_errors=True)
             folder = None
         findings = ranked(self._findings)
         return ImportResults(
-            stage=self._stage_report(rows, findings, has_run=bool(extended)),
+            stage=self._stage_report(rows, starts.rows, findings, has_run=bool(extended)),
             findings=findings,
             skipped=(
                 *(Skipped(row.name, row.detail or "") for row in rows if row.result == "skipped"),
@@ -162,19 +176,6 @@ class RequirementsStage:
                 if package and package not in found.values():
                     found[package.name] = package
         return found
-
-    def _uses(self) -> list[sources.Use]:
-        if self._wanted.source is None:
-            return []
-        own, others = set(), set()
-        for package in self._environment.packages:
-            names = {module.partition(".")[0] for module in package.modules}
-            if package in self._local:
-                own |= names
-            else:
-                others |= names
-        uses = sources.foreign_uses(self._db, self._wanted.source, others)
-        return [use for use in uses if use.top_level not in own]
 
     def _import(
         self, groups: Groups, orders: BothOrders, progress: Progress
@@ -291,8 +292,7 @@ class RequirementsStage:
     def _is_unused(self, failure: ImportFailure) -> bool:
         step = exercises.step_of(failure.target)
         words = step.api if step else re.split("[.:]", failure.target)[-1:]
-        code = self._wanted.code
-        return code is not None and sources.never_mentions(self._db, code, words)
+        return self._code is not None and self._code.never_mentions(words)
 
     def _with_order(self, row: ImportRow, failure: ImportFailure | None) -> ImportRow:
         if failure is None or row.result == "fail":
@@ -357,48 +357,40 @@ class RequirementsStage:
             return f"it needs {module}, which is not in the lock"
         return None
 
-    def _unmet(
-        self, uses: Sequence[sources.Use], imported: Imported, rows: Sequence[ImportRow]
-    ) -> Iterator[str]:
-        """One line for each thing that is wrong, unless a requirement's row has told it."""
-        told = {
-            module.partition(".")[0]
-            for row in rows
-            if row.result in ("fail", "skipped")
-            for module in row.modules
-        }
-        by_target = {use.target: use for use in uses}
-        gone: dict[str, str] = {}
-        absent: dict[str, str] = {}
-        for failure in imported.failures:
-            use = by_target[failure.target]
-            if use.top_level in told or self._obstacle(None, failure):
-                continue
-            if judging.missing_module(failure) != use.top_level:
-                line = f"{use.where}: {failure}"
-                gone.setdefault(failure.summary, line)
-            elif not use.is_deferred:
-                absent.setdefault(use.top_level, f"{use.where}: nothing provides {use.top_level}")
-        yield from (*gone.values(), *absent.values())
+    def _excuse(self, failure: ImportFailure) -> str | None:
+        """For an entry point. In an environment for the CPU, one that needs a GPU cannot start."""
+        of_gpus = () if self._wanted.is_for_gpus else ("gpu", "cuda-build")
+        return judging.obstacle_in(self._db, failure.text, self._lacking.difference(of_gpus))
 
     def _stage_report(
-        self, rows: Sequence[ImportRow], findings: Sequence[Finding], *, has_run: bool
+        self,
+        rows: Sequence[ImportRow],
+        starts: Mapping[str, str],
+        findings: Sequence[Finding],
+        *,
+        has_run: bool,
     ) -> StageReport:
         figures = {"requirements": records.plain(rows)}
+        if starts:
+            figures["entry_points"] = [{"path": x, "result": y} for x, y in starts.items()]
+        findings = [each for each in findings if each.severity != "info"]
+        started = sum(result == "pass" for result in starts.values())
         counts = Counter(row.result for row in rows if row.modules or row.result != "pass")
         status: Status = "pass"
         if errors_among(findings):
             status = "fail"
-        elif findings or counts["skipped"] or self._unsettled:
+        elif findings or counts["skipped"] or self._unsettled or started < len(starts):
             status = "warn"
         elif self._options.proven and not has_run:
             return StageReport(REQUIREMENTS, "not run", None, "nothing new to import", figures)
         parts = [f"{counts['pass']} of {counts.total()} import"]
-        if findings and counts["pass"] == counts.total():
+        if starts:
+            parts.append(f"{started} of {plural(len(starts), 'entry point')} can start")
+        if findings and counts["pass"] == counts.total() and started == len(starts):
             parts[0] += f", but see [{findings[0].id}]"
         if used := [row.name for row in rows if row.is_used]:
             parts.append(f"used: {join_names(used, len(used))}")
-        if failed := [name for name, each in self._failures.items() if not each.is_function]:
+        if failed := [row.name for row in rows if row.result == "fail"]:
             parts.append(f"not {join_names(failed)}")
         if counts["skipped"]:
             parts.append(f"{counts['skipped']} skipped")

@@ -10,7 +10,7 @@ from envfix.lock.recorded_hosts import target_as_text
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.explain import all_explained
 from envfix.lock.solve.relax.pins import MovedPin
-from envfix.lock.solve.relax.relaxer import Relaxer
+from envfix.lock.solve.relax.relaxer import Relaxed, Relaxer
 from envfix.lock.solve.requirements import Requirements
 from envfix.lock.solve.search import Attempts
 
@@ -20,6 +20,11 @@ class Answer:
     choice: Choice
     requirements: Requirements  # those that it answers: the user's, or relaxed ones
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, relaxed: Relaxed) -> "Answer":
+        notes = (f"Relaxed: {move.pin.text} becomes {move.outcome}" for move in relaxed.moves)
+        return cls(relaxed.choice, relaxed.requirements, tuple(dict.fromkeys(notes)))
 
 
 def find_answer(
@@ -71,8 +76,7 @@ def _relaxed_answer(
         except Unfit as failure:
             _announce(context, _missing_release(context, requirements) or failure)
     if relaxed := relaxer.relax():
-        notes = (f"Relaxed: {move.pin.text} becomes {move.outcome}" for move in relaxed.moves)
-        return Answer(relaxed.choice, relaxed.requirements, tuple(dict.fromkeys(notes)))
+        return Answer.of(relaxed)
     try:
         return Answer(attempts.attempt(requirements), requirements)
     except Unfit as failure:

@@ -5,7 +5,7 @@ backends/conda_as_of.py and backends/uv_as_of.py hold each solver to that day.
 
 import contextlib
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path
@@ -16,7 +16,7 @@ from envfix.lock.backends.conda import Unsolvable
 from envfix.lock.backends.index_pages import FRESH_SECONDS
 from envfix.lock.backends.matchspec import allows
 from envfix.lock.backends.uv_request import NeedsTorch, UvRequest
-from envfix.lock.request import TODAY
+from envfix.lock.request import TODAY, Request
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.pythons import Pythons
 from envfix.lock.solve.requirements import Requirement, Requirements
@@ -101,7 +101,7 @@ def _has_upload_times(context: SolveContext, requirements: Requirements) -> bool
 def _clues(context: SolveContext, requirements: Requirements) -> Iterator[_Clue]:
     """Days on which the project cannot yet have been older. There are none if it may be new."""
     habitual = context.db.ecosystem.pinned_by_habit  # these say nothing of a project's age
-    commit = _last_commit(context.request.files)
+    commit = _last_commit(context.request)
     packages = [*requirements.packages, *requirements.constraints_as_pins()]
     packages = [each for each in packages if each.is_from_a_file and not each.is_address]
     pins = [each for each in packages if each.names_a_release]
@@ -146,17 +146,21 @@ def _first_day(context: SolveContext, package: Requirement, *, by_builds: bool) 
     return min(filter(None, built), default=None)
 
 
-def _last_commit(files: Sequence[Path]) -> _Clue | None:
+def _last_commit(request: Request) -> _Clue | None:
+    """Of the project's files, or else of its code."""
     clues = []
-    for path in map(Path.resolve, files):
-        command = ["git", "--literal-pathspecs", "-C", str(path.parent), "log", "-1"]
-        command += ["--no-show-signature", "--format=%ct", "--", path.name]
+    places = [(x.parent, f":(literal){x.name}", x.name) for x in map(Path.resolve, request.files)]
+    if request.source and not places:
+        places = [(request.source, "*.py", "its code")]
+    for folder, pattern, name in places:
+        command = ["git", "-C", str(folder), "log", "-1"]
+        command += ["--no-show-signature", "--format=%ct", "--", pattern]
         try:
             answer = subprocess.run(command, capture_output=True, timeout=_GIT_TIMEOUT).stdout
             day = date(1970, 1, 1) + timedelta(seconds=int(answer))
         except (OSError, ValueError, OverflowError, subprocess.TimeoutExpired):
             continue  # there is no git, no repository, or no commit of this file
-        clues.append(_Clue(day, f"the day of the last commit of {path.name}"))
+        clues.append(_Clue(day, f"the day of the last commit of {name}"))
     return max(clues, key=lambda clue: clue.day, default=None)
 
 

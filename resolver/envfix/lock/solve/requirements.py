@@ -16,7 +16,7 @@ from envfix.network.sites import Indexes
 from envfix.packages.accelerator import UNKNOWN, Accelerator
 from envfix.packages.names import CONDA_TORCH
 from envfix.packages.versions import allows_series, conda_allows_series, pep440
-from envfix.project.model import Local, Pin
+from envfix.project.model import INFERRED, Local, Pin
 
 COMMAND_LINE = Pin("").where
 REPAIR = "a repair"
@@ -62,6 +62,10 @@ class Requirement:
     @property
     def is_address(self) -> bool:
         return not self.conda and (not self.name or self._parsed.url is not None)
+
+    @property
+    def is_inferred(self) -> bool:
+        return self.where.startswith(INFERRED)
 
     @property
     def is_from_a_file(self) -> bool:

@@ -20,11 +20,11 @@ from envfix.lock.meta import CpuReason, LockMeta
 from envfix.lock.previous import PreviousLock
 from envfix.lock.recorded import with_files
 from envfix.lock.request import Request
-from envfix.lock.solve.answer import find_answer
 from envfix.lock.solve.as_of import dated
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.downgrades import NamedPackages
 from envfix.lock.solve.explain import all_explained
+from envfix.lock.solve.inferred import answer_with_inferred
 from envfix.lock.solve.keeping import git_sources, with_kept_commits
 from envfix.lock.solve.notes import asker, notes_on
 from envfix.lock.solve.requirements import REPAIR, Requirement, Requirements, local_text
@@ -86,7 +86,7 @@ def make_lock(
 
     # 3. The search for a torch beside which it all solves. With --relax, pins may move.
     attempts = Attempts(context)
-    answer = find_answer(context, attempts, requirements, explain=explain)
+    answer = answer_with_inferred(context, attempts, requirements, explain=explain)
 
     # 4. Keeping the earlier lock must not hold back a package that the user named.
     named = NamedPackages(context, requirements, kept.stack if kept else earlier or Stack())
@@ -95,6 +95,9 @@ def make_lock(
 
     # 5. The header: what the lock says of its making.
     choice = answer.choice
+    dropped = {
+        each.partition(":")[0] for each in {*answer.requirements.left_out} - {*asked.left_out}
+    }
     origin = LockMeta(
         cpu_reason=CpuReason.PROJECT if asked.accelerator == CPU and not target.gpus else None,
         failed_burn_in=", ".join(map(str, failed)),
@@ -103,11 +106,11 @@ def make_lock(
         compiled_for=choice.solution.compiling.architectures,
         notes=notes_on(context, answer, attempts.left_out, entry),
         named=(
-            *(each.name for each in asked.packages),
+            *(each.name for each in asked.packages if each.name not in dropped),
             *_renamed(answer.requirements, requirements),
         ),
         as_of=context.as_of.isoformat() if context.as_of else None,
-        left_out=_left_out(asked, attempts, choice),
+        left_out=_left_out(answer.requirements, attempts, choice),
         git_sources=git_sources(asked),
     )
     if entry and entry.is_solved_by(choice.solution):

@@ -18,6 +18,7 @@ from envfix.environment.package import InstalledPackage
 from envfix.environment.reader import Environment
 from envfix.knowledge.database import Database
 from envfix.knowledge.imports import mentions
+from envfix.knowledge.modules import module_table
 from envfix.lock.backends.releases import PypiRelease, PypiReleases
 from envfix.lock.model import Lock
 from envfix.lock.pins import Pins
@@ -75,7 +76,7 @@ class ImportRemedies:
 
     def remedies(self, name: str, failure: ImportFailure) -> list[Remedy]:
         requirement = self.requirement(name, failure)
-        if requirement is None and name == OWN_COMMAND:
+        if requirement is None and failure.root:  # the user's own code imports it
             addition = self._addition(name, failure, failure.summary)
             return [Remedy((addition,))] if addition else []
         if requirement is None or failure.after:  # no date tells which releases load in any order
@@ -172,7 +173,9 @@ class ImportRemedies:
     def _addition(self, name: str, failure: ImportFailure, reason: str) -> Demand | None:
         if library := self.db.imports.library_for(failure.text):
             return Demand("add", library.package, library.versions, "conda", reason, name)
-        line = supplier_of(failure)
+        if package := module_table().conda.get(missing_module(failure) or ""):
+            return Demand("add", package, "", "conda", reason, name)
+        line = supplier_of(self.db, failure)
         if line is None:
             return None
         supplier = Requirement(line)

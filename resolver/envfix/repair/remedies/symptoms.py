@@ -60,7 +60,7 @@ def of_imports(
             remedies = (_other_release(conflict),)
             yield Problem("metadata", str(conflict), remedies, ends_with=(asker, conflict.name))
     for name, failure in failures.items():
-        spec = supplier_of(failure)
+        spec = supplier_of(examined.db, failure)
         if spec and (supplier := name_in(spec)) not in [each.name for each in conflicts]:
             remedy = Remedy((examined.moving(supplier, spec.removeprefix(supplier)),))
             yield Problem("metadata", f"{name} needs {supplier}", (remedy,))

@@ -9,6 +9,7 @@ from envfix.base.text import plural
 from envfix.knowledge.database import Database
 from envfix.knowledge.translations import Translations
 from envfix.lock.backends.gateway import ChannelGone, ChannelReader
+from envfix.lock.merge import key_of
 from envfix.lock.model import CONDA_FORGE
 from envfix.lock.request import Request
 from envfix.lock.solve import hashes
@@ -21,14 +22,14 @@ from envfix.lock.solve.translation.pypi_lines import PypiLines, command_line_pin
 from envfix.lock.solve.translation.pypi_names import as_meant
 from envfix.packages.accelerator import CPU
 from envfix.packages.stack import normalised
-from envfix.project.model import Project
+from envfix.project.model import INFERRED, Pin, Project
 
 
 def translate(
     db: Database, request: Request, platform: str, *, for_cpu: bool = False
 ) -> Requirements:
     """`for_cpu` says that the target has no GPU. A project's own cpuonly is seen here."""
-    project = request.project or Project()
+    project = _without_overruled(request.project or Project(), request)
     changes = TranslationNotes()
     for notice in project.notices:
         changes.tell(notice)
@@ -59,7 +60,7 @@ def translate(
         packages = _without_cuda_extensions(db.translations, packages, changes)
     changes.tell_groups()
 
-    local = local_projects(project, platform, packages, changes)
+    local = local_projects(project, platform, packages, changes, for_cpu=for_cpu)
     if request.relax and (count := sum(package.has_hashes for package in packages)):
         changes.tell(f"--relax does not move the {plural(count, 'pin')} with hashes")
     return Requirements(
@@ -75,6 +76,16 @@ def translate(
         left_out=tuple(f"{name}: {why}" for name, why in changes.left_out.items()),
         requires_hashes=project.requires_hashes,
     )
+
+
+def _without_overruled(project: Project, request: Request) -> Project:
+    """What the user has typed takes the place of what was inferred for that package."""
+    typed = set(map(key_of, [*request.match_specs(), *request.specs]))
+
+    def staying(pins: list[Pin]) -> list[Pin]:
+        return [x for x in pins if not x.where.startswith(INFERRED) or key_of(x.text) not in typed]
+
+    return replace(project, conda=staying(project.conda), pypi=staying(project.pypi))
 
 
 def without_gone_channels(

@@ -12,16 +12,26 @@ from envfix.lock.solve.requirements import Requirement
 from envfix.lock.solve.translation.changes import TranslationNotes
 from envfix.packages.versions import conda_allows_series
 from envfix.project import markers
-from envfix.project.model import Local, Project
+from envfix.project.model import INFERRED, Local, Project
 
 
 def local_projects(
-    project: Project, platform: str, packages: Sequence[Requirement], changes: TranslationNotes
+    project: Project,
+    platform: str,
+    packages: Sequence[Requirement],
+    changes: TranslationNotes,
+    *,
+    for_cpu: bool,
 ) -> tuple[Local, ...]:
     """Each once, with all of its extras."""
     found: dict[Path, Local] = {}
     for local in dict.fromkeys(project.local):
         if not _is_wanted(local, platform, packages) or not _is_installable(local, changes):
+            continue
+        if for_cpu and local.where.startswith(INFERRED) and _builds_only_with_cuda(local):
+            changes.leave_out(
+                local.path.name, "it is a CUDA extension, and this stack is for the CPU"
+            )
             continue
         hashes.check_local(local, project.requires_hashes)
         if earlier := found.get(local.path):
@@ -48,6 +58,13 @@ def _is_wanted(local: Local, platform: str, packages: Sequence[Requirement]) -> 
             hint="choose one with --python",
         )
     return bool(possible & pythons)
+
+
+def _builds_only_with_cuda(local: Local) -> bool:
+    script = local.path / "setup.py"
+    text = script.read_text("utf-8", "replace") if os.path.isfile(script) else ""
+    has_a_choice = re.search("is_available|FORCE_CUDA|environ|getenv|argv", text)
+    return "CUDAExtension" in text and (not has_a_choice or "raise NotImplementedError" in text)
 
 
 def _is_installable(local: Local, changes: TranslationNotes) -> bool:

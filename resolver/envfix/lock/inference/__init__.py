@@ -1,0 +1,1 @@
+"""What a repository needs beyond what its files declare."""

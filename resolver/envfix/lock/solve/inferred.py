@@ -1,0 +1,71 @@
+"""What envfix has inferred gives way where it does not solve, since nobody asked for it."""
+
+import re
+from dataclasses import replace
+
+from envfix.base.errors import Unfit
+from envfix.lock.solve.answer import Answer, find_answer
+from envfix.lock.solve.context import SolveContext
+from envfix.lock.solve.relax.relaxer import Relaxer
+from envfix.lock.solve.requirements import Requirement, Requirements
+from envfix.lock.solve.search import Attempts
+
+_MOST_LEFT_OUT = 4
+
+
+def answer_with_inferred(
+    context: SolveContext, attempts: Attempts, requirements: Requirements, *, explain: bool
+) -> Answer:
+    """Its versions move without --relax. A package that is in the way even then is left out."""
+    tries_left = _MOST_LEFT_OUT
+    while True:
+        try:
+            return _with_versions_moved(context, attempts, requirements, explain=explain)
+        except Unfit as failure:
+            blamed = _blamed(context, requirements, failure)
+            if blamed is None or not tries_left:
+                raise
+            context.progress.notice(f"{blamed.name} is left out: {failure.message}")
+        tries_left -= 1
+        rest = requirements.with_packages(each for each in requirements.packages if each != blamed)
+        requirements = replace(rest, left_out=(*rest.left_out, f"{blamed.name}: it does not solve"))
+
+
+def _with_versions_moved(
+    context: SolveContext, attempts: Attempts, requirements: Requirements, *, explain: bool
+) -> Answer:
+    packages = requirements.packages
+    if not context.request.relax and any(each.is_inferred for each in packages):
+        try:
+            return Answer(attempts.attempt(requirements, is_picky=True), requirements)
+        except Unfit:
+            relaxer = Relaxer(context, attempts, requirements)
+        relaxed = relaxer.relax()
+        if (
+            not relaxed
+            and (line := relaxer.blocking_line())
+            and _blamed(context, requirements, line)
+        ):
+            raise line
+        if relaxed and all(move.pin.is_inferred for move in relaxed.moves):
+            return Answer.of(relaxed)
+        requirements = requirements.with_packages(
+            each.loosened() if each.is_inferred else each for each in packages
+        )
+    return find_answer(context, attempts, requirements, explain=explain)
+
+
+def _blamed(
+    context: SolveContext, requirements: Requirements, failure: Unfit
+) -> Requirement | None:
+    kept = (*context.db.torch_family, "python", "")
+    inferred = [x for x in requirements.packages if x.is_inferred and x.name not in kept]
+    # An error that names a line of the user's is about that line, whatever its details mention.
+    others = [each for each in requirements.packages if each.where and not each.is_inferred]
+    if any(f"({each.where})" in failure.message for each in others):
+        return None
+    for text in (failure.message, *map(str, failure.details)):
+        words = re.findall(r"[\w-]+", text.lower())
+        if found := next((each for each in inferred if each.name in words), None):
+            return found
+    return None
