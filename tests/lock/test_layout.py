@@ -7,7 +7,7 @@ from support.cli import REPOSITORY
 SOLVE = REPOSITORY / "resolver/envfix/lock/solve"
 # Each may import only those after it.
 ORDER = [
-    "resolve", "sources", "notes", "downgrades", "answer", "relax", "search", "explain", "avoid",
+    "resolve", "sources", "notes", "downgrades", "inferred", "answer", "relax", "search", "explain", "avoid",
     "reconcile", "extensions", "ranking", "as_of", "pythons", "torches", "keeping", "translation",
     "hashes", "context", "constraints", "requirements",
 ]  # fmt: skip

@@ -3,11 +3,16 @@
 import pytest
 
 from envfix.base.errors import BadInput
-from envfix.project.files import find_files
+from envfix.project.own_file import in_folder
 from support.project_files import read_options, write
 
 CONDA = "dependencies: [numpy]"
 PYPROJECT = '[project]\ndependencies = ["a"]\noptional-dependencies.x = ["b"]'
+
+
+def find_files(folders, extras, options):
+    found = in_folder(folders[0], extras, options, (), has_code=False)
+    return list(found.paths), [found.notice]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,9 @@ class ProjectLocks:
                 f"The settings ask for Python {asked}, and .python-version for {pinned}."
                 f" `envfix up --python {pinned}` follows that file."
             )
-        has_lock = any(each.text for each in self.targets.values())
+        has_lock = any(
+            on_disk.text_at(lock_path(self.folder, x)) for x in (DEFAULT_TARGET, *settings.targets)
+        )
         candidates = own_file.candidates_in(self.folder)
         # Without a file, named packages are all that is asked for.
         is_first = is_new and not has_lock and bool(candidates or not command.request.specs)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envfix.base.text import join_names, shell_quoted
 from envfix.knowledge.database import Database
-from envfix.lock.inference.needs import Needs
+from envfix.lock.inference.lines import InferredLines
 from envfix.project import folder as project_folder
 from envfix.project.code.entry_points import EntryPoint, entry_points_of
 from envfix.project.code.installs import Installs, installs_in
@@ -80,8 +80,10 @@ class RepositoryReading:
         installs = self._installs
         if installs_itself:
             installs = replace(installs, folders={x: y for x, y in installs.folders.items() if x})
-        needs = Needs(self._db, self._instructions, installs, declared, offline=options.offline)
-        found = needs.of(self.entry_points, installs_itself=installs_itself)
+        lines = InferredLines(
+            self._db, self._instructions, installs, declared, offline=options.offline
+        )
+        found = lines.of(self.entry_points, installs_itself=installs_itself)
         found.pop("torch", None)  # every environment has it
         notice = f"Entry points: {join_names((each.path for each in self.entry_points), 6)}."
         if line := _smoke_line(self._repository, self.entry_points):

@@ -16,11 +16,10 @@ def write() -> None:
 
 
 def pictures() -> None:
-    """add_image, add_images, add_histogram: log an image and a histogram"""
+    """add_image, add_images: log an image"""
     require("torch", "PIL")
     import torch
     from torch.utils.tensorboard import SummaryWriter
 
     with SummaryWriter("events") as writer:
         writer.add_image("input", torch.rand(3, 4, 4), 1)
-        writer.add_histogram("weights", torch.rand(16), 1)

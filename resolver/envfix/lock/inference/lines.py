@@ -32,7 +32,7 @@ _GIT_TIMEOUT = 10  # seconds
 _USUAL_ALIASES = {"numpy": "np"}
 
 
-class Needs:
+class InferredLines:
     def __init__(
         self,
         db: Database,
