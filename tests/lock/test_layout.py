@@ -7,9 +7,9 @@ from support.cli import REPOSITORY
 SOLVE = REPOSITORY / "resolver/envfix/lock/solve"
 # Each may import only those after it.
 ORDER = [
-    "resolve", "sources", "notes", "downgrades", "inferred", "answer", "relax", "search", "explain", "avoid",
-    "reconcile", "extensions", "ranking", "as_of", "pythons", "torches", "keeping", "translation",
-    "hashes", "context", "constraints", "requirements",
+    "resolve", "sources", "notes", "downgrades", "inferred", "answer", "relax", "search", "explain",
+    "avoid", "reconcile", "extensions", "ranking", "as_of", "pythons", "torches", "keeping",
+    "translation", "hashes", "context", "constraints", "requirements",
 ]  # fmt: skip
 
 

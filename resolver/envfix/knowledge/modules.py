@@ -39,13 +39,17 @@ class ModuleTable:
         """All that it knows on PyPI."""
         return frozenset(normalised(name_in(x)) for x in (*self.same_name, *self.pypi.values()))
 
+    @functools.cached_property
+    def _same_name(self) -> frozenset[str]:
+        return frozenset(self.same_name)
+
     def on_pypi(self, module: str) -> str | None:
         """The requirement that supplies a module, or the package around it."""
         parts = module.split(".")
         for name in (".".join(parts[:2]), parts[0]):
             if name in self.pypi:
                 return self.pypi[name]
-        return normalised(parts[0]) if parts[0] in self.same_name else None
+        return normalised(parts[0]) if parts[0] in self._same_name else None
 
     def knows(self, module: str) -> bool:
         top = module.partition(".")[0]

@@ -10,10 +10,18 @@ from envfix.project.code.repository import Repository, joined
 from envfix.project.code.statements import ImportStatement
 
 _NEVER_TRIED = ("__future__", "__main__", "antigravity", "this")
-_CHANGES_THE_PATH = re.compile(r"sys\.path\b|\bpath\.(?:insert|append)\(|addsitedir|setup_root\(")
-_MAKES_UP_MODULES = re.compile(r"__path__|sys\.modules|sys\.meta_path")
-_MAKES_UP_NAMES = re.compile(r"import +\*|__getattr__|globals\(\)|locals\(\)|setattr\(|exec\(")
-_IMPORTS_BY_NAME = re.compile(r"import_module\(|__import__\(|instantiate\(|import_modules\(")
+_CHANGES_THE_PATH = ("sys.path", "path.insert(", "addsitedir", "setup_root(")
+_MAKES_UP_MODULES = ("__path__", "sys.modules", "sys.meta_path")
+_MAKES_UP_NAMES = (
+    "import *",
+    "import*",
+    "__getattr__",
+    "globals()",
+    "locals()",
+    "setattr(",
+    "exec(",
+)
+_IMPORTS_BY_NAME = ("import_module", "__import__(", "instantiate(")
 
 
 @dataclass(frozen=True)
@@ -64,8 +72,9 @@ def later_imports(
     """
     reached = {path for reach in reaches for path in reach.files}
     entries = {reach.entry.path for reach in reaches}
-    by_name = any(_IMPORTS_BY_NAME.search(repository.code(path)) for path in reached)
+    by_name = any(repository.mentions(path, _IMPORTS_BY_NAME) for path in reached)
     packages = {path.partition("/")[0] for path in reached - entries if "/" in path}
+    told = set()
     for path in dict.fromkeys([*sorted(entries), *repository.sources]):
         is_loaded = by_name and path.partition("/")[0] in packages
         for statement in repository.imports(path):
@@ -73,12 +82,15 @@ def later_imports(
             is_late = statement.inside - {"main"} == {"function"} and path in entries
             if not top or top in _NEVER_TRIED or (statement.inside - {"main"} and not is_late):
                 continue
+            is_likely = is_late or (is_loaded and not statement.inside)
+            if (statement.module, statement.names, is_likely) in told:
+                continue
             holders = repository.holders.get(top, ())
             is_beside = {"", "src", path.rpartition("/")[0]}.intersection(holders)
             is_public = outside.is_provided(top) or outside.is_known(statement.module)
             if not is_beside and (is_public or not holders):
-                for each in _imports_of(statement, path):
-                    yield each, is_late or (is_loaded and not statement.inside)
+                told.add((statement.module, statement.names, is_likely))
+                yield from ((each, is_likely) for each in _imports_of(statement, path))
 
 
 def _imports_of(statement: ImportStatement, path: str) -> Iterator[SourceImport]:
@@ -90,6 +102,7 @@ class _Follower:
         self._repository, self._entry, self._outside = repository, entry, outside
         self._reach = Reach(entry)
         self._search_path = [entry.start]
+        self._done: set[tuple[str, tuple[str, ...]]] = set()  # a second time, they load nothing
         # Folders that a variable or the code itself may put on the path.
         self._likely_path = dict.fromkeys(() if entry.is_exact else ("", "src"))
         self._is_path_unknown = not entry.is_exact
@@ -99,7 +112,7 @@ class _Follower:
         """A chain of imports can be longer than Python lets a function call itself."""
         entry = self._entry
         packages = entry.path.removeprefix(entry.start).strip("/").split("/")[:-1]
-        waiting = [iter([*self._files_along(entry.start, packages)[0], entry.path])]
+        waiting = [iter([*self._repository.files_along(entry.start, packages)[0], entry.path])]
         while waiting:
             path = next(waiting[-1], None)
             if path is None:
@@ -111,11 +124,15 @@ class _Follower:
 
     def _imported_by(self, path: str) -> Iterator[str]:
         """The project's own files. Other imports are noted when their turn comes."""
-        if _CHANGES_THE_PATH.search(self._repository.code(path)):
+        if self._repository.mentions(path, _CHANGES_THE_PATH):
             self._widen_path(path)
+        runs = {"main"} if path == self._entry.path else set()
         for statement in self._repository.imports(path):
-            if statement.inside - ({"main"} if path == self._entry.path else set()):
+            said = (statement.module, statement.names)
+            if not statement.inside <= runs or said in self._done:
                 continue
+            if not statement.module.startswith("."):
+                self._done.add(said)
             name = statement.module.lstrip(".")
             parts, level = name.split(".") if name else [], len(statement.module) - len(name)
             if level:
@@ -146,15 +163,18 @@ class _Follower:
             folder
             for folder in holders
             # A folder without __init__.py is no rival to a package of its name.
-            if self._files_along(folder, wanted)[0] or not is_public
+            if self._repository.files_along(folder, wanted)[0] or not is_public
         ]
         # Where two folders have the name, the one that has the whole module is meant.
-        fitting.sort(key=lambda folder: not self._files_along(folder, parts)[1])
+        fitting.sort(key=lambda folder: not self._repository.files_along(folder, parts)[1])
         if top in sys.stdlib_module_names:
-            is_own = self._entry.start in fitting and self._files_along(self._entry.start, [top])[0]
+            is_own = (
+                self._entry.start in fitting
+                and self._repository.files_along(self._entry.start, [top])[0]
+            )
             return self._entry.start if is_own else None
         on_path = [*self._search_path, *self._likely_path, *self._installed]
-        whole = [x for x in on_path if x in fitting and self._files_along(x, parts)[1]]
+        whole = [x for x in on_path if x in fitting and self._repository.files_along(x, parts)[1]]
         if found := whole or [each for each in on_path if each in fitting]:
             return found[0]
         if outside.is_provided(top):
@@ -173,40 +193,25 @@ class _Follower:
         self, folder: str, parts: list[str], statement: ImportStatement, path: str
     ) -> Iterator[str]:
         repository, where = self._repository, f"{path}:{statement.line}"
-        files, is_whole = self._files_along(folder, parts)
+        files, is_whole = self._repository.files_along(folder, parts)
         package = joined(folder, "/".join(parts))
         if not parts and repository.is_file(joined(package, "__init__.py")):
             files = [joined(package, "__init__.py")]
         yield from files
-        if any(_MAKES_UP_MODULES.search(repository.code(each)) for each in files):
+        if any(repository.mentions(each, _MAKES_UP_MODULES) for each in files):
             return
         if not is_whole:
             self._reach.missing.setdefault(statement.module, SourceImport(statement.module, where))
             return
         if files and not files[-1].endswith("__init__.py"):
             return
-        own_code = repository.code(joined(package, "__init__.py"))
+        init = joined(package, "__init__.py")
         for name in filter(str.isidentifier, statement.names):
-            inner, is_there = self._files_along(package, [name])
+            inner, is_there = self._repository.files_along(package, [name])
             yield from inner
-            mentions = len(re.findall(rf"\b{name}\b", own_code))
-            is_defined = mentions > (path == joined(package, "__init__.py"))
-            if not (is_there or is_defined or name[:2] == "__" or _MAKES_UP_NAMES.search(own_code)):
+            if is_there or name.startswith("__"):
+                continue
+            is_defined = repository.code(init).count(name) > (path == init)
+            if not (is_defined or repository.mentions(init, _MAKES_UP_NAMES)):
                 target = f"{statement.module}:{name}"
                 self._reach.missing.setdefault(target, SourceImport(target, where))
-
-    def _files_along(self, folder: str, parts: list[str]) -> tuple[list[str], bool]:
-        """The files that importing the dotted name runs, and whether all of it is there."""
-        repository, files = self._repository, []
-        for part in parts:
-            entries, inner = repository.entries(folder), joined(folder, part)
-            if entries.get(part) and "__init__.py" in repository.entries(inner):
-                files.append(f"{inner}/__init__.py")
-            elif repository.is_file(f"{inner}.py"):
-                return [*files, f"{inner}.py"], True
-            elif any(x.startswith(f"{part}.") and x.endswith((".so", ".pyc")) for x in entries):
-                return files, True
-            elif not entries.get(part):
-                return files, False
-            folder = inner
-        return files, True

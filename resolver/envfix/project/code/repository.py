@@ -32,6 +32,7 @@ class Repository:
         self._not_source = re.compile("|".join(map(translate, not_source)) or "(?!)", re.IGNORECASE)
         self._code: dict[str, str] = {}
         self._imports: dict[str, list[ImportStatement]] = {}
+        self._mentions: dict[tuple[str, tuple[str, ...]], bool] = {}
         self._entries: dict[str, dict[str, bool]] = {}
 
     def entries(self, folder: str) -> dict[str, bool]:
@@ -124,6 +125,26 @@ class Repository:
         if path not in self._imports:
             self._imports[path] = list(imports_in(self.code(path)))
         return self._imports[path]
+
+    def mentions(self, path: str, words: tuple[str, ...]) -> bool:
+        if (path, words) not in self._mentions:
+            self._mentions[path, words] = any(word in self.code(path) for word in words)
+        return self._mentions[path, words]
+
+    def files_along(self, folder: str, parts: Sequence[str]) -> tuple[list[str], bool]:
+        """The files that importing a dotted name from `folder` runs, and whether all is there."""
+        files = []
+        for part in parts:
+            entries, inner = self.entries(folder), f"{folder}/{part}".lstrip("/")
+            if entries.get(part) and "__init__.py" in self.entries(inner):
+                files.append(f"{inner}/__init__.py")
+            elif f"{part}.py" in entries:
+                return [*files, f"{inner}.py"], True
+            elif not entries.get(part):
+                compiled = (x for x in entries if x.endswith((".so", ".pyc")))
+                return files, any(each.partition(".")[0] == part for each in compiled)
+            folder = inner
+        return files, True
 
     def _size(self, path: str) -> int:
         try:
