@@ -218,7 +218,7 @@ def later():
             ".git/HEAD": "",
             "train.py": b"\xef\xbb\xbf" + train.replace("\n", "\r\n").encode(),
             "lib/deep.py": f"open({str(tmp_path / 'ran')!r}, 'w')",
-            "tools/torch/helper.py": "print 'Python 2'",
+            "helper.py": "",
             **dict.fromkeys(["third_party/a.py", "venv/a.py", "tests/a.py"], "import theirs"),
             "venv/pyvenv.cfg": "",
         },
@@ -250,3 +250,16 @@ def test_a_metapackage_is_proved_by_its_namesake_without_its_optional_parts(db, 
     packages.conda("guibrowser", {"Gui5/Browser.py": "1 / 0"})
     environment = Environment.read(packages.prefix)
     assert modules_to_import(db, environment, environment.named("gui")) == ["Gui5"]
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        ({"toy/old.py": "print 'hi'", "toy/train.py": "import old"}, "toy/old.py: Python"),
+        ({"toy/m.py": "", "toy/train.py": "from . import m"}, "start it with python -m"),
+        ({".gitmodules": "  path = other", "toy/train.py": "import theirs"}, "git submodule"),
+    ],
+)
+def test_a_fault_in_the_projects_own_code_stops_its_entry_point(run, tmp_path, files, words):
+    write(tmp_path / "clone", {"README.md": "python toy/train.py", **files})
+    assert words in evidence(run(source=tmp_path / "clone"))["entry-point-cannot-start"]

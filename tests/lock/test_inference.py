@@ -46,8 +46,12 @@ def read(db, tmp_path, monkeypatch):
         ("import numpy as np\ndef f(): np.float", "numpy", ["numpy<1.24"]),
         ("import numpy as np\ndef f(): np.float32  # np.float", "numpy", []),
         ("import timm\nassert timm.__version__ == '0.3.2'", "timm", ["pin:timm==0.3.2"]),
+        ("import numpy as np\nnp.float if hasattr(np, 'float') else float", "numpy", []),
+        ("match a:\n    case 1: pass", "torch", ["conda:python>=3.10"]),
+        ("def f(a: list[int]): pass", "torch", ["conda:python>=3.9"]),
+        ("from __future__ import annotations\ndef f(a: list[int]): pass", "torch", []),
         ("import timm\n# assert timm.__version__ == '0.3.2'", "timm", []),
-        ("def main():\n import wandb, tensorflow\n if a:\n  import tqdm", "torch", ["wandb"]),
+        ("def fit():\n import wandb, tensorflow\n if a:\n  import tqdm", "torch", ["wandb"]),
         ("try:\n import wandb\nexcept ImportError:\n pass", "torch", []),
     ],
 )
@@ -68,6 +72,13 @@ def test_from_the_code(read, code, declared, lines):
         ),
         ("We tested it with timm 0.4.12 and Python 2.7.", ["timm==0.4.*"]),
         ("## Ideas\nIt may be quicker on PyTorch 2.0.", ["timm"]),
+        ("## Install\n```\n# pip install timm==0.3.2\npip install timm\n```", ["timm"]),
+        (
+            "## Install\nPython 3.12 is not supported. Use Python 3.10.",
+            ["conda:python=3.10", "timm"],
+        ),
+        ("## Install\nDo not run `pip install timm==0.3.2`.", ["timm"]),
+        ("## Baselines (optional)\n```\nconda create -n tf python=3.6\n```", ["timm"]),
         ("pip install YOUR_PACKAGE clip $(rm -r ~) 'a\\nb' clone", ["timm"]),
         ("pip install git+https://me:secret@example.org/timm.git", ["timm"]),
     ],
@@ -89,6 +100,13 @@ def test_each_line_says_where_it_came_from(read):
     }
 
 
+def test_a_copy_that_pythonpath_leads_to_is_not_installed_again(read):
+    files = {"train.py": "import timm", "third_party/timm/__init__.py": "import einops"}
+    assert [*read({"README.md": "PYTHONPATH=$PWD/third_party python train.py", **files})[1]] == [
+        "einops"
+    ]
+
+
 def test_modules_that_are_loaded_by_name_count(read):
     files = {"train.py": "import nets", "nets/__init__.py": "", "nets/big.py": "import einops"}
     assert read(files)[1] == {}
@@ -107,7 +125,7 @@ def test_a_package_from_git_is_taken_if_its_host_answers(read, tmp_path):
         ("python tools/train.py", ["-e ."]),
         ("PYTHONPATH=. python tools/train.py", []),
         ("pip install toy\npip install -e '.[dev,fast]'", ["-e .[fast]"]),
-        ("cd ops\npython setup.py build develop", ["-e ./ops"]),
+        ("cd ops\npython setup.py build develop", ["-e ./ops", "-e ."]),
     ],
 )
 def test_folders_are_installed_as_the_readme_says_or_the_code_needs(read, readme, lines):
@@ -145,7 +163,7 @@ CONDA = "dependencies: [pytorch]"
     ],
 )
 def test_the_projects_file(read, db, tmp_path, files, paths):
-    assert read({"toy/train.py": "import torch", **files})[0] == paths
+    assert read({".git/HEAD": "", "toy/train.py": "import torch", **files})[0] == paths
     request = recorded.with_project(db, Request(files=(tmp_path / "clone",)), "linux-64")
     assert request.files == tuple(tmp_path / "clone" / each for each in paths)
 

@@ -90,12 +90,10 @@ def test_any_source_gives_targets_that_are_only_names(text):
         ("python setup.py develop\npython gone.py\npython ../go.py", ["cfg.py", "go.py"]),
     ],
 )
-@pytest.mark.parametrize(
-    "saved", [str.encode, lambda x: x.replace("\n", "\r\n").encode("utf-8-sig")]
-)
+@pytest.mark.parametrize("saved", [str.encode, lambda x: x.replace("\n", "\r\n").encode("utf-16")])
 def test_the_readme_names_the_entry_points(read, readme, paths, saved):
     code = dict.fromkeys(["go.py", "cfg.py", "setup.py", "sub/fit.py"], "")
-    script = {"sub/launch.sh": '#!/bin/sh\n$PYTHON $(dirname "$0")/fit.py "$@"'}
+    script = {"sub/launch.sh": '#!/bin/sh\n$PY $(dirname "$0")/fit.py "$@"'}
     found = entry_points_of(read({"README.md": saved(readme), **code, **script}))
     assert [each.path for each in found] == paths
 
@@ -104,7 +102,8 @@ def test_the_readme_names_the_entry_points(read, readme, paths, saved):
     ("files", "paths"),
     [
         ({"train.py": "", "scratch.py": "", "tests/train.py": ""}, ["train.py"]),
-        ({"code/train_net.py": "", "code/a/train.py": ""}, ["code/train_net.py"]),
+        ({"README": "", "code/train_net.py": "", "code/a/train.py": ""}, ["code/train_net.py"]),
+        ({"Downloads/old/train_x.py": ""}, []),
         (
             {"pyproject.toml": '[project.scripts]\nfit = "toy.cli:main"', "src/toy/cli.py": ""},
             ["src/toy/cli.py"],
@@ -135,14 +134,14 @@ def test_without_a_readme_they_go_by_their_names(read, files, paths):
 
 
 def reach_of(instructions):
-    return follow(instructions.repository, entry_points_of(instructions)[0], PUBLIC)
+    return follow(instructions, entry_points_of(instructions)[0], PUBLIC)
 
 
 def test_imports_are_followed_in_pythons_order(read):
     files = {
         "train.py": "import first\nfrom lib import deep, value\nif __name__ == '__main__':\n import last",
         "lib/__init__.py": "import second\nfrom .other import value",
-        "lib/other.py": "from lib import deep\ntry:\n import apex\nexcept ImportError:\n import no",
+        "lib/other.py": "from lib import deep as value\ntry:\n import apex\nexcept ImportError:\n import no",
         "lib/deep.py": "from third import name\nif __name__ == '__main__':\n import never",
         "lib/unused.py": "import unused",
     }
@@ -175,6 +174,23 @@ def test_imports_are_followed_in_pythons_order(read):
             [".:_C"],
             [],
         ),
+        ({"tools/own.py": "other = 1", "tools/a.py": "from own import f"}, [], ["own:f"], []),
+        ({"tools/own.py": "from b import *", "tools/a.py": "from own import f"}, ["b"], [], []),
+        ({"src/toy/__init__.py": "", "tools/a.py": "import toy"}, [], [], ["src"]),
+        (
+            {"lib/toy.py": "", "tools/a.py": "sys.path.append('/gone/lib')\nimport toy"},
+            [],
+            [],
+            ["lib"],
+        ),
+        ({"tools/a.py": "sys.modules['b'] = 1\nimport b"}, [], [], []),
+        ({"tools/a.py": "def main():\n import b"}, ["b"], [], []),
+        (
+            {"tools/a.py": "try:\n import b\nexcept ImportError:\n raise OSError()\nimport c"},
+            ["b", "c"],
+            [],
+            [],
+        ),
         ({"tools/own/_C.abi3.so": "", "tools/a.py": "from own import _C"}, [], [], []),
         (
             {"x/setup.py": "", "x/lpips/__init__.py": "", "tools/a.py": "import lpips"},
@@ -195,7 +211,7 @@ def test_a_notebook_is_read_by_its_cells_of_code(read):
     notebook = {"cells": [{"cell_type": kind, "source": [text]} for kind, text in cells]}
     instructions = read({"demo.ipynb": json.dumps(notebook), "broken.ipynb": "[1"})
     assert [each.words for each in instructions.commands] == [("pip", "install", "a")]
-    reaches = [follow(instructions.repository, x, PUBLIC) for x in entry_points_of(instructions)]
+    reaches = [follow(instructions, x, PUBLIC) for x in entry_points_of(instructions)]
     assert [[*each.imports] for each in reaches] == [[], ["lpips"]]
 
 

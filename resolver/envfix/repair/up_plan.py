@@ -146,7 +146,12 @@ class UpPlan:
                 notice(f"{package.name} stays at {package.version}: {why}")
         if staying := new.stack.named(*self.change.task.unwanted):
             listing = join_names(package.name for package in staying)
-            notice(f"Still in the lock, as other packages need it: {listing}")
+            who = (
+                "an import needs"
+                if all(normalised(x.name) in repairs for x in staying)
+                else "other packages need"
+            )
+            notice(f"Still in the lock, as {who} it: {listing}")
 
 
 def plan_up(

@@ -5,6 +5,7 @@ Each one's imports of other packages are replayed in their order, in one process
 
 import hashlib
 import sys
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -42,8 +43,9 @@ class EntryPointProof:
         self._db, self._environment, self._repository = db, environment, repository
         self._left_out = {normalised(name): why for name, why in wanted.left_out.items()}
         outside = self._outside()
-        entries = entry_points_of(Instructions(repository), wanted.entry_points)
-        self._reaches = [follow(repository, entry, outside) for entry in entries]
+        instructions = Instructions(repository)
+        entries = entry_points_of(instructions, wanted.entry_points)
+        self._reaches = [follow(instructions, entry, outside) for entry in entries]
         reached = {target for reach in self._reaches for target in reach.imports}
         self._others: dict[str, SourceImport] = {}
         for each, _ in later_imports(repository, self._reaches, outside):
@@ -54,8 +56,15 @@ class EntryPointProof:
         for reach in self._reaches:
             shared.setdefault(_order(reach), {}).update(dict.fromkeys(reach.imports))
         self._group_of = {order: _name([*targets]) for order, targets in shared.items()}
-        lists = [list(self._others), *map(list, shared.values())]
+        files = {path: None for reach in self._reaches for path in reach.files}
+        self._syntax = {self._syntax_target(x): x for x in files if x.endswith(".py")}
+        lists = [list(self._others), list(self._syntax), *map(list, shared.values())]
         self.groups = {_name(targets): targets for targets in lists if targets}
+
+    def _syntax_target(self, path: str) -> str:
+        """With a checksum, so that an earlier pass ends with an edit."""
+        checksum = zlib.crc32(self._repository.text(path).encode())
+        return f"!compile:{checksum}:{self._repository.root.resolve() / path}"
 
     def _outside(self) -> Outside:
         root, provided, editable = self._repository.root.resolve(), set(), []
@@ -74,9 +83,21 @@ class EntryPointProof:
         """`imported` lacks the groups that passed before. `excuse` says what cannot be tried."""
         results = EntryPointResults()
         lines: dict[str, str] = {}
+        compiled = imported.get(_name([*self._syntax]))
+        unreadable = compiled.failures if compiled else ()
         for reach in self._reaches:
             group, path = imported.get(self._group_of[_order(reach)]), reach.entry.path
             faults = dict(self._faults_of_its_own(reach))
+            for failure in unreadable:
+                file = self._syntax[failure.target]
+                if (
+                    file in reach.files
+                    and failure.root
+                    and failure.root.kind != "FileNotFoundError"
+                ):
+                    faults[file] = (
+                        f"Python {self._environment.python} cannot read it: {failure.summary}"
+                    )
             reasons = []
             for failure in group.failures if group else ():
                 use = reach.imports.get(failure.target)
@@ -88,7 +109,7 @@ class EntryPointProof:
                     faults.setdefault(use.where, self._described(use, failure))
                     results.failures.setdefault(self._package_of(use), failure)
             for where, fault in faults.items():
-                start = "" if where.startswith(f"{path}:") else f"{path}, through "
+                start = "" if where.partition(":")[0] == path else f"{path}, through "
                 lines.setdefault(fault, f"{start}{where}: {fault}")
             if reasons and not faults:
                 results.skipped.append(Skipped(f"the start of {path}", reasons[0]))
@@ -110,9 +131,14 @@ class EntryPointProof:
     def _faults_of_its_own(self, reach: Reach) -> Iterator[tuple[str, str]]:
         if not self._repository.is_file(reach.entry.path):
             yield f"{reach.entry.path}:1", "the settings name this file, and it is not there"
+        if reach.relative_import:
+            yield (
+                reach.relative_import,
+                "a script cannot import with a dot; start it with python -m",
+            )
         for use in reach.missing.values():
             name = use.target.replace(":", ".").lstrip(".")
-            yield use.where, f"the project's own {name} is not there; it may have to be built"
+            yield use.where, f"the project's own {name} is not there, or was never built"
         for folder, use in reach.off_the_path.items():
             place = shell_quoted(f"./{folder}".rstrip("/"))
             way = f"start it with PYTHONPATH={place}"
@@ -138,6 +164,8 @@ class EntryPointProof:
             return f"{told}, which is not in the lock: {why}"
         elif line := table.on_pypi(use.module):
             spec = f"pypi:{line}"
+        elif empty := self._repository.empty_submodules:
+            return f"{told}; {empty[0]} is empty, so try `git submodule update --init --recursive`"
         else:
             return f"{told}, and envfix does not know its package"
         return f"{told}; `envfix add {shell_quoted(spec)}` installs it"

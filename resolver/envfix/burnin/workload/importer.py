@@ -5,6 +5,7 @@ Its one argument is a folder. The targets come from `targets.json` there:
     MODULE, MODULE:NAME
     MODULE:FUNCTION()       a function that must answer yes
     !kernel:CODE            an extension's kernel
+    !compile:CHECKSUM:PATH  a file of the user's, which is not run
     !use:MODULE:STEP        a step of the module's exercise
     !parts:MODULE:A,B       these subpackages, and the names that the module loads on first use
     !function:MODULE:NAME   reads the function for what it expects of other packages
@@ -55,6 +56,10 @@ def _load(target: str) -> None:
         torch = importlib.import_module("torch")
         exec(name, {"torch": torch})
         torch.cuda.synchronize()
+        return
+    if module_name == "!compile":
+        with open(name.partition(":")[2], "rb") as file:
+            compile(file.read(), file.name, "exec")
         return
     if module_name == "!use":
         library, _, step = name.partition(":")

@@ -23,7 +23,7 @@ from envfix.project.code.installs import (
     versions_in_prose,
 )
 from envfix.project.code.instructions import Instructions
-from envfix.project.code.versions import asserted_versions
+from envfix.project.code.versions import asserted_versions, oldest_python
 from envfix.project.model import EDITABLE_MARK, PIN_MARK, Project
 
 _OLDEST_PYTHON = (3, 6)
@@ -53,7 +53,7 @@ class InferredLines:
         repository, folders = self._repository, dict(self._installs.folders)
         editable = [*folders, *([""] if installs_itself else [])]
         outside = Outside(self._declared.provides, self._table.knows, editable)
-        reaches = [follow(repository, entry, outside) for entry in entries]
+        reaches = [follow(self._instructions, entry, outside) for entry in entries]
         needed = [each for reach in reaches for each in reach.imports.values()]
         later = list(later_imports(repository, reaches, outside))
         likely = [each for each, is_likely in later if is_likely]
@@ -76,6 +76,8 @@ class InferredLines:
             self._add_told(package, imported - own, own)
         self._add_versions_in_prose(needed)
         self._add_limits(needed, files)
+        if floor := oldest_python(repository, files):
+            self._add_python(f">={floor[0]}", f"{floor[1]} needs it")
         for use in needed:
             self._add_provider(use, is_needed=True)
         for use in likely:
@@ -172,7 +174,12 @@ class InferredLines:
             is_used = not top.startswith(TORCH) and any(x.top_level == top for x in needed)
             for path in files if is_used and not places else ():
                 code = self._repository.code(path)
-                if attribute in code and (at := re.search(rf"\b{re.escape(attribute)}\b", code)):
+                is_guarded = f"hasattr({attribute.partition('.')[0]}," in code
+                if (
+                    attribute in code
+                    and not is_guarded
+                    and (at := re.search(rf"\b{re.escape(attribute)}\b", code))
+                ):
                     number = code.count("\n", 0, at.start()) + 1
                     places.append(f"{path}:{number}")
                     break

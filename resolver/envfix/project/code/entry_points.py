@@ -11,6 +11,7 @@ _MOST = 20
 _MAIN = re.compile(r"((tools|scripts|src|code)/)?(train|main)\.py")
 _TRAINS = re.compile(r"([^/]+/){0,2}(\w+_)?((pre)?train|main|finetune|run)([-_]\w+)?\.py")
 _CONSOLE_SCRIPT = re.compile(r"""^[\s"'\[]*[\w-]+["']? *= *["']?([\w.]+):\w+["',\]\s]*$""", re.M)
+_OF_A_PROJECT = re.compile(r"\.git$|readme|requirements|setup\.|pyproject|env", re.IGNORECASE)
 _NO_PROGRAM = re.compile(r"(^|/)(setup|conftest|noxfile|hubconf|__init__)\.py$|(^|/)tests?/")
 
 
@@ -18,7 +19,7 @@ _NO_PROGRAM = re.compile(r"(^|/)(setup|conftest|noxfile|hubconf|__init__)\.py$|(
 class EntryPoint:
     path: str
     start: str  # the folder that leads Python's search path
-    is_exact: bool = False  # nothing suggests that another folder is on that path
+    is_told: bool = False  # the README starts it, and as a script
 
 
 def entry_points_of(
@@ -50,20 +51,19 @@ def entry_points_of(
     return list(unique.values())[:_MOST]
 
 
-def _script(path: str, *, is_exact: bool = False) -> EntryPoint:
-    return EntryPoint(path, path.rpartition("/")[0], is_exact)
+def _script(path: str, *, is_told: bool = False) -> EntryPoint:
+    return EntryPoint(path, path.rpartition("/")[0], is_told)
 
 
 def _started_by(command: ShellCommand, instructions: Instructions) -> Iterator[EntryPoint]:
     repository, words = instructions.repository, command.words
-    is_exact = not instructions.sets_python_path
     for before, word in zip(("", *words), words, strict=False):
         if word.endswith(".py"):  # the first is the program, and any other its configuration
             path = instructions.file_named(word, command)
             is_argument = before.startswith("--") and re.search("config|cfg", before)
             is_mentioned = not before and not word.startswith("./")  # in prose
             if path and not (is_argument or is_mentioned) and not _NO_PROGRAM.search(path):
-                yield _script(path, is_exact=is_exact)
+                yield _script(path, is_told=True)
             return
         if before == "-m":
             for folder in (command.folder, "", "src"):
@@ -89,8 +89,10 @@ def _console_scripts(repository: Repository) -> Iterator[EntryPoint]:
 
 
 def _outermost(repository: Repository, paths: Sequence[str]) -> list[EntryPoint]:
-    """Not those of another repository below this folder."""
+    """Not those of another repository below this folder, or below one that is no project."""
+    is_a_project = any(map(_OF_A_PROJECT.match, repository.entries("")))
     own = [x for x in paths if not (repository.root / x.partition("/")[0] / ".git").exists()]
+    own = [each for each in own if is_a_project or "/" not in each]
     return [_script(path) for path in own if path.count("/") == own[0].count("/")]
 
 

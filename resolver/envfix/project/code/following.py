@@ -1,11 +1,13 @@
 """Follows an entry point's imports through the project's own modules, in Python's order."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from envfix.project.code.entry_points import EntryPoint
+from envfix.project.code.instructions import Instructions
 from envfix.project.code.repository import Repository, joined
 from envfix.project.code.statements import ImportStatement
 
@@ -21,6 +23,8 @@ _MAKES_UP_NAMES = (
     "setattr(",
     "exec(",
 )
+_ABSOLUTE_PATH = re.compile(r"""\((?:\d, *)?["'](/[^"']*)["']\)""")
+_PUT_INTO_MODULES = re.compile(r"""sys\.modules\[["'](\w+)["']\] *=[^=]""")
 _IMPORTS_BY_NAME = ("import_module", "__import__(", "instantiate(")
 
 
@@ -46,6 +50,7 @@ class Reach:
     files: dict[str, None] = field(default_factory=dict)  # the project's own
     imports: dict[str, SourceImport] = field(default_factory=dict)  # of other packages, in order
     missing: dict[str, SourceImport] = field(default_factory=dict)  # own modules that are nowhere
+    relative_import: str | None = None  # where one stands in a file that is started as a script
     # Folders that hold modules which it imports, and are not on its search path.
     off_the_path: dict[str, SourceImport] = field(default_factory=dict)
 
@@ -59,8 +64,8 @@ class Outside:
     editable: Collection[str] = ()  # the repository's folders that are installed
 
 
-def follow(repository: Repository, entry: EntryPoint, outside: Outside) -> Reach:
-    return _Follower(repository, entry, outside).run()
+def follow(instructions: Instructions, entry: EntryPoint, outside: Outside) -> Reach:
+    return _Follower(instructions, entry, outside).run()
 
 
 def later_imports(
@@ -98,14 +103,17 @@ def _imports_of(statement: ImportStatement, path: str) -> Iterator[SourceImport]
 
 
 class _Follower:
-    def __init__(self, repository: Repository, entry: EntryPoint, outside: Outside) -> None:
-        self._repository, self._entry, self._outside = repository, entry, outside
+    def __init__(self, instructions: Instructions, entry: EntryPoint, outside: Outside) -> None:
+        repository = self._repository = instructions.repository
+        self._entry, self._outside = entry, outside
         self._reach = Reach(entry)
-        self._search_path = [entry.start]
         self._done: set[tuple[str, tuple[str, ...]]] = set()  # a second time, they load nothing
+        self._made_up: set[str] = set()  # modules that the code puts into sys.modules itself
         # Folders that a variable or the code itself may put on the path.
-        self._likely_path = dict.fromkeys(() if entry.is_exact else ("", "src"))
-        self._is_path_unknown = not entry.is_exact
+        self._likely_path = dict.fromkeys(instructions.python_path)
+        self._is_path_unknown = bool(self._likely_path)
+        if not entry.is_told and not repository.is_installable(""):
+            self._likely_path[""] = None  # it may be meant for `python -m`
         self._installed = [x for each in outside.editable for x in (each, joined(each, "src"))]
 
     def run(self) -> Reach:
@@ -126,6 +134,8 @@ class _Follower:
         """The project's own files. Other imports are noted when their turn comes."""
         if self._repository.mentions(path, _CHANGES_THE_PATH):
             self._widen_path(path)
+        if self._repository.mentions(path, _MAKES_UP_MODULES):
+            self._made_up.update(_PUT_INTO_MODULES.findall(self._repository.text(path)))
         runs = {"main"} if path == self._entry.path else set()
         for statement in self._repository.imports(path):
             said = (statement.module, statement.names)
@@ -135,18 +145,26 @@ class _Follower:
                 self._done.add(said)
             name = statement.module.lstrip(".")
             parts, level = name.split(".") if name else [], len(statement.module) - len(name)
+            if level and path == self._entry.path and self._entry.is_told:
+                self._reach.relative_import = (
+                    self._reach.relative_import or f"{path}:{statement.line}"
+                )
             if level:
                 folder: str | None = joined(path, "../" * level)
             else:
                 folder = self._holder_of(parts, statement, path)
             if folder is not None:
                 yield from self._own_files(folder, parts, statement, path)
-            elif parts[0] not in _NEVER_TRIED:
+            elif parts[0] not in (*_NEVER_TRIED, *self._made_up):
                 for each in _imports_of(statement, path):
                     self._reach.imports.setdefault(each.target, each)
 
     def _widen_path(self, path: str) -> None:
         """The code is not run, so any folder counts that is above it or that it names."""
+        lines = re.findall(r"^[^#\n]*sys\.path.*", self._repository.text(path), re.MULTILINE)
+        fixed = [found[1] for found in map(_ABSOLUTE_PATH.search, lines) if found]
+        if lines and len(fixed) == len(lines) and not any(map(os.path.isdir, fixed)):
+            return  # they are of the author's machine
         self._is_path_unknown = True
         above = [joined(path, "../" * level) for level in range(1, path.count("/") + 2)]
         words = re.findall(r"""["']([\w./-]+)["']""", self._repository.text(path))
@@ -173,7 +191,7 @@ class _Follower:
                 and self._repository.files_along(self._entry.start, [top])[0]
             )
             return self._entry.start if is_own else None
-        on_path = [*self._search_path, *self._likely_path, *self._installed]
+        on_path = [self._entry.start, *self._likely_path, *self._installed]
         whole = [x for x in on_path if x in fitting and self._repository.files_along(x, parts)[1]]
         if found := whole or [each for each in on_path if each in fitting]:
             return found[0]
@@ -183,7 +201,8 @@ class _Follower:
             is_bundled = repository.is_installable(re.sub("(^|/)src$", "", folder))
             if self._is_path_unknown and not (is_public or is_bundled):
                 return folder
-            if is_bundled or not folder:
+            is_near = not (is_public or repository.is_aside(folder))
+            if is_bundled or not folder or (is_near and repository.files_along(folder, wanted)[0]):
                 where = SourceImport(top, f"{path}:{statement.line}")
                 self._reach.off_the_path.setdefault(folder, where)
                 return folder
@@ -203,11 +222,12 @@ class _Follower:
         if not is_whole:
             self._reach.missing.setdefault(statement.module, SourceImport(statement.module, where))
             return
-        if files and not files[-1].endswith("__init__.py"):
+        is_package = repository.is_folder(package) and f"{package}.py" not in files
+        if not is_package and f"{package}.py" not in files:  # it is compiled
             return
-        init = joined(package, "__init__.py")
+        init = joined(package, "__init__.py") if is_package else f"{package}.py"
         for name in filter(str.isidentifier, statement.names):
-            inner, is_there = self._repository.files_along(package, [name])
+            inner, is_there = repository.files_along(package, [name]) if is_package else ([], False)
             yield from inner
             if is_there or name.startswith("__"):
                 continue

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from envfix.project.code.instructions import Instructions, ShellCommand
+from envfix.project.code.instructions import NEGATION, Instructions, ShellCommand
 from envfix.project.code.repository import joined
 from envfix.project.folder import is_aside
 
@@ -45,7 +45,7 @@ class Installs:
 def installs_in(instructions: Instructions) -> Installs:
     found = Installs()
     for command in instructions.commands:
-        line = " ".join(command.words)
+        line = "" if command.is_optional else " ".join(command.words)
         if own := _OWN_SET_UP.match(line):
             _add_folder(found, instructions, own["folder"] or ".", command)
         elif tool := _PIP.match(line) or _CONDA.match(line):
@@ -95,7 +95,12 @@ def versions_in_prose(instructions: Instructions, *names: str) -> Iterator[tuple
         for found in re.finditer(pattern, text, re.IGNORECASE):
             before, rest = text[: found.start()], text[found.start() :].partition("\n")[0]
             heading = ["", *_HEADING.findall(before)][-1]
-            if not _OF_SETTING_UP.search(heading + before.rpartition("\n")[2] + rest):
+            start = before.rpartition("\n")[2]
+            sentence = start.rpartition(". ")[2] + rest.partition(". ")[0]
+            is_command = re.search(r"(pip3?|conda|mamba|mim) (install|create) ", sentence)
+            if is_command or NEGATION.search(sentence):
+                continue
+            if not _OF_SETTING_UP.search(heading + start + rest):
                 continue
             is_floor = found["or_later"] or found["sign"] in (">=", "≥", ">")
             number = found["number"]

@@ -19,10 +19,12 @@ _BEFORE_A_COMMAND = re.compile(
     r"^(?:\s|[-*+>$%!]\s|[!%]|\d+\.\s|RUN\s|\([\w.-]+\)|\S*\$\s|sudo\s)*"
 )
 _IS_A_COMMAND = re.compile(
-    r"(\w+=\S* +)*(\S*(python[\d.]*|pip3?|\.sh|\.py)|\$\{?PYTHON\}?|cd|conda|(micro)?mamba|uv|mim"
+    r"(\w+=\S* +)*(\S*(python[\d.]*|pip3?|\.sh|\.py)|\$\{?\w+\}?|cd|conda|(micro)?mamba|uv|mim"
     r"|poetry|(ba|z)?sh|source|sbatch|srun|torchrun|accelerate|deepspeed|mpirun|mpiexec|horovodrun"
     r"|torchpack|nohup|streamlit)( |$)"
 )
+_OPTIONAL = re.compile(r"optional|baseline|contribut|for develop|documentation", re.IGNORECASE)
+NEGATION = re.compile(r"\b(not|never|no longer|broken|unsupported|except)\b|n't", re.IGNORECASE)
 _LONGEST_LINE = 4000
 _MOST_COMMANDS = 2000  # of one file
 _MOST_SCRIPTS = 100
@@ -35,6 +37,7 @@ class ShellCommand:
     file: str
     line: int
     block: int  # commands of one file with the same number stand together
+    is_optional: bool = False  # by the heading above it
 
     @property
     def where(self) -> str:
@@ -69,9 +72,14 @@ class Instructions:
         return [*self.told, *(each for path in others for each in self._commands_in(path, ""))]
 
     @cached_property
-    def sets_python_path(self) -> bool:
-        files = {*self.documents, *(each.file for each in self.commands)}
-        return any("PYTHONPATH" in self.repository.text(path) for path in files)
+    def python_path(self) -> tuple[str, ...]:
+        """The folders that they may put on PYTHONPATH. Empty if none of them sets it."""
+        files = dict.fromkeys([*self.documents, *(each.file for each in self.commands)])
+        text = "\n".join(map(self.repository.text, files))
+        words = re.findall(r"[\w./-]+", " ".join(re.findall(r"PYTHONPATH=\S*", text)))
+        tails = (word.split("/", cut)[-1] for word in words for cut in (0, 1, 2))
+        named = filter(self.repository.is_folder, (joined("", each) for each in tails))
+        return tuple(dict.fromkeys([*named, ""])) if "PYTHONPATH" in text else ()
 
     def file_named(self, word: str, command: ShellCommand) -> str | None:
         """A path may start with a variable, or be for a folder that an earlier step entered."""
@@ -104,16 +112,18 @@ class Instructions:
                     yield from self._with_scripts(script, command.folder, seen)
 
     def _commands_in(self, path: str, start: str) -> Iterator[ShellCommand]:
-        folder, block, count = start, 0, 0
+        folder, block, count, is_optional = start, 0, 0, False
         for number, line in _joined_lines(self.repository.text(path)):
             if line.lstrip().startswith(("```", "~~~")):
                 folder, block = start, block + 1
+            elif line.startswith("#") and block % 2 == 0 and path.lower().endswith(".md"):
+                is_optional = _OPTIONAL.search(line) is not None
             for words in _commands_of(line[:_LONGEST_LINE]):
                 count += 1
                 if count > _MOST_COMMANDS:
                     return
                 if words[0] != "cd":
-                    yield ShellCommand(words, folder, path, number, block)
+                    yield ShellCommand(words, folder, path, number, block, is_optional)
                     continue
                 places = (joined(each, "".join(words[1:2])) for each in (folder, ""))
                 folder = next(filter(self.repository.is_folder, places), start)
@@ -128,6 +138,8 @@ def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _commands_of(line: str) -> Iterator[tuple[str, ...]]:
     """In prose, a command stands between backticks."""
+    if "`" in line and NEGATION.search(line.partition("`")[0].rpartition(". ")[2]):
+        return
     for text in re.findall(r"`([^`]+)`", line) or [line]:
         for part in re.split(r"&&|\|\||;\s|\|", re.sub(r"(^|\s)#.*", "", text)):
             part = _BEFORE_A_COMMAND.sub("", part)

@@ -10,6 +10,8 @@ from fnmatch import translate
 from functools import cached_property
 from pathlib import Path
 
+from envfix.base.errors import BadInput
+from envfix.base.files import read_input
 from envfix.project.code.statements import ImportStatement, imports_in, without_strings
 
 _MOST_FOLDERS = 10_000
@@ -96,6 +98,11 @@ class Repository:
                 found.setdefault(part.partition(".")[0], {})["/".join(parts[:depth])] = None
         return {name: list(folders) for name, folders in found.items()}
 
+    @cached_property
+    def empty_submodules(self) -> list[str]:
+        paths = re.findall(r"^\s*path *= *(\S+)", self.text(".gitmodules"), re.MULTILINE)
+        return [each for each in paths if _is_inside(each) and not self.entries(each)]
+
     def is_aside(self, path: str) -> bool:
         return any(map(self._not_source.match, path.split("/")))
 
@@ -110,9 +117,9 @@ class Repository:
         if not 0 < self._size(path) <= (_LARGEST_NOTEBOOK if is_notebook else _LARGEST_FILE):
             return ""
         try:
-            text = (self.root / path).read_text("utf-8-sig", "replace")
+            text = read_input(self.root / path, "file")
             return "\n".join(_code_cells(json.loads(text))) if is_notebook else text
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        except (BadInput, ValueError, LookupError, TypeError, RecursionError):
             return ""
 
     def code(self, path: str) -> str:

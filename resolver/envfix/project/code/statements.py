@@ -67,7 +67,8 @@ def imports_in(code: str) -> Iterator[ImportStatement]:
         while blocks and blocks[-1][0] >= depth:
             blocks.pop()
         if keyword not in ("import", "from"):
-            blocks.append((depth, _kind_of_block(keyword, start[3])))
+            is_fatal = keyword == "try" and _only_raises(code, start.end(), start[1])
+            blocks.append((depth, "" if is_fatal else _kind_of_block(keyword, start[3])))
             continue
         line, counted = line + code.count("\n", counted, start.end()), start.end()
         inside = frozenset(kind for _, kind in blocks if kind)
@@ -81,6 +82,16 @@ def imports_in(code: str) -> Iterator[ImportStatement]:
             found = _IMPORT.match(code, found.end())
 
 
+def _only_raises(code: str, start: int, indent: str) -> bool:
+    """Whether the handler of a `try` ends the program all the same."""
+    inner = rf"(?:\n(?:{indent}[ \t][^\n]*|[ \t]*(?=\n)))*"
+    found = re.compile(rf":[^\n]*{inner}\n{indent}except[^\n]*({inner})").match(code, start)
+    lines = found[1].split("\n") if found else []
+    words = [re.split(r"[ (]", line.strip())[0] for line in lines if line.strip()]
+    is_plain = not {"if", "try:", "import", "from"}.intersection(words)
+    return is_plain and bool({"raise", "sys.exit", "exit"}.intersection(words))
+
+
 def _may_open_a_block(rest: str) -> bool:
     is_open = sum(map(rest.count, "([{")) > sum(map(rest.count, ")]}"))
     return ":" in rest or is_open or rest.endswith("\\")
@@ -89,7 +100,7 @@ def _may_open_a_block(rest: str) -> bool:
 def _kind_of_block(keyword: str, rest: str) -> str:
     """Empty for one that always runs."""
     if keyword == "def":
-        return "function"
+        return "main" if rest.startswith(" main(") else "function"
     if keyword in ("try", "except") or (keyword == "with" and "suppress" in rest):
         return "try"
     if keyword == "if" and _IS_MAIN.match(rest):
