@@ -4,9 +4,11 @@ import subprocess
 
 import pytest
 
+from envfix.base.errors import BadInput
 from envfix.base.progress import QUIET
 from envfix.lock import recorded
 from envfix.lock.inference.folders import first_settings
+from envfix.lock.meta import LockMeta
 from envfix.lock.request import Request
 from envfix.project.settings import read_settings
 from support.packages import write
@@ -38,6 +40,10 @@ def read(db, tmp_path, monkeypatch):
         ("import torch, os\nfrom PIL import Image", "torch", ["pillow"]),
         ("import cv2, sklearn, mmcv", "opencv-contrib-python\nsklearn\nmmcv-full", []),
         ("from mmcv.runner import a", "mmcv-full", []),
+        ("import mmcv", "torch", ["mmcv<2"]),
+        ("from mmcv.ops import a\nfrom mmcv.runner import b", "torch", ["mmcv-full"]),
+        ("import mmengine, mmdet, mmcv", "torch", ["mmdet>=3", "mmcv>=2", "mmengine"]),
+        ("import detectron2", "detectron2", ["conda:detectron2"]),
         ("import clip", "git+https://github.com/openai/CLIP", []),
         ("import mpi4py, a_strangers_name, utils", "torch", ["conda:mpi4py"]),
         ("import stempeg", "stempeg", ["conda:ffmpeg"]),
@@ -178,6 +184,17 @@ def test_a_folder_gets_uvs_default_groups(db, tmp_path, table, names):
     write(tmp_path, {"pyproject.toml": text + (table and f"[tool.uv]\ndefault-groups = {table}")})
     project = recorded.with_project(db, Request(files=(tmp_path,)), "linux-64").project
     assert [each.text for each in project.pypi] == ["torch", *names]
+
+
+def test_a_folder_of_several_projects_is_not_taken_for_one_of_them(read):
+    names = ("README.md", "requirements.txt", "train.py")
+    with pytest.raises(BadInput, match="holds several projects: one, two"):
+        read({f"{x}/{name}": "torch" for x in ("one", "two") for name in names} | {"README.md": ""})
+
+
+def test_a_password_that_the_user_adds_to_a_line_stays_out_of_the_lock(tmp_path):
+    request = Request(inferred=(("clip @ git+https://me:secret@example.org/clip", "me"),))
+    assert "secret" not in recorded.with_files(LockMeta(), request, tmp_path).project_inferred
 
 
 def test_a_pipfile(db, tmp_path):

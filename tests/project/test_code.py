@@ -86,7 +86,7 @@ def test_any_source_gives_targets_that_are_only_names(text):
         ("cd sub && python3 fit.py", ["sub/fit.py"]),
         ("python -m torch.distributed.launch --nproc 2 go.py", ["go.py"]),
         ("python -m sub.fit", ["sub/fit.py"]),
-        ("bash sub/launch.sh 8", ["sub/fit.py"]),
+        ("bash sub/launch.sh cfg.py 8", ["sub/fit.py"]),
         ("python setup.py develop\npython gone.py\npython ../go.py", ["cfg.py", "go.py"]),
     ],
 )

@@ -108,8 +108,30 @@ def test_what_was_inferred_gives_way(clone, served):
     readme = "It requires PyTorch 1.4.\n\n    pip install tqdm==0.5 timm\n    python train.py"
     write(clone.folder, {"README.md": readme, "train.py": "import tqdm"})
     told = clone("up", *ON_THE_CPU).err
-    assert "timm is left out" in told and runs(served)
+    assert "Left out timm" in told and runs(served)
     assert "Keeping env.lock" in clone("up").err
+
+
+def test_a_folder_that_does_not_build_is_left_out(clone, served):
+    files = {"kernel/pyproject.toml": "[build-system]\nrequires = ['nowhere']"}
+    write(clone.folder, {"README.md": "pip install ./kernel", "train.py": "import tqdm", **files})
+    assert "Left out kernel" in clone("up", *ON_THE_CPU, "--relax").err and runs(served)
+
+
+def test_an_import_that_the_file_lacks_dates_the_project(clone, served, monkeypatch):
+    for version, day in (("2", "2021-01-01"), ("3", "2023-01-01")):
+        served.pypi.add("timm", version, uploaded=day)
+    clone.git("init")
+    for day, files in (
+        ("2019", {"requirements.txt": "tqdm"}),
+        ("2022", {"train.py": "import timm"}),
+    ):
+        write(clone.folder, files)
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{day}-06-01T12:00:00Z")
+        clone.commit()
+    told = clone("lock", "-f", ".", *ON_THE_CPU)
+    assert "as of 2022-06-01, since when train.py:1 imports timm" in told.err
+    assert "timm-2-" in told.out
 
 
 def test_a_version_that_the_code_asserts_is_never_lost_in_silence(clone, served):

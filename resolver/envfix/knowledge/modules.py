@@ -17,11 +17,18 @@ class GitProject:
     package: str
     repository: str
     subdirectory: str = ""
+    conda: str = ""
 
     @property
     def requirement(self) -> str:
         place = f"#subdirectory={self.subdirectory}" if self.subdirectory else ""
         return f"{self.package} @ git+{self.repository}{place}"
+
+
+@dataclass(frozen=True)
+class PackageVariant:
+    beside: tuple[str, ...]
+    requirement: str
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class ModuleTable:
     git: dict[str, GitProject]
     programs: dict[str, tuple[str, ...]]  # by package
     removed: dict[str, str]
+    variants: dict[str, tuple[PackageVariant, ...]]
 
     @functools.cached_property
     def packages(self) -> frozenset[str]:

@@ -14,6 +14,7 @@ from typing import Literal
 from envfix.base import records
 from envfix.base.errors import BadInput
 from envfix.base.progress import QUIET, Progress
+from envfix.base.text import redact
 from envfix.check.assess import assess
 from envfix.check.machines import TargetOptions
 from envfix.host.model import Host
@@ -175,7 +176,8 @@ def with_files(meta: LockMeta, request: Request, base: Path) -> LockMeta:
         os.path.relpath(path.parent.resolve() / path.name, base.resolve()) for path in request.files
     ]
     source = os.path.relpath(request.source.resolve(), base.resolve()) if request.source else None
-    inferred = records.plain(_InferredRecord(source, dict(request.inferred)))
+    lines = {redact(line): redact(origin) for line, origin in request.inferred}
+    inferred = records.plain(_InferredRecord(source, lines))
     return replace(
         meta,
         project_inferred=json.dumps(inferred) if source or request.inferred else None,

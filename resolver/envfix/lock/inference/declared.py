@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from envfix.knowledge.database import Database
 from envfix.knowledge.modules import module_table
+from envfix.network.sites import Indexes
 from envfix.packages.names import PYPI_MARK, name_in, plain_name
 from envfix.project.model import Project
 
@@ -20,7 +21,11 @@ class Declared:
             name = name_in(pin.text)
             self.add(db.pypi_project(name) or name, pin.text)
         for pin in project.pypi:
-            self.add(name_in(PYPI_MARK + pin.text) or repository_name(pin.text), pin.text)
+            name = name_in(PYPI_MARK + pin.text) or repository_name(pin.text)
+            # A lock leaves such a line out, unless it says where the package is.
+            has_a_place = "://" in pin.text or pin.index or project.indexes != Indexes()
+            if has_a_place or plain_name(name) not in db.translations.not_on_pypi:
+                self.add(name, pin.text)
         for local in project.local:
             self.add(local.path.name, "@")
 

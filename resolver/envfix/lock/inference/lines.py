@@ -75,6 +75,7 @@ class InferredLines:
         for package in self._installs.packages:
             self._add_told(package, imported - own, own)
         self._add_versions_in_prose(needed)
+        self._add_variants(needed)
         self._add_limits(needed, files)
         if floor := oldest_python(repository, files):
             self._add_python(f">={floor[0]}", f"{floor[1]} needs it")
@@ -106,6 +107,7 @@ class InferredLines:
         is_found = earlier and (not has_version or re.search("[<>=@]", earlier[0]))
         # A limit on mmcv would bring that package in beside mmcv-full.
         is_variant = declared.has(name) and plain_name(name) not in map(plain_name, self._in_files)
+        is_variant |= earlier is not None and name_in(earlier[0]) not in (name_in(line), "")
         if not (is_declared or is_found or is_variant):
             self._found[key] = line, origin
 
@@ -151,6 +153,15 @@ class InferredLines:
         for name in sorted(set(map(name_in, lines)) - self._db.torch_family):
             for versions, where in versions_in_prose(instructions, name):
                 self._add(name, name + versions, where)
+
+    def _add_variants(self, needed: Sequence[SourceImport]) -> None:
+        imported = {".".join(x.module.split(".")[:depth]) for x in needed for depth in (1, 2)}
+        for use in (each for each in needed if each.top_level in self._table.variants):
+            rows = self._table.variants[use.top_level]
+            line = next(row.requirement for row in rows if imported.issuperset(row.beside))
+            key = self._declared.key(name_in(line))
+            if not self._declared.provides(use.module) and key not in self._found:
+                self._found[key] = line, f"{use.where} imports {use.top_level}"
 
     def _add_limits(self, needed: Sequence[SourceImport], files: Sequence[str]) -> None:
         """Of several for one package, the lowest holds. It goes before the README's floor."""
@@ -201,6 +212,8 @@ class InferredLines:
                 self._add(names[0], line, origin)
         elif is_needed and top in table.conda:
             self._add(names[0], CONDA_MARK + table.conda[top], origin)
+        elif is_needed and top in table.git and table.git[top].conda:
+            self._add(names[0], CONDA_MARK + table.git[top].conda, origin)
         elif is_needed and top in table.git and self._answers(table.git[top].repository):
             self._add(names[0], table.git[top].requirement, origin)
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from envfix.base.errors import BadInput
 from envfix.base.text import join_names, shell_quoted
 from envfix.knowledge.database import Database
 from envfix.lock.inference.lines import InferredLines
@@ -64,6 +65,21 @@ class RepositoryReading:
             is_yaml = name.endswith((".yml", ".yaml")) and not project_folder.is_aside(name)
             if is_yaml and name[0] != "." and _CONDA_FILE.search(repository.text(name)):
                 yield name
+        projects = [
+            name
+            for name in repository.entries("")
+            if not repository.is_aside(name) and repository.is_file(f"{name}/README.md")
+            if project_folder.candidates_in(self._folder / name)
+        ]
+        if (
+            projects[1:]
+            and self.entry_points
+            and all(x.path.partition("/")[0] in projects for x in self.entry_points)
+        ):
+            raise BadInput(
+                f"{self._folder.resolve().name} holds several projects: {join_names(projects, 20)}",
+                hint="run envfix in the folder of the one that you want",
+            )
         for entry in self.entry_points[:1]:
             for level in range(1, entry.path.count("/") + 1):
                 folder = joined(entry.path, "../" * level)

@@ -4,6 +4,7 @@ backends/conda_as_of.py and backends/uv_as_of.py hold each solver to that day.
 """
 
 import contextlib
+import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -115,6 +116,8 @@ def _clues(context: SolveContext, requirements: Requirements) -> Iterator[_Clue]
     }
     if commit:
         yield commit
+        if not context.kept:  # by a later solve, the lines may have moved
+            yield from _days_of_imports(context.request)
     elif not any(pin in days and pin.name not in habitual for pin in pins):
         return
     if days:
@@ -153,15 +156,29 @@ def _last_commit(request: Request) -> _Clue | None:
     if request.source and not places:
         places = [(request.source, "*.py", "its code")]
     for folder, pattern, name in places:
-        command = ["git", "-C", str(folder), "log", "-1"]
-        command += ["--no-show-signature", "--format=%ct", "--", pattern]
-        try:
-            answer = subprocess.run(command, capture_output=True, timeout=_GIT_TIMEOUT).stdout
-            day = date(1970, 1, 1) + timedelta(seconds=int(answer))
-        except (OSError, ValueError, OverflowError, subprocess.TimeoutExpired):
-            continue  # there is no git, no repository, or no commit of this file
-        clues.append(_Clue(day, f"the day of the last commit of {name}"))
+        if day := _day_in_git(folder, "--", pattern):
+            clues.append(_Clue(day, f"the day of the last commit of {name}"))
     return max(clues, key=lambda clue: clue.day, default=None)
+
+
+def _days_of_imports(request: Request) -> Iterator[_Clue]:
+    """A file that lacks what the code imports may be much older than that code."""
+    for _, origin in request.inferred if request.files else ():
+        line = re.match(r"(.+\.py):(\d+) imports ", origin)
+        folder = request.code_folder
+        day = line and folder and _day_in_git(folder, "-s", f"-L{line[2]},{line[2]}:{line[1]}")
+        if day:
+            yield _Clue(day, f"since when {origin}")
+
+
+def _day_in_git(folder: Path, *arguments: str) -> date | None:
+    """Of the last such commit. None if there is no git, no repository, or no such commit."""
+    command = ["git", "-C", str(folder), "log", "-1", "--no-show-signature", "--format=%ct"]
+    try:
+        done = subprocess.run([*command, *arguments], capture_output=True, timeout=_GIT_TIMEOUT)
+        return date(1970, 1, 1) + timedelta(seconds=int(done.stdout))
+    except (OSError, ValueError, OverflowError, subprocess.TimeoutExpired):
+        return None
 
 
 def following_torch(context: SolveContext, candidate: Candidate) -> dict[str, date]:

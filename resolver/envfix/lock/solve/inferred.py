@@ -4,11 +4,13 @@ import re
 from dataclasses import replace
 
 from envfix.base.errors import Unfit
+from envfix.base.text import join_names
 from envfix.lock.solve.answer import Answer, find_answer
 from envfix.lock.solve.context import SolveContext
 from envfix.lock.solve.relax.relaxer import Relaxer
 from envfix.lock.solve.requirements import Requirement, Requirements
 from envfix.lock.solve.search import Attempts
+from envfix.project.model import INFERRED
 
 _MOST_LEFT_OUT = 4
 
@@ -16,19 +18,26 @@ _MOST_LEFT_OUT = 4
 def answer_with_inferred(
     context: SolveContext, attempts: Attempts, requirements: Requirements, *, explain: bool
 ) -> Answer:
-    """Its versions move without --relax. A package that is in the way even then is left out."""
+    """Its versions move without --relax. A package or folder that is still in the way goes."""
     tries_left = _MOST_LEFT_OUT
     while True:
         try:
             return _with_versions_moved(context, attempts, requirements, explain=explain)
         except Unfit as failure:
             blamed = _blamed(context, requirements, failure)
-            if blamed is None or not tries_left:
+            folders = [x for x in requirements.local if x.where.startswith(INFERRED)]
+            if not (blamed or folders) or not tries_left:
                 raise
-            context.progress.notice(f"{blamed.name} is left out: {failure.message}")
+            names = [blamed.name] if blamed else [each.path.name for each in folders]
+            reason = ": ".join([failure.message, *map(str, failure.details[:1])])
+            context.progress.notice(f"Left out {join_names(names)}, as {reason}")
         tries_left -= 1
-        rest = requirements.with_packages(each for each in requirements.packages if each != blamed)
-        requirements = replace(rest, left_out=(*rest.left_out, f"{blamed.name}: it does not solve"))
+        requirements = replace(
+            requirements,
+            packages=tuple(each for each in requirements.packages if each != blamed),
+            local=tuple(each for each in requirements.local if blamed or each not in folders),
+            left_out=(*requirements.left_out, *(f"{name}: it does not solve" for name in names)),
+        )
 
 
 def _with_versions_moved(

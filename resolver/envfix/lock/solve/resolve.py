@@ -87,6 +87,8 @@ def make_lock(
     # 3. The search for a torch beside which it all solves. With --relax, pins may move.
     attempts = Attempts(context)
     answer = answer_with_inferred(context, attempts, requirements, explain=explain)
+    asked = replace(asked, local=answer.requirements.local)
+    requirements = replace(requirements, local=asked.local)
 
     # 4. Keeping the earlier lock must not hold back a package that the user named.
     named = NamedPackages(context, requirements, kept.stack if kept else earlier or Stack())

@@ -12,7 +12,9 @@ _MAIN = re.compile(r"((tools|scripts|src|code)/)?(train|main)\.py")
 _TRAINS = re.compile(r"([^/]+/){0,2}(\w+_)?((pre)?train|main|finetune|run)([-_]\w+)?\.py")
 _CONSOLE_SCRIPT = re.compile(r"""^[\s"'\[]*[\w-]+["']? *= *["']?([\w.]+):\w+["',\]\s]*$""", re.M)
 _OF_A_PROJECT = re.compile(r"\.git$|readme|requirements|setup\.|pyproject|env", re.IGNORECASE)
-_NO_PROGRAM = re.compile(r"(^|/)(setup|conftest|noxfile|hubconf|__init__)\.py$|(^|/)tests?/")
+_NO_PROGRAM = re.compile(
+    r"(^|/)(setup|conftest|noxfile|hubconf|__init__)\.py$|(^|/)(tests?|configs?)/"
+)
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def _script(path: str, *, is_told: bool = False) -> EntryPoint:
 def _started_by(command: ShellCommand, instructions: Instructions) -> Iterator[EntryPoint]:
     repository, words = instructions.repository, command.words
     for before, word in zip(("", *words), words, strict=False):
+        if word.endswith(".sh"):  # which is read by itself
+            return
         if word.endswith(".py"):  # the first is the program, and any other its configuration
             path = instructions.file_named(word, command)
             is_argument = before.startswith("--") and re.search("config|cfg", before)
