@@ -42,7 +42,7 @@ def read(db, tmp_path, monkeypatch):
         ("from mmcv.runner import a", "mmcv-full", []),
         ("import mmcv", "torch", ["mmcv<2"]),
         ("from mmcv.ops import a\nfrom mmcv.runner import b", "torch", ["mmcv-full"]),
-        ("import mmengine, mmdet, mmcv", "torch", ["mmdet>=3", "mmcv>=2", "mmengine"]),
+        ("import mmengine, mmdet, mmcv", "torch", ["mmcv>=2", "mmdet>=3", "mmengine"]),
         ("import detectron2", "detectron2", ["conda:detectron2"]),
         ("import clip", "git+https://github.com/openai/CLIP", []),
         ("import mpi4py, a_strangers_name, utils", "torch", ["conda:mpi4py"]),

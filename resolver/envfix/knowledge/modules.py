@@ -27,7 +27,7 @@ class GitProject:
 
 @dataclass(frozen=True)
 class PackageVariant:
-    beside: tuple[str, ...]
+    imports: tuple[str, ...]
     requirement: str
 
 
@@ -40,7 +40,7 @@ class ModuleTable:
     git: dict[str, GitProject]
     programs: dict[str, tuple[str, ...]]  # by package
     removed: dict[str, str]
-    variants: dict[str, tuple[PackageVariant, ...]]
+    variants: tuple[PackageVariant, ...]
 
     @functools.cached_property
     def packages(self) -> frozenset[str]:

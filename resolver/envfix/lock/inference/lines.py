@@ -155,13 +155,12 @@ class InferredLines:
                 self._add(name, name + versions, where)
 
     def _add_variants(self, needed: Sequence[SourceImport]) -> None:
-        imported = {".".join(x.module.split(".")[:depth]) for x in needed for depth in (1, 2)}
-        for use in (each for each in needed if each.top_level in self._table.variants):
-            rows = self._table.variants[use.top_level]
-            line = next(row.requirement for row in rows if imported.issuperset(row.beside))
-            key = self._declared.key(name_in(line))
-            if not self._declared.provides(use.module) and key not in self._found:
-                self._found[key] = line, f"{use.where} imports {use.top_level}"
+        uses = {".".join(x.module.split(".")[:depth]): x for x in needed[::-1] for depth in (1, 2)}
+        for row in self._table.variants:
+            name = name_in(row.requirement)
+            if uses.keys() >= set(row.imports) and not self._declared.has(name):
+                origin = f"{uses[row.imports[-1]].where} imports {row.imports[-1]}"
+                self._found.setdefault(self._declared.key(name), (row.requirement, origin))
 
     def _add_limits(self, needed: Sequence[SourceImport], files: Sequence[str]) -> None:
         """Of several for one package, the lowest holds. It goes before the README's floor."""
