@@ -160,6 +160,8 @@ BASE = """
 class Base:
     def __init__(self): self.load(token=1); self.step(); self.step(fast=True)
     def load(self, token): pass
+    def tune(self): self.switch(on=True)
+    def switch(self, on): pass
     def step(self, fast=False): pass
 def window(size): pass
 """
@@ -179,6 +181,7 @@ def window(size): pass
         ("def beat() -> 'base.hann': x: base.hann = 1", None),
         ("def beat(): os.only_on_windows", None),
         ("def beat(): torch.xpu", None),
+        ("class A(base.Base):\n def switch(self): pass", None),  # only if someone tunes it
         ("class A(base.Base):\n def step(self): pass", None),  # some calls of it work
     ],
 )

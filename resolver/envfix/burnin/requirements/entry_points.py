@@ -57,7 +57,9 @@ class EntryPointProof:
             shared.setdefault(_order(reach), {}).update(dict.fromkeys(reach.imports))
         self._group_of = {order: _name([*targets]) for order, targets in shared.items()}
         files = {path: None for reach in self._reaches for path in reach.files}
-        self._syntax = {self._syntax_target(x): x for x in files if x.endswith(".py")}
+        self._syntax = {
+            self._syntax_target(x): x for x in files if x.endswith(".py") and repository.is_file(x)
+        }
         lists = [list(self._others), list(self._syntax), *map(list, shared.values())]
         self.groups = {_name(targets): targets for targets in lists if targets}
 
@@ -84,20 +86,16 @@ class EntryPointProof:
         results = EntryPointResults()
         lines: dict[str, str] = {}
         compiled = imported.get(_name([*self._syntax]))
-        unreadable = compiled.failures if compiled else ()
+        unreadable = {
+            self._syntax[
+                each.target
+            ]: f"Python {self._environment.python} cannot read it: {each.summary}"
+            for each in (compiled.failures if compiled else ())
+        }
         for reach in self._reaches:
             group, path = imported.get(self._group_of[_order(reach)]), reach.entry.path
             faults = dict(self._faults_of_its_own(reach))
-            for failure in unreadable:
-                file = self._syntax[failure.target]
-                if (
-                    file in reach.files
-                    and failure.root
-                    and failure.root.kind != "FileNotFoundError"
-                ):
-                    faults[file] = (
-                        f"Python {self._environment.python} cannot read it: {failure.summary}"
-                    )
+            faults |= {file: fault for file, fault in unreadable.items() if file in reach.files}
             reasons = []
             for failure in group.failures if group else ():
                 use = reach.imports.get(failure.target)

@@ -144,7 +144,10 @@ def _misfit(call: ast.Call, called: Any) -> Optional[TypeError]:
 
 
 def _check_override(module: str, function: str) -> None:
-    """A base class of another package calls the method only with arguments that it lacks."""
+    """The constructor of another package's base class calls it with arguments that it lacks.
+
+    Other methods of the base class do not count: sound libraries have overrides that those break.
+    """
     class_name, _, name = function.partition(".")
     owner = vars(sys.modules[module]).get(class_name)
     method = vars(owner).get(name) if isinstance(owner, type) else None
@@ -153,12 +156,10 @@ def _check_override(module: str, function: str) -> None:
     for base in owner.__mro__:
         if name not in vars(base) or not _is_foreign(base, module):
             continue
+        constructor = _read(base.__module__)[0].get(f"{base.__name__}.__init__")
         misfits = [
             _misfit(each, method)
-            for caller, node in _read(base.__module__)[0].items()
-            if caller.startswith(f"{base.__name__}.")
-            if node.name == "__init__" or _is_foreign(getattr(owner, node.name, None), module)
-            for each in ast.walk(node)
+            for each in (ast.walk(constructor) if constructor else ())
             if isinstance(each, ast.Call) and _is_call_on_self(each.func, name)
         ]
         if misfits and misfits[0] and all(misfits):

@@ -19,25 +19,31 @@ def answer_with_inferred(
     context: SolveContext, attempts: Attempts, requirements: Requirements, *, explain: bool
 ) -> Answer:
     """Its versions move without --relax. A package or folder that is still in the way goes."""
-    tries_left = _MOST_LEFT_OUT
-    while True:
+    failures: list[Unfit] = []
+    notices: list[str] = []
+    while len(failures) <= _MOST_LEFT_OUT:
         try:
-            return _with_versions_moved(context, attempts, requirements, explain=explain)
+            answer = _with_versions_moved(context, attempts, requirements, explain=explain)
         except Unfit as failure:
-            blamed = _blamed(context, requirements, failure)
-            folders = [x for x in requirements.local if x.where.startswith(INFERRED)]
-            if not (blamed or folders) or not tries_left:
-                raise
-            names = [blamed.name] if blamed else [each.path.name for each in folders]
-            reason = ": ".join([failure.message, *map(str, failure.details[:1])])
-            context.progress.notice(f"Left out {join_names(names)}, as {reason}")
-        tries_left -= 1
+            failures.append(failure)
+        else:
+            for notice in notices:
+                context.progress.notice(notice)
+            return answer
+        blamed = _blamed(context, requirements, failures[-1])
+        folders = [each for each in requirements.local if each.where.startswith(INFERRED)]
+        names = [blamed.name] if blamed else [each.path.name for each in folders]
+        if not names:
+            break
+        reason = ": ".join([failures[-1].message, *map(str, failures[-1].details[:1])])
+        notices.append(f"Left out {join_names(names)}, as {reason}")
         requirements = replace(
             requirements,
             packages=tuple(each for each in requirements.packages if each != blamed),
             local=tuple(each for each in requirements.local if blamed or each not in folders),
             left_out=(*requirements.left_out, *(f"{name}: it does not solve" for name in names)),
         )
+    raise failures[-1]
 
 
 def _with_versions_moved(
@@ -50,11 +56,8 @@ def _with_versions_moved(
         except Unfit:
             relaxer = Relaxer(context, attempts, requirements)
         relaxed = relaxer.relax()
-        if (
-            not relaxed
-            and (line := relaxer.blocking_line())
-            and _blamed(context, requirements, line)
-        ):
+        line = None if relaxed else relaxer.blocking_line()
+        if line and _blamed(context, requirements, line):
             raise line
         if relaxed and all(move.pin.is_inferred for move in relaxed.moves):
             return Answer.of(relaxed)
