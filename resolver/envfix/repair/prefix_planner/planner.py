@@ -82,7 +82,9 @@ class PrefixPlanner:
             )
 
     def show_errors(self, findings: Sequence[Finding]) -> None:
-        for finding in errors_among(findings):
+        """And the one warning for which `fix` changes packages."""
+        of_functions = [each for each in findings if each.id == "function-will-fail"]
+        for finding in (*errors_among(findings), *of_functions):
             self._progress.notice(f"Found: {finding.summary} [{finding.id}]")
             lines = finding.evidence
             if finding.id == "smoke-failed":  # the command, and the end of its output
