@@ -181,6 +181,7 @@ def window(size): pass
         ("def beat() -> 'base.hann': x: base.hann = 1", None),
         ("def beat(): os.only_on_windows", None),
         ("def beat(): torch.xpu", None),
+        ("def beat(): print('Deprecated'); base.hann", None),
         ("class A(base.Base):\n def switch(self): pass", None),  # only if someone tunes it
         ("class A(base.Base):\n def step(self): pass", None),  # some calls of it work
     ],

@@ -54,7 +54,8 @@ def check(module: str, function: str) -> None:
             known.pop(each.arg, None)
         elif isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load):
             known.pop(each.id, None)
-    for each in _always_run(node.body) if known else ():
+    is_in_use = known and "deprecat" not in ast.dump(node).lower()
+    for each in _always_run(node.body) if is_in_use else ():
         if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load):
             _value(each, known, module)
         elif isinstance(each, ast.Call):

@@ -1,7 +1,7 @@
 """Which upgrades and downgrades are worth a trial, and in which order."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from packaging.version import Version
@@ -18,6 +18,10 @@ class Suspect:
     installed: Version
     released: date | None
     releases: dict[Version, date | None]  # those to which it may move
+
+    def with_only_upgrades(self) -> "Suspect":
+        newer = {each: day for each, day in self.releases.items() if each > self.installed}
+        return replace(self, releases=newer)
 
 
 def small_steps(suspects: Sequence[Suspect]) -> list[Direction]:

@@ -132,6 +132,9 @@ class ImportRemedies:
         packages = [*involved(self.db, self.environment, failure)[:_MOST_SUSPECTS], requirement]
         packages = list(dict.fromkeys(packages))
         suspects = list(filter(None, map(self._suspect, packages)))
+        if failure.is_function:  # an older release would pass just by lacking the function
+            own = self._name(requirement)
+            suspects = [x.with_only_upgrades() if x.name == own else x for x in suspects]
         searches = [directions.small_steps(suspects)]
         if len(packages) == 1 and (day := self._date(requirement)):
             # It failed in its own code, perhaps over what a dependency gave it.
