@@ -163,6 +163,7 @@ CONDA = "dependencies: [pytorch]"
             [],
         ),
         ({"install.yaml": CONDA, "config.yaml": "lr: 1"}, ["install.yaml"]),
+        ({"old.yml": CONDA, "new.yml": CONDA}, []),
         ({"Pipfile": '[packages]\ntorch = "*"'}, ["Pipfile"]),
         ({"toy/requirements.txt": "torch"}, ["toy/requirements.txt"]),
         ({"kernel/setup.py": "raise SystemExit(1)", "docs/environment.yml": CONDA}, []),

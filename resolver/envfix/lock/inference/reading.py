@@ -59,12 +59,18 @@ class RepositoryReading:
         return [self._folder / path for path in dict.fromkeys([first, *together])]
 
     def _unnamed_files(self) -> Iterator[str]:
-        """A conda file of any name, or a file beside the main script."""
+        """The only conda file, of any name, or a file beside the main script."""
         repository = self._repository
-        for name in repository.entries(""):
-            is_yaml = name.endswith((".yml", ".yaml")) and not project_folder.is_aside(name)
-            if is_yaml and name[0] != "." and _CONDA_FILE.search(repository.text(name)):
-                yield name
+        if not self.entry_points:
+            return
+        of_conda = [
+            name
+            for name in repository.entries("")
+            if name.endswith((".yml", ".yaml")) and name[0] != "."
+            if not project_folder.is_aside(name) and _CONDA_FILE.search(repository.text(name))
+        ]
+        if len(of_conda) == 1:
+            yield of_conda[0]
         projects = [
             name
             for name in repository.entries("")
