@@ -20,7 +20,12 @@ class Suspect:
     releases: dict[Version, date | None]  # those to which it may move
 
     def with_only_upgrades(self) -> "Suspect":
-        newer = {each: day for each, day in self.releases.items() if each > self.installed}
+        """Within its major version."""
+        newer = {
+            each: day
+            for each, day in self.releases.items()
+            if each > self.installed and each.major == self.installed.major
+        }
         return replace(self, releases=newer)
 
 
