@@ -43,13 +43,15 @@ class Environment:
     def envfix(self, command, *arguments):
         return envfix(command, "-p", self.prefix, *arguments, env=self.variables, timeout=1800)
 
-    def fix(self, found, outcome="repaired"):
+    def fix(self, found, outcome="repaired", warning=None):
         """Returns the report. The unrelated package must be as it was."""
         result = self.envfix("fix", "--yes", "--json")
         report = result.json
         assert (result.code, report["outcome"]) == (0, outcome), result.out + result.err
         assert found in [finding["id"] for finding in report["found"]]
-        assert {stage["status"] for stage in report["stages"]} == {"pass"}
+        statuses = {stage["status"] for stage in report["stages"]}
+        assert statuses == ({"pass", "warn"} if warning else {"pass"})
+        assert not warning or warning in [finding["id"] for finding in report["findings"]]
         self.prefix = Path(report["new_prefix"] or self.prefix)
         assert self.version("tabulate") == "0.8.9"
         assert self.envfix("check").code == 0
@@ -189,7 +191,8 @@ def test_a_datasets_that_imports_and_cannot_load_a_folder(conda, tmp_path):
     env.variables["HF_HOME"] = tmp_path / "cache"
     line = f"import datasets; datasets.load_dataset({str(tmp_path / 'rows')!r})"
     assert (env.works("import datasets"), env.works(line)) == (True, False)
-    env.fix("requirement-fails-in-use")
+    # Its last release before 3 has a function that fails here, which is not worth a major upgrade.
+    env.fix("requirement-fails-in-use", warning="function-will-fail")
     assert env.works(line)
     assert env.version("datasets").startswith("2.")
 
